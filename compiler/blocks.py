@@ -1,0 +1,187 @@
+"""Lowers statements as they arrive.
+
+Each block is walked by a generator, which yields when it has caught up with the text. A branch or
+a loop over a value that does not exist yet gets a walker of its own once the value does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from planstream.compiler import data, ir, operators
+from planstream.compiler.cost import Cost, check_exportable
+from planstream.compiler.frames import Frame, Growing, Variables
+from planstream.compiler.lowering import Lowering, Merge
+from planstream.compiler.nodes import Gather
+from planstream.scheduler.fetch_unit import FetchUnit
+from planstream.scheduler.node import DONE, Call, Node
+
+Walker: TypeAlias = Iterator[None]
+
+
+@dataclass(slots=True)
+class Ending:
+    kind: str
+    values: list[tuple[str, Any]]
+
+
+class Blocks:
+    def __init__(self, lowering: Lowering, unit: FetchUnit, root: ir.Block, frame: Frame) -> None:
+        self.ending: Ending | None = None
+        self._lowering = lowering
+        self._order = lowering.order
+        self._unit = unit
+        self._paused: list[tuple[Walker, Node]] = []
+        self._abandoned = False
+        self._start(self._top_level(root, frame))
+
+    def resume(self) -> None:
+        """Lower whatever has arrived since the last time."""
+        paused, self._paused = self._paused, []
+        for walker, gate in paused:
+            if next(walker, True):
+                self._unit.finish(gate)
+            else:
+                self._paused.append((walker, gate))
+
+    def abandon(self) -> None:
+        """The open blocks will never end."""
+        self._abandoned = True
+        for _, gate in self._paused:
+            self._unit.skip(gate)
+        self._paused.clear()
+
+    def _start(self, walker: Walker) -> Node | None:
+        """None if the walk is over, or else a node that is done when it is."""
+        if next(walker, True):
+            return None
+        self._paused.append((walker, gate := Node()))
+        if self._abandoned:
+            self.abandon()
+        return gate
+
+    def _top_level(self, root: ir.Block, frame: Frame) -> Walker:
+        while root.statements or not root.closed:
+            arrived, root.statements = root.statements, []  # each runs once, so none is kept
+            for statement in arrived:
+                yield from self._statement(statement, frame)
+            if not arrived:
+                yield
+
+    def _block(self, block: ir.Block, frame: Frame) -> Walker:
+        done = 0
+        while done < len(block.statements) or not block.closed:
+            if done == len(block.statements):
+                yield
+            else:
+                done += 1
+                yield from self._statement(block.statements[done - 1], frame)
+
+    def _statement(self, statement: ir.Statement, frame: Frame) -> Walker:
+        if (*frame.prefix, frame.count + 1) > self._order.ended_at:
+            return
+        lowering = self._lowering
+        if isinstance(statement, ir.Assign):
+            operand = lowering.lower(statement.value, frame)
+            for target in statement.targets:
+                lowering.bind(target, operand, frame)
+        elif isinstance(statement, ir.Append):
+            self._append(statement, frame)
+        elif isinstance(statement, ir.End):
+            self._end(statement, frame)
+        elif isinstance(statement, ir.If):
+            test = lowering.apply(
+                operators.truth, [lowering.lower(statement.test, frame)], frame, statement.where
+            )
+            yield from self._when(statement, statement.otherwise, test, self._branch, frame)
+        else:
+            items = lowering.items(lowering.lower(statement.items, frame), 1, frame, statement.where)
+            yield from self._when(statement, statement.body, items, self._loop, frame)
+
+    def _when(
+        self,
+        statement: ir.If | ir.For,
+        last: ir.Block,
+        operand: Any,
+        body: Callable[..., Walker],
+        frame: Frame,
+    ) -> Walker:
+        """Like `Lowering.when`, but what the body uses is known only once its `last` block has ended."""
+        if not isinstance(operand, Node):
+            yield from body(statement, operand, frame)
+            while not last.closed:
+                yield
+            return
+        inner = frame.child(Variables(frame.variables), control=operand.origin)
+        region = self._lowering.region(
+            operand, lambda need: self._start(body(statement, need.value, inner)), inner, statement.where
+        )
+        self._unit.add(region)
+        # No later statement exists yet, so the outer variables stand still and nothing needs holding.
+        while not last.closed:
+            yield
+        uses = statement.uses
+        for name in uses.names | uses.assigned:
+            self._lowering.read(name, frame.variables)
+        inner.variables.outer = frame.variables.capture(uses.names | uses.assigned)
+        self._order.hold(region, writes=uses.writes, ends=uses.ends)
+        if region.settled and region.state != DONE:  # before it was known what it might write
+            self._order.lose_writes(uses.writes, inner.prefix, inner.guard)
+        for name in uses.assigned:
+            merge = Merge(
+                region, lambda _, name=name: self._lowering.read(name, inner.variables), self._order
+            )  # type: ignore[misc]
+            frame.variables[name] = self._unit.add(merge)
+
+    def _branch(self, statement: ir.If, taken: bool, frame: Frame) -> Walker:
+        return self._block(statement.body if taken else statement.otherwise, frame)
+
+    def _loop(self, statement: ir.For, items: Sequence[Any], frame: Frame) -> Walker:
+        """The first turn streams. The second must see all of the first, so it waits for the end."""
+        for turn, item in enumerate(items):
+            if turn == 1:
+                paid = self._lowering.items(items, statement.uses.size, frame, statement.where)
+                if isinstance(paid, Node):  # it has failed
+                    frame.variables.update(dict.fromkeys(statement.uses.assigned, paid))
+                    return
+            step = frame.child(frame.variables, turn=turn)
+            if step.prefix > self._order.ended_at:
+                return
+            self._lowering.bind(statement.target, item, step)
+            yield from self._block(statement.body, step)
+
+    def _append(self, statement: ir.Append, frame: Frame) -> None:
+        variables, lowering = frame.variables, self._lowering
+        growing = variables[statement.name]
+        if not (isinstance(growing, Growing) and growing.owner is variables):
+            base = lowering.read(statement.name, variables)
+            if not (isinstance(base, Gather) and base.kind is list):
+                base = lowering.apply(_appendable, [base, statement.name], frame, statement.where)
+            growing = Growing(base, [], variables)
+        item = lowering.lower(statement.value, frame)
+        growing.added.append(item)
+        variables[statement.name] = growing
+
+    def _end(self, statement: ir.End, frame: Frame) -> None:
+        values = []
+        for label, expression in statement.values:
+            operand = self._lowering.lower(expression, frame)
+            if not isinstance(operand, Call):
+                operand = self._lowering.apply(_exported, [operand], frame, statement.where)
+            values.append((label, operand))
+        self.ending = Ending(statement.kind, values)
+        self._order.end_at(frame.next_position())
+
+
+def _appendable(cost: Cost, value: Any, name: str) -> Any:
+    if not isinstance(value, list):
+        raise TypeError(f"{name!r} is not a list but {data.kind_of(value)}, so it has no append()")
+    cost.spend(len(value) // 4)  # for the copy that reading it will make
+    return value
+
+
+def _exported(cost: Cost, value: Any) -> Any:
+    check_exportable(value)
+    return value

@@ -1,0 +1,178 @@
+"""A GBNF grammar for the next line of a plan, for models that can be held to one.
+
+No grammar for a whole plan can say "a variable that has been assigned, and has this field". One
+for a single line can simply list them, so it is made anew from what the checks know by then.
+"""
+
+import functools
+import keyword
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from planstream.compiler.catalog import RESERVED, Catalog
+from planstream.compiler.grammar_literals import LITERALS, literal_rule, one_of, quoted
+from planstream.compiler.ir import If
+from planstream.compiler.parser import Parser
+from planstream.compiler.shapes import Shape
+from planstream.workers.contract import Schema, resolve
+from planstream.workers.tool import AnyTool
+
+MAX_LINES = 24  # a small model that has lost its way would never stop
+MAX_BLOCKS = 2
+MAX_LISTS = 3  # that a comprehension may go over: each needs its own copy of the rules
+INDENT = "    "
+
+
+def next_line_grammar(parser: Parser) -> str | None:
+    """None once the plan has ended."""
+    if parser.root.closed:
+        return None
+    catalog = parser.symbols.catalog
+    shapes = {name: shape for name, shape in parser.symbols.shapes.items() if name.isidentifier()}
+    paths = [path for name, shape in shapes.items() for path in _paths(name, shape)]
+    lists = [(path, shape) for path, shape in paths if shape.kind == "array"][-MAX_LISTS:]
+    rules = {**LITERALS, "name": _name_rule(), **_Expressions("", paths, catalog).rules}
+
+    values = ["value", '"[]"']
+    item = next(name for name in ("x", "item", *(f"x{i}" for i in range(len(shapes)))) if name not in shapes)
+    for i, (path, shape) in enumerate(lists):
+        rules |= _Expressions(f"in{i}-", [*paths, *_paths(item, shape.element)], catalog).rules
+        values.append(f'"[" in{i}-value {quoted(f" for {item} in {path}")} (" if " in{i}-test)? "]"')
+    steps = [f'name " = " {one_of(values)}']
+    steps += ["call"] if "call" in rules else []
+    steps += [
+        f'{quoted(f"{name}.append(")} value ")"' for name, shape in shapes.items() if shape.kind == "array"
+    ]
+    steps += [
+        f"{quoted(f'{name} += ')} number"
+        for name, shape in shapes.items()
+        if shape.kind in ("integer", "number")
+    ]
+    if paths and len(parser.open) < MAX_BLOCKS:
+        steps += ['"if " test ":"', *(f'"for " name {quoted(f" in {path}:")}' for path, _ in lists)]
+    endings = ['"answer(" (string | any) ")"' if paths else '"answer(" string ")"']
+    endings += ['"join(" (any (", " any){0,7})? ")"'] if paths else []
+    rules |= {"ending": one_of(endings), "step": one_of([*steps, "ending"])}
+    rules["root"] = f'{one_of(_lines(parser))} "\\n"'
+    return "\n".join(f"{name} ::= {body}" for name, body in rules.items())
+
+
+def _lines(parser: Parser) -> Iterator[str]:
+    """What may come at each indent."""
+    blocks = [block for block in parser.open if not block.inline]
+    too_long = parser.symbols.line.number >= MAX_LINES
+    if blocks and blocks[-1].indent is None:
+        yield f"{quoted(blocks[-1].header.indent + INDENT)} {'ending' if too_long else 'step'}"
+    elif too_long:
+        yield "ending"
+    else:
+        yield "step"
+        for block in blocks:
+            yield f"{quoted(block.indent or '')} step"
+            if isinstance(block.statement, If) and block.block is block.statement.body:
+                yield f'{quoted(block.header.indent)} ("else:" | "elif " test ":")'
+
+
+def _paths(text: str, shape: Shape, depth: int = 0) -> Iterator[tuple[str, Shape]]:
+    yield text, shape
+    if depth < 3 and shape.kind == "array":
+        yield from _paths(f"{text}[0]", shape.element, depth + 1)
+    for name, field in (shape.fields or {}).items() if depth < 3 else ():
+        if re.fullmatch(r"[a-zA-Z]\w*", name) and not keyword.iskeyword(name):
+            yield from _paths(f"{text}.{name}", field, depth + 1)
+
+
+class _Expressions:
+    """The rules for expressions over these paths. Each rule's name starts with `prefix`."""
+
+    def __init__(self, prefix: str, paths: list[tuple[str, Shape]], catalog: Catalog) -> None:
+        self._prefix = prefix
+        self._of_kind: dict[str, list[str]] = defaultdict(list)
+        for text, shape in paths:
+            self._of_kind[shape.kind].append(quoted(text))
+        p, refs = prefix, self._references
+        known = [quoted(text) for text, _ in paths]
+        numbers = ["decimal", *refs("integer", "number")]
+        if arrays := self._of_kind["array"]:
+            numbers.append(f'("len(" | "sum(" | "min(" | "max(") {one_of(arrays)} ")"')
+        self.rules = {
+            f"{p}term": one_of(numbers),
+            f"{p}sum": f'{p}term (" " [-+*/] " " {p}term){{0,3}}',
+            f"{p}number": f'{p}sum | "round(" {p}sum (", " [0-9])? ")" | ("min(" | "max(") {p}sum ", " {p}sum ")"',
+            f"{p}string": "text",
+        }
+        values = [f"{p}string", f"{p}number"]
+        if known:
+            formatted = f'{p}any | {p}sum (":" ","? "." [0-9] "f")?'
+            self.rules |= {
+                f"{p}any": one_of(known),
+                f"{p}string": f'text | "f\\"" ([^"\\\\\\n\\r\\x00{{}}] | "{{" ({formatted}) "}}"){{1,300}} "\\""',
+                f"{p}test": f'"not "? {p}any | {p}sum " " ("<" | ">" | "<=" | ">=" | "==" | "!=") " " {p}sum'
+                f' | {p}any " " ("==" | "!=") " " text | text " in " {p}any',
+                f"{p}plain": f"text | {p}term | {p}any",
+            }
+            values += [f"{p}any", f'{p}plain " if " {p}test " else " {p}plain']
+        if catalog.tools:
+            self.rules[f"{p}call"] = one_of(map(self._call, catalog.tools.values()))
+            values += [f"{p}call", f'"attempt(" {p}call ", " ("None" | text | decimal) ")"']
+        if known and "extract" in catalog.supplied:
+            values.append(f'"extract(" {p}any ", " name "=" ("str" | "int" | "float" | "bool") ")"')
+        for text, shape in paths:
+            if fields := [quoted(f', "{name}"') for name in shape.fields or () if name.isidentifier()]:
+                values.append(f'{quoted(f"keep({text}")} {one_of(fields)}{{1,4}} ")"')
+        self.rules[f"{p}value"] = one_of(values)
+
+    def _references(self, *kinds: str) -> list[str]:
+        return [text for kind in (*kinds, "any") for text in self._of_kind[kind]]
+
+    def _call(self, tool: AnyTool) -> str:
+        schema = tool.parameters
+        required = [name for name in schema["properties"] if name in schema.get("required", ())]
+        optional = [name for name in schema["properties"] if name not in required]
+        written = {
+            name: f"{quoted(f'{name}=')} {self._argument(field, schema)}"
+            for name, field in schema["properties"].items()
+        }
+
+        def later(names: Iterable[str]) -> str:
+            return " ".join(f'(", " {written[name]})?' for name in names)
+
+        if required:
+            arguments = ' ", " '.join(written[name] for name in required) + " " + later(optional)
+        else:
+            starts = [f"{written[name]} {later(optional[i + 1 :])}" for i, name in enumerate(optional)]
+            arguments = f"{one_of(starts)}?" if starts else ""
+        return f'{quoted(f"{tool.name}(")} {arguments} ")"'
+
+    def _argument(self, field: Any, root: Schema) -> str:
+        options = [resolve(option, root) for option in resolve(field, root).get("anyOf") or [field]]
+        kinds = {str(option.get("type", "any")) for option in options}
+        kinds |= {"integer"} if "number" in kinds else set()
+        references = self._references(*sorted(self._of_kind if "any" in kinds else kinds))
+        # An arithmetic expression starts with a variable: a literal alone is checked against its bounds.
+        if kinds & {"integer", "number"} and (numbers := self._references("integer", "number")):
+            references.append(f'{one_of(numbers)} (" " [-+*/] " " {self._prefix}term){{1,3}}')
+        return one_of([literal_rule(field, root), *dict.fromkeys(references)])
+
+
+@functools.cache
+def _name_rule() -> str:
+    """A lower-case name that is not one of Python's words, or the plan language's."""
+    tree: dict[str, Any] = {}
+    for word in (*keyword.kwlist, *RESERVED, "true", "false", "null"):
+        if word.islower():
+            functools.reduce(lambda branch, letter: branch.setdefault(letter, {}), word, tree)[""] = {}
+
+    def rest(branch: Mapping[str, Any], alphabet: str) -> str:
+        others = "".join(letter for letter in alphabet if letter not in branch)
+        options = [f"[{others}] name-end"]
+        for letter, below in branch.items():
+            if letter:
+                options.append(
+                    f'"{letter}" {rest(below, "abcdefghijklmnopqrstuvwxyz0123456789_")}{"" if "" in below else "?"}'
+                )
+        return one_of(options)
+
+    return rest(tree, "abcdefghijklmnopqrstuvwxyz")

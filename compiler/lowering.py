@@ -1,0 +1,279 @@
+"""Turns checked expressions into nodes.
+
+Lowering is evaluation with holes. Where every operand is a value, the result is worked out at
+once; where one is a node, the result is a node. `when` does the same for control flow.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from planstream.compiler import data, ir, operators
+from planstream.compiler.cost import PER_STEP, Cost
+from planstream.compiler.frames import UNBOUND, Frame, Growing, Variables
+from planstream.compiler.functions import Failure
+from planstream.compiler.nodes import Compute, Expand, Gather, ToolCall, pending
+from planstream.compiler.order import NEVER, Guard, Order, Place, Position
+from planstream.compiler.source import Where
+from planstream.scheduler.node import DONE, Node
+
+if TYPE_CHECKING:
+    from planstream.compiler.workspace import Workspace
+
+N = TypeVar("N", bound=Node)
+Body = Callable[[Any, Frame], Any]
+
+
+class Merge(Expand):
+    """A variable after a branch or a loop, which may have left it unbound."""
+
+    __slots__ = ()
+
+
+class Lowering:
+    def __init__(self, workspace: Workspace, order: Order) -> None:
+        self.order = order
+        self._workspace = workspace
+        self._driver = workspace.driver
+        self._unit = workspace.driver.unit
+        self._cost = Cost()
+
+    def lower(self, expression: ir.Expr, frame: Frame) -> Any:
+        return _RULES[type(expression)](self, expression, frame)
+
+    def apply(self, function: Callable[..., Any], operands: Sequence[Any], frame: Frame, where: Where) -> Any:
+        """`function(cost, *operands)`, now if it can be and succeeds, or else as a node."""
+        failure = None
+        if not pending(operands):
+            try:
+                return function(self._cost, *operands)
+            except Exception as error:
+                failure = error
+        node = Compute(functools.partial(function, self._cost), operands, self.order)
+        self.place(node, frame.next_position(), frame.guard, where)
+        self.order.hold(node)
+        if failure:
+            self._unit.fail(node, failure)
+        return self._unit.add(node)
+
+    def when(self, operand: Any, body: Body, frame: Frame, uses: ir.Uses, where: Where) -> Any:
+        """`body(value, frame)`, now if the operand is a value, or else once it is."""
+        if not isinstance(operand, Node):
+            return body(operand, frame)
+        inner = frame.child(frame.variables.capture(uses.names), control=operand.origin)
+        region = self.region(operand, lambda need: body(need.value, inner), inner, where)
+        self.order.hold(region, writes=uses.writes)
+        return self._unit.add(region)
+
+    def region(self, need: Node, body: Callable[[Node], Any], inner: Frame, where: Where) -> Expand:
+        # It comes after all that it will add, so that nothing in it waits for it.
+        return self.place(Expand(need, body, self.order), inner.prefix + NEVER, inner.guard, where)
+
+    def place(self, node: N, position: Position, guard: Guard, where: Where) -> N:
+        if position > self.order.ended_at:
+            self._unit.skip(node)
+        else:
+            self.order.places[node] = Place(position, guard, where)
+        return node
+
+    def read(self, name: str, variables: Variables) -> Any:
+        operand = variables[name]
+        if isinstance(operand, Growing):
+            base = operand.base
+            known = base.parts if isinstance(base, Gather) else base
+            if isinstance(known, Node):
+                whole = Compute(_extended, [base, *operand.added], self.order)
+                operand = self._unit.add(whole)
+            else:
+                operand = self.gather([*known, *operand.added])
+            variables[name] = operand
+        return operand
+
+    def bind(self, target: ir.Target, operand: Any, frame: Frame) -> None:
+        if isinstance(target, str):
+            frame.variables[target] = operand
+            return
+        count = len(target.targets)
+        if isinstance(operand, Gather) and len(operand.parts) == count and target.star is None:
+            parts = operand.parts
+        else:
+            whole = self.apply(operators.unpack, [operand, count, target.star], frame, target.where)
+            parts = [self.apply(operators.index, [whole, i], frame, target.where) for i in range(count)]
+        for inner, part in zip(target.targets, parts, strict=True):
+            self.bind(inner, part, frame)
+
+    def gather(self, parts: Sequence[Any], kind: Callable[[Any], Any] = list) -> Any:
+        return self._unit.add(Gather(kind, parts, self.order)) if pending(parts) else kind(parts)
+
+    def items(self, operand: Any, size: int, frame: Frame, where: Where) -> Any:
+        """What a loop goes over, paid for at `size` a turn. Its items may still be nodes."""
+        parts = operand.parts if isinstance(operand, Gather | Expand) else None
+        return self.apply(_paid_items, [operand if parts is None else parts, size], frame, where)
+
+    def _constant(self, expression: ir.Const, frame: Frame) -> Any:
+        return expression.value
+
+    def _variable(self, expression: ir.Var, frame: Frame) -> Any:
+        operand = self.read(expression.name, frame.variables)
+        if operand is UNBOUND or type(operand) is Merge:
+            return self.apply(_bound, [operand, expression.name], frame, expression.where)
+        return operand
+
+    def _application(self, expression: ir.Apply, frame: Frame) -> Any:
+        operands = [self.lower(operand, frame) for operand in expression.operands]
+        return self.apply(expression.function, operands, frame, expression.where)
+
+    def _keep(self, expression: ir.Keep, frame: Frame) -> Any:
+        projection = expression.projection
+        operands = [self.lower(operand, frame) for operand in projection.operands]
+        kept = self.apply(projection.function, operands, frame, projection.where)
+        self._withhold(operands[0], frame)
+        self._workspace.kept[expression.name + frame.suffix] = kept
+        return kept
+
+    def _withhold(self, operand: Any, frame: Frame) -> None:
+        # A loop's item is a plain value, and came from whatever the loop waited for.
+        self._workspace.withheld.append(operand.origin if isinstance(operand, Node) else frame.control)
+
+    def _collection(self, expression: ir.Collect, frame: Frame) -> Any:
+        return self.gather([self.lower(item, frame) for item in expression.items], expression.kind)
+
+    def _invocation(self, site: ir.Invoke, frame: Frame) -> Any:
+        arguments = {name: self.lower(argument, frame) for name, argument in site.arguments.items()}
+        if site.kind == "model" and "fields" in arguments:
+            self._withhold(arguments["value"], frame)
+        after = pending([frame.variables[name] for name in site.after]) if site.after else []
+        call = ToolCall(
+            site.name + frame.suffix, site, arguments, after, frame.control, self.order, self._workspace
+        )
+        self.place(call, frame.next_position(), frame.guard, site.where).hold_lanes()
+        return self._driver.add_call(call)
+
+    def _let(self, expression: ir.Let, frame: Frame) -> Any:
+        frame.variables[expression.name] = self.lower(expression.value, frame)
+        result = self.lower(expression.body, frame)
+        del frame.variables[expression.name]
+        return result
+
+    def _choice(self, choice: ir.Choose, frame: Frame) -> Any:
+        def arm(taken: bool, inner: Frame) -> Any:
+            return self.lower(choice.then if taken else choice.otherwise, inner)
+
+        test = self.apply(operators.truth, [self.lower(choice.test, frame)], frame, choice.where)
+        return self.when(test, arm, frame, choice.uses, choice.where)
+
+    def _attempt(self, attempt: ir.Attempt, frame: Frame) -> Any:
+        harmless = isinstance(attempt.default, ir.Const)
+        return self._guarded(
+            lambda inner: self.lower(attempt.body, inner),
+            lambda error, inner: self.lower(attempt.default, inner),
+            frame,
+            None if harmless else (attempt.uses, attempt.where),
+        )
+
+    def _guarded(
+        self, body: Callable[[Frame], Any], recover: Body, frame: Frame, site: tuple[ir.Uses, Where] | None
+    ) -> Any:
+        """`body`, or `recover` if that fails. Without a `site`, recovering cannot fail or call."""
+        inside = frame.child(frame.variables)
+        guard = inside.guard = Guard(frame.guard)
+        operand = body(inside)
+        if not isinstance(operand, Node):
+            return operand
+        after = frame.child(frame.variables.capture(site[0].names if site else ()), control=operand.origin)
+
+        def outcome(need: Node) -> Any:
+            if need.state == DONE or not guard.failures:
+                return need  # a failure from outside is not this guard's to handle
+            return recover(min(guard.failures)[1].error, after)
+
+        if site:
+            node = self.region(operand, outcome, after, site[1])
+            self.order.hold(node, writes=site[0].writes)
+        else:
+            node = Expand(operand, outcome, self.order)
+        self._unit.wait(node, [operand], tolerant=True)
+        return node
+
+    def _comprehension(self, each: ir.Each, frame: Frame) -> Any:
+        parts = self._clause(each, 0, frame)
+        if not isinstance(parts, Node):
+            return self.gather(parts)
+        whole = Expand(parts, lambda need: self.gather(need.value), self.order)
+        whole.parts = parts
+        return self._unit.add(whole)
+
+    def _clause(self, each: ir.Each, depth: int, frame: Frame) -> Any:
+        """A list of the operands that this clause and those after it give, or a node for that list."""
+        if not each.lazy:
+            return self._run_clause(each, depth, frame)
+        run = functools.partial(self._run_clause, each, depth)
+        return self._guarded(run, lambda error, inner: [Failure(error)], frame, None)
+
+    def _run_clause(self, each: ir.Each, depth: int, frame: Frame) -> Any:
+        if depth == len(each.clauses):
+            element = self.lower(each.element, frame)
+            return self.gather([element]) if each.lazy else [element]
+        target = each.clauses[depth].target
+        operand = self.lower(each.clauses[depth].value, frame)
+
+        def filtered(passed: bool, inner: Frame) -> Any:
+            return self._clause(each, depth + 1, inner) if passed else []
+
+        def looped(items: Sequence[Any], inner: Frame) -> Any:
+            assert target is not None
+            variables = inner.variables.capture(each.uses.names)
+            chunks = []
+            for turn, item in enumerate(items):
+                step = inner.child(variables, turn=turn)
+                self.bind(target, item, step)
+                chunks.append(self._clause(each, depth + 1, step))
+            return (
+                self._unit.add(Compute(_chained, chunks, self.order))
+                if pending(chunks)
+                else _chained(*chunks)
+            )
+
+        if target is None:
+            test = self.apply(operators.truth, [operand], frame, each.where)
+            return self.when(test, filtered, frame, each.uses, each.where)
+        return self.when(
+            self.items(operand, each.uses.size, frame, each.where), looped, frame, each.uses, each.where
+        )
+
+
+def _paid_items(cost: Cost, value: Any, size: int) -> Sequence[Any]:
+    items = data.items(value)
+    cost.spend(len(items) * size * PER_STEP)
+    return items
+
+
+def _bound(cost: Cost, value: Any, name: str) -> Any:
+    if value is UNBOUND:
+        raise NameError(f"{name!r} has no value, because the branch or loop that assigns it did not run")
+    return value
+
+
+def _chained(*chunks: list[Any]) -> list[Any]:
+    return list(itertools.chain.from_iterable(chunks))
+
+
+def _extended(base: list[Any], *added: Any) -> list[Any]:
+    return [*base, *added]
+
+
+_RULES: dict[type, Callable[[Lowering, Any, Frame], Any]] = {
+    ir.Apply: Lowering._application,
+    ir.Attempt: Lowering._attempt,
+    ir.Choose: Lowering._choice,
+    ir.Collect: Lowering._collection,
+    ir.Const: Lowering._constant,
+    ir.Each: Lowering._comprehension,
+    ir.Invoke: Lowering._invocation,
+    ir.Keep: Lowering._keep,
+    ir.Let: Lowering._let,
+    ir.Var: Lowering._variable,
+}

@@ -1,0 +1,172 @@
+"""The nodes that a plan becomes. An operand is a value, or a node if its value may not exist yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Any
+
+from planstream.compiler.cost import check_exportable
+from planstream.compiler.ir import Invoke
+from planstream.compiler.order import Order
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.node import DONE, Call, Node, Origin
+
+if TYPE_CHECKING:
+    from planstream.compiler.workspace import Workspace
+
+
+_NOTHING = Node()
+
+
+def pending(operands: Sequence[Any]) -> list[Node]:
+    return [operand for operand in operands if isinstance(operand, Node)]
+
+
+def value_of(operand: Any) -> Any:
+    return operand.value if isinstance(operand, Node) else operand
+
+
+def origin_of(needs: Sequence[Node]) -> Origin:
+    return needs[0].origin if len(needs) == 1 else [need.origin for need in needs]
+
+
+class Compute(Node):
+    """A pure function of operands."""
+
+    __slots__ = ("_function", "_operands", "_order")
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[Any], order: Order) -> None:
+        needs = pending(operands)
+        Node.__init__(self, needs, origin_of(needs))
+        self._function = function
+        self._operands = operands
+        self._order = order
+
+    def step(self, driver: Driver) -> None:
+        driver.unit.finish(self, self._function(*map(value_of, self._operands)))
+
+    def on_settled(self) -> None:
+        self._operands = ()
+        self._order.leave(self)
+
+
+class Gather(Compute):
+    """A list of operands. A loop over it can start on each without waiting for the others."""
+
+    __slots__ = ("kind", "parts")
+
+    def __init__(self, kind: Callable[[Any], Any], parts: Sequence[Any], order: Order) -> None:
+        super().__init__(lambda *values: kind(values), parts, order)
+        self.kind = kind
+        self.parts = parts
+
+
+class Expand(Node):
+    """The one mechanism of control flow: when its need settles, it adds more of the plan.
+
+    Its value is that of the operand which `body` returns. `parts` is as for `Gather`, but may itself
+    be a node, when the length of the list is not known yet.
+    """
+
+    __slots__ = ("_body", "_order", "_result", "parts")
+
+    def __init__(self, need: Node, body: Callable[[Node], Any], order: Order) -> None:
+        Node.__init__(self, [need], [need.origin])
+        self._body: Callable[[Node], Any] | None = body
+        self._order = order
+        self._result = need
+        self.parts: Node | None = None
+
+    def step(self, driver: Driver) -> None:
+        if self._body is None:
+            driver.unit.finish(self, self._result.value)
+            return
+        body, self._body = self._body, None
+        result = body(self._result)
+        if isinstance(result, Node):
+            assert isinstance(self.origin, list)
+            self.origin.append(result.origin)
+            self._result = result
+            self._order.leave(self, expanded=True)
+            driver.unit.wait(self, [result])
+        else:
+            driver.unit.finish(self, result)
+
+    def on_settled(self) -> None:
+        self._body, self._result = None, _NOTHING
+        self._order.leave(self)
+
+
+class ToolCall(Call):
+    """Checks its arguments, waits for its turn, and then runs unless it can reuse a result."""
+
+    __slots__ = ("_workspace", "callee", "checked", "order", "resource", "twin")
+
+    def __init__(
+        self,
+        name: str,
+        site: Invoke,
+        arguments: dict[str, Any],
+        after: list[Node],
+        control: Origin,
+        order: Order,
+        workspace: Workspace,
+    ) -> None:
+        needs = pending(list(arguments.values())) + after
+        parents = origin_of(needs) if control is None else [control, origin_of(needs)]
+        Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
+        self.args = arguments
+        self.callee = site.tool
+        self.order = order
+        self._workspace = workspace
+        self.checked: dict[str, Any] | None = None
+        self.twin: ToolCall | None = None  # the equal call whose outcome this one shares
+        self.resource = self._early_resource()
+
+    def _early_resource(self) -> str | None:
+        """Known now if the arguments that it names are, so that others need not wait to find out."""
+        tool = self.callee
+        if not tool.resource_arguments:
+            return tool.resource
+        named = {name: self.args[name] for name in tool.resource_arguments if name in self.args}
+        if pending(list(named.values())):
+            return None
+        try:
+            return tool.resource_of(
+                {name: tool.contract.check_argument(name, v) for name, v in named.items()}
+            )
+        except Exception:
+            return None  # the call fails in its turn
+
+    def hold_lanes(self) -> None:
+        self.order.hold(self, self.resource, (self.resource,) if self.callee.effect == "write" else ())
+
+    def step(self, driver: Driver) -> None:
+        if self.twin:
+            self._workspace.reuse.share(self, self.twin)
+            return
+        if self.checked is None:
+            self._check()
+        if self.order.may_start(self, self.callee.effect, self.resource):
+            self._workspace.reuse.dispatch(self)
+
+    def _check(self) -> None:
+        for name, operand in self.args.items():
+            self.args[name] = value = value_of(operand)
+            if not isinstance(operand, Call):
+                check_exportable(value)
+        self.checked = self.callee.check(self.args)
+        if self.resource is None and self.callee.resource_arguments:
+            self.resource = self.callee.resource_of(self.checked)
+            self.hold_lanes()
+
+    def work(self) -> Coroutine[Any, Any, Any]:
+        assert self.checked is not None
+        return self.callee.run(self.checked, lambda: self._workspace.context(self))
+
+    def on_settled(self) -> None:
+        if self.checked is None:  # never got its inputs: the record keeps those that exist
+            known = ((name, a) for name, a in self.args.items() if not isinstance(a, Node) or a.state == DONE)
+            self.args = {name: value_of(operand) for name, operand in known}
+        self.checked = None
+        self.order.leave(self)

@@ -1,0 +1,142 @@
+"""One plan, from its first character to its outcome."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from planstream.compiler import ir
+from planstream.compiler.blocks import Blocks
+from planstream.compiler.frames import UNBOUND, Frame
+from planstream.compiler.lowering import Lowering
+from planstream.compiler.nodes import value_of
+from planstream.compiler.order import Order
+from planstream.compiler.parser import Parser
+from planstream.compiler.source import Line, Where
+from planstream.compiler.steps import Dialect
+from planstream.compiler.symbols import Symbols
+from planstream.compiler.workspace import Workspace
+from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
+from planstream.scheduler.node import DONE, Call, Node, Origin
+
+
+@dataclass(slots=True)
+class Answer:
+    value: Any
+
+
+@dataclass(slots=True)
+class Join:
+    values: list[tuple[str, Any]]  # none means all
+    origin: Origin = None
+
+
+@dataclass(slots=True)
+class Failed:
+    errors: list[RunFailed]  # in plan order
+
+
+class Plan:
+    """Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`."""
+
+    def __init__(self, workspace: Workspace, dialect: Dialect = "auto") -> None:
+        self._workspace = workspace
+        self._driver = workspace.driver
+        symbols = Symbols(workspace.catalog, workspace.shapes, workspace.namer)
+        symbols.lost = workspace.lost
+        workspace.reuse.begin_plan(symbols.last_write)
+        self.parser = Parser(symbols, dialect)
+        self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
+        self._lowering = Lowering(workspace, self._order)
+        frame = Frame(workspace.variables, self._order.root)
+        self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)
+        self._unfinished: set[str] = set()
+
+    @property
+    def complete(self) -> bool:
+        """Whether the plan has ended, so that further text would be ignored."""
+        return self.parser.root.closed
+
+    def written_by(self, planner: Call) -> None:
+        self._order.arrived.origin = planner.name
+
+    def feed(self, text: str) -> None:
+        self._lower(self.parser.feed(text))
+
+    def close(self) -> None:
+        self._lower(self.parser.close())
+
+    def add_calls(self, calls: Iterable[tuple[Line, ast.stmt, tuple[str, ...]]]) -> None:
+        """Take assignments of calls made without text, each with the variables that it must follow."""
+
+        def changes() -> Iterator[None]:
+            for line, node, after in calls:
+                self.parser.add(line, node)
+                match self.parser.root.statements:
+                    case [ir.Assign(value=ir.Invoke() as site)]:
+                        site.after = after
+                yield
+
+        self._lower(changes())
+
+    def abandon(self) -> None:
+        """No more text will come. The steps so far go on, except for writes."""
+        if not self._order.arrived.settled:
+            self._unfinished = self.parser.symbols.abandon()
+            self._blocks.abandon()
+            self._order.close(passed=False)
+            self._driver.advance()
+
+    def _lower(self, changes: Iterator[None]) -> None:
+        changed = False
+        try:
+            for _ in changes:
+                changed = True
+                self._blocks.resume()
+        except PlanError:
+            self.abandon()
+            raise
+        if changed:
+            if self.complete:
+                self._order.close(passed=True)
+            self._driver.advance()
+
+    async def outcome(self) -> Answer | Join | Failed:
+        """What Python would have come to first, once all that matters has settled."""
+        await self._driver.wait(self._order.finished)
+        if self._driver.budget.exceeded:  # even inside an attempt()
+            raise self._driver.budget.exceeded
+        failures = sorted(f for f in self._order.root.failures if f[0] < self._order.ended_at)
+        if failures:
+            return Failed([_failure(node, where) for _, node, where in failures])
+        ending = self._blocks.ending
+        if ending is None:
+            return Join([])
+        values = [(label, value_of(operand)) for label, operand in ending.values]
+        if ending.kind == "answer":
+            return Answer(values[0][1])
+        return Join(values, [operand.origin for _, operand in ending.values if isinstance(operand, Node)])
+
+    def hand_over(self) -> None:
+        """Leave the next plan only those variables that have a value."""
+        workspace = self._workspace
+        for name in list(workspace.variables):
+            self._lowering.read(name, workspace.variables)
+        self._driver.advance()
+        for name in list(workspace.shapes):
+            operand = workspace.variables[name]
+            exists = not isinstance(operand, Node) or operand.state == DONE
+            if not exists or value_of(operand) is UNBOUND or name in self._unfinished:
+                workspace.variables.pop(name, None)
+                del workspace.shapes[name]
+                workspace.lost.add(name)
+
+
+def _failure(node: Node, where: Where) -> RunFailed:
+    assert node.error is not None
+    problem = describe(node.error)
+    if isinstance(node, Call) and not isinstance(node.error, ContractError):
+        problem = f"{node.tool}() failed: {problem}"
+    error = RunFailed(where.explain(problem if len(problem) <= 1000 else problem[:1000] + " [cut]"))
+    error.__cause__ = node.error
+    return error

@@ -1,0 +1,118 @@
+"""What a model is shown of a run's results. Tools always get whole values."""
+
+import json
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from planstream.compiler.data import as_mapping, field_names
+from planstream.compiler.nodes import ToolCall, value_of
+from planstream.compiler.plan import Join
+from planstream.compiler.workspace import Workspace
+from planstream.scheduler.errors import describe
+from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
+
+SHORTEST_CUT = 80
+ARGUMENT_LIMIT = 100
+
+
+def jsonable(value: Any) -> Any:
+    """Any value as JSON data, as nearly as it can be."""
+    try:
+        return to_jsonable_python(
+            value, by_alias=False, bytes_mode="utf8", inf_nan_mode="strings", fallback=_other
+        )
+    except ValueError:  # bytes that are not text, or a cycle
+        try:
+            return to_jsonable_python(value, by_alias=False, bytes_mode="base64", fallback=_other)
+        except ValueError:
+            return repr(value)
+
+
+def _other(value: Any) -> Any:
+    has_own_text = type(value).__str__ is not object.__str__
+    return dict(as_mapping(value)) if field_names(value) and not has_own_text else str(value)
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(jsonable(value), ensure_ascii=False)
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and any other value as JSON."""
+    plain = jsonable(value)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]} [cut: {len(text) - limit:,} more characters]"
+
+
+class Shown:
+    """Lines of `name = value`, within about `limit` characters in all."""
+
+    def __init__(self, workspace: Workspace, limit: int) -> None:
+        self._workspace = workspace
+        self._limit = limit
+
+    def results(self, join: Join) -> tuple[str, Origin]:
+        """What `join` names or, if it names nothing, every result. Also where they came from."""
+        if join.values:
+            return self._fit(join.values), join.origin
+        workspace = self._workspace
+        withheld = call_names(workspace.withheld)
+        calls = [call for call in workspace.driver.calls if isinstance(call, ToolCall) and call.state == DONE]
+        entries = [(self._heading(call, withheld), call.value) for call in calls if call.name not in withheld]
+        entries += [(name, value_of(kept)) for name, kept in workspace.kept.items() if _exists(kept)]
+        kept = set(map(id, workspace.kept.values()))
+        for name, operand in workspace.variables.items():  # what the plan worked out itself
+            if isinstance(operand, Call) or id(operand) in kept or not _exists(operand):
+                continue
+            derived = withheld and (not isinstance(operand, Node) or withheld & call_names([operand.origin]))
+            if isinstance(value_of(operand), str | int | float) and not derived:
+                entries.append((name, value_of(operand)))
+        return self._fit(entries), [call.name for call in calls]
+
+    def writes(self) -> str:
+        """Every write that was started. Never cut short: the planner must know of each."""
+        withheld = call_names(self._workspace.withheld)
+        lines = []
+        for write in self._workspace.reuse.writes:
+            if write.started is not None:
+                problem = cut(describe(write.error), 200) if write.error else "it did not finish"
+                outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
+                lines.append(f"{self._heading(write, withheld)}: {outcome}")
+        return "\n".join(lines)
+
+    def _heading(self, call: Call, withheld: set[str]) -> str:
+        # An argument can be the very text that keep() or extract() was there to hold back.
+        careful = call.kind == "model" or bool(withheld and withheld & call_names([call.parents]))
+        arguments = ", ".join(
+            f"{name}={'...' if careful and not isinstance(value, int | float) else cut(as_json(value), ARGUMENT_LIMIT)}"
+            for name, value in call.args.items()
+        )
+        written = f"{call.tool}({arguments})"
+        return written if call.name.startswith(f"{call.tool}#") else f"{call.name} = {written}"
+
+    def _fit(self, entries: list[tuple[str, Any]]) -> str:
+        """Short values stay whole, and the long ones share what room is left."""
+        texts = [as_json(value) for _, value in entries]
+        room = self._limit - sum(len(label) for label, _ in entries)
+        share = room
+        for rank, length in enumerate(sorted(map(len, texts))):
+            share = room // (len(texts) - rank)
+            if length > share:
+                break
+            room -= length
+        lines, used = [], 0
+        for (label, _), text in zip(entries, texts, strict=True):
+            if used > self._limit * 1.25:
+                lines.append(f"[cut: {len(entries) - len(lines):,} more results]")
+                break
+            lines.append(f"{cut(label, 500)} -> {cut(text, max(share, SHORTEST_CUT))}")
+            used += len(lines[-1])
+        return "\n".join(lines) or "(none)"
+
+
+def _exists(operand: Any) -> bool:
+    return not isinstance(operand, Node) or operand.state == DONE

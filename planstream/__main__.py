@@ -1,0 +1,5 @@
+import sys
+
+from planstream.cli import main
+
+sys.exit(main())

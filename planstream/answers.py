@@ -1,0 +1,55 @@
+"""Makes an answer of the type that the caller asked for."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import ValidationError
+
+from planstream.compiler.prompt import type_text
+from planstream.compiler.shown import as_text
+from planstream.workers.annotations import LenientSchema, adapter_for, misfit
+
+
+class OutputType:
+    """Both ways to an answer raise `Misfit`."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.is_text = annotation is str
+        self._adapter = adapter_for(annotation)
+        self.schema = self._adapter.json_schema(schema_generator=LenientSchema)
+        self.written = type_text(self.schema, self.schema)
+
+    def of_value(self, value: Any) -> Any:
+        if self.is_text:
+            return as_text(value)
+        try:
+            return self._adapter.validator.validate_python(value, from_attributes=True, by_name=True)
+        except ValidationError as error:
+            raise misfit(error, quote=True) from None
+
+    def of_reply(self, text: str) -> Any:
+        if self.is_text:
+            return text
+        try:
+            value = json_in(text)
+        except ValueError:
+            value = text  # a bare word may still be a member of an enum, or a date
+        return self.of_value(value)
+
+
+def without_reasoning(text: str) -> str:
+    return re.split(r"</think(?:ing)?>", text)[-1].strip()
+
+
+def json_in(text: str) -> Any:
+    """The JSON value of a reply, which may have a fence or a sentence around it."""
+    text = without_reasoning(text)
+    fenced = re.search(r"```\w*\n(.*?)```", text, re.DOTALL)
+    try:
+        return json.loads(text)
+    except ValueError:
+        if fenced:
+            return json.loads(fenced[1])
+        opening = re.search(r"[{\[]", text)
+        return json.JSONDecoder().raw_decode(text, opening.start() if opening else 0)[0]

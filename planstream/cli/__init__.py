@@ -1,0 +1,88 @@
+"""The command line. The answer goes to standard output, and all else to standard error."""
+
+import argparse
+import contextlib
+import io
+import os
+import sys
+import typing
+from collections.abc import Sequence
+
+from planstream.cli import commands
+from planstream.cli.files import UsageError
+from planstream.compiler.steps import Dialect
+from planstream.report.terminal import printable
+from planstream.scheduler.errors import PlanError, PlanstreamError
+from planstream.strategies.names import STRATEGIES
+
+FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    out = sys.stdout
+    if isinstance(out, io.TextIOWrapper):
+        out.reconfigure(errors="backslashreplace")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # what a tool prints is not the answer
+            arguments.command(arguments, out)
+        out.flush()
+    except (UsageError, PlanstreamError) as error:
+        print(f"planstream: {printable(str(error))}", file=sys.stderr)
+        bad_file = isinstance(error, PlanError) and "plan" in arguments
+        return BAD_USAGE if bad_file or isinstance(error, UsageError) else FAILED
+    except KeyboardInterrupt:
+        print("planstream: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `planstream ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
+        return FAILED
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    tools = argparse.ArgumentParser(add_help=False)
+    tools.add_argument(
+        "--tools",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="a Python file of tools; may be repeated",
+    )
+    plan = argparse.ArgumentParser(add_help=False)
+    plan.add_argument("plan", metavar="PLAN", help="a plan file, or - for standard input")
+    plan.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a variable for the plan: JSON, or else text",
+    )
+    plan.add_argument(
+        "--dialect", choices=typing.get_args(Dialect), default="auto", help="the style of its steps"
+    )
+    running = argparse.ArgumentParser(add_help=False)
+    running.add_argument(
+        "--model",
+        default=os.environ.get("PLANSTREAM_MODEL") or "local",
+        help="openai:NAME, local or local:REPO_OR_PATH (default: $PLANSTREAM_MODEL, else local)",
+    )
+    running.add_argument("--json", action="store_true", help="print one object with output, nodes and usage")
+    running.add_argument("--quiet", action="store_true", help="show no progress")
+
+    parser = argparse.ArgumentParser(
+        prog="planstream", description="Tool calls that start while the plan streams."
+    )
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = subcommands.add_parser("run", parents=[tools, running], help="have a model plan a task, and run it")
+    run.add_argument("task", metavar="TASK")
+    run.add_argument("--strategy", choices=STRATEGIES, default="compiler")
+    run.set_defaults(command=commands.run)
+    subcommands.add_parser("exec", parents=[plan, tools, running], help="run a plan").set_defaults(
+        command=commands.exec_
+    )
+    check = subcommands.add_parser(
+        "check", parents=[plan, tools], help="check a plan and draw it; call nothing"
+    )
+    check.set_defaults(command=commands.check)
+    return parser

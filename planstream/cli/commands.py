@@ -1,0 +1,151 @@
+"""What `run`, `exec` and `check` do."""
+
+import dataclasses
+import json
+import sys
+from argparse import Namespace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from planstream.agent import Agent
+from planstream.blocking import run_blocking
+from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.outline import Outline
+from planstream.compiler.shown import as_text, jsonable
+from planstream.compiler.workspace import shapes_of_inputs
+from planstream.extract import MODEL_TOOLS
+from planstream.models import Finish, LocalModel, Model, Request
+from planstream.models.names import as_model
+from planstream.models.protocol import closing
+from planstream.plans import execute
+from planstream.report.progress import Progress
+from planstream.report.terminal import printable
+from planstream.result import Result
+from planstream.scheduler.errors import ModelError, PlanstreamError, describe
+from planstream.scheduler.events import AnswerText
+from planstream.scheduler.limits import Limits
+from planstream.workers.threads import on_thread
+
+
+def run(arguments: Namespace, out: TextIO) -> None:
+    with _setting_up():
+        agent = Agent(arguments.model, load_tools(arguments.tools), strategy=arguments.strategy)
+        if isinstance(agent.model, LocalModel):
+            agent.model.load()
+    progress = Progress(sys.stderr)
+    answering = False
+
+    async def main() -> Result[str]:
+        nonlocal answering
+        async with agent.stream(arguments.task) as events:
+            async for event in events:
+                if isinstance(event, AnswerText) and not arguments.json:
+                    answering = True
+                    _write(event.text, out)
+                elif not (arguments.quiet or answering):  # progress would break into the answer's line
+                    progress(event)
+        return events.result
+
+    try:
+        _finish(main, arguments, out)
+    finally:
+        if answering:
+            _write("\n", out)
+
+
+def exec_(arguments: Namespace, out: TextIO) -> None:
+    tools, inputs = _plan_context(arguments)
+    plan: str | AsyncIterator[str]
+    if arguments.plan == "-":
+        plan = stream_standard_input()
+    else:
+        plan = read_plan(arguments.plan)
+        _outline(plan, arguments, tools, inputs)  # so that a bad file calls nothing, however long it is
+    model = _LateModel(arguments.model)
+    listeners = [] if arguments.quiet else [Progress(sys.stderr)]
+    result = _finish(
+        lambda: execute(plan, tools, inputs, arguments.dialect, model, Limits(), None, None, listeners),
+        arguments,
+        out,
+    )
+    if not arguments.json and result.output is not None:
+        _write(as_text(result.output) + "\n", out)
+
+
+def check(arguments: Namespace, out: TextIO) -> None:
+    outline = _outline(read_plan(arguments.plan), arguments, *_plan_context(arguments))
+    _write(outline.mermaid() + "\n", out)
+    print(f"The plan is valid: {outline.calls} call{'s' * (outline.calls != 1)}.", file=sys.stderr)
+
+
+@contextmanager
+def _setting_up() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ModelError) as error:
+        raise UsageError(str(error)) from error
+
+
+def _plan_context(arguments: Namespace) -> tuple[list[Any], dict[str, Any]]:
+    with _setting_up():
+        inputs = parse_inputs(arguments.input)
+        shapes_of_inputs(inputs)
+        return list(Catalog(load_tools(arguments.tools)).tools.values()), inputs
+
+
+def _outline(text: str, arguments: Namespace, tools: list[Any], inputs: dict[str, Any]) -> Outline:
+    outline = Outline(text, Catalog(tools, MODEL_TOOLS), inputs, arguments.dialect)
+    if not outline.has_steps:
+        raise UsageError(f'{arguments.plan} holds no step. A step is a line such as: x = search("mugs")')
+    return outline
+
+
+class _LateModel:
+    """Most plans never ask a model, and should not need one to be installed."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._model: Model | None = None
+
+    async def stream(self, request: Request) -> AsyncIterator[str | Finish]:
+        model: Model = self._model or await on_thread(lambda: as_model(self._name))
+        self._model = model
+        async with closing(model.stream(request)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+
+def _finish(main: Callable[[], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO) -> Result[Any]:
+    try:
+        result = run_blocking(main)
+    except PlanstreamError as error:
+        if arguments.json and error.result:
+            print(json.dumps({**_summary(error.result), "error": str(error)}), file=out)
+        raise
+    if arguments.json:
+        print(json.dumps(_summary(result)), file=out)
+    return result
+
+
+def _summary(result: Result[Any]) -> dict[str, Any]:
+    nodes = {
+        name: {
+            "kind": record.kind,
+            "tool": record.tool,
+            "args": jsonable(record.args),
+            "value": jsonable(record.value),
+            "error": describe(record.error) if record.error else None,
+            "state": record.state,
+            "started": record.started,
+            "ended": record.ended,
+            "reused": record.reused,
+        }
+        for name, record in result.nodes.items()
+    }
+    return {"output": jsonable(result.output), "nodes": nodes, "usage": dataclasses.asdict(result.usage)}
+
+
+def _write(text: str, out: TextIO) -> None:
+    print(printable(text) if out.isatty() else text, end="", file=out, flush=True)

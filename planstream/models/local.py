@@ -1,0 +1,152 @@
+"""A model that runs inside this process, on llama.cpp's own server."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import secrets
+import sys
+import threading
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from planstream.models.extras import require
+from planstream.models.openai import finish, plain_errors, shared_client
+from planstream.models.protocol import Finish, Request
+from planstream.scheduler.errors import ModelError
+from planstream.workers.threads import on_thread
+
+DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LARGE_BILLIONS = 4  # of parameters
+MAX_OUTPUT_TOKENS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """Listens on a free loopback port. The key keeps other users of the machine out."""
+
+    url: str
+    key: str = field(repr=False)
+
+
+class LocalModel:
+    """
+    Args:
+        source: A GGUF file, a folder of safetensors, a Hugging Face repository, or "REPO/FILE.gguf".
+        context: How many tokens a prompt and its reply may have together.
+        small: Whether it gets the short prompts made for small models. By default it does, unless
+            its name gives a size of "4B" or more.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] = DEFAULT_SOURCE,
+        *,
+        context: int = 4096,
+        small: bool | None = None,
+    ) -> None:
+        require("local", "xllamacpp", "openai", "huggingface_hub", "gguf")
+        self.source = os.fspath(source)
+        self._context = context
+        size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)b(?![a-z])", self.source.lower().replace("_", "-"))
+        self.small = (not size or float(size[1]) < LARGE_BILLIONS) if small is None else small
+        self._server: Server | None = None
+
+    def __repr__(self) -> str:
+        return f"<LocalModel {self.source}>"
+
+    def load(self) -> Server:
+        """Download, convert and start the model, as far as needed. The first request does so too."""
+        if self._server is None:
+            from planstream.models.hub import gguf_for
+
+            with _lock:
+                path = gguf_for(self.source)
+                self._server = _serve(path, self._context)
+        return self._server
+
+    async def stream(self, request: Request) -> AsyncGenerator[str | Finish]:
+        server = self._server or await on_thread(self.load)
+        client = await shared_client(f"{server.url}/v1", server.key)
+        input_tokens, output_tokens, cut_off = None, 0, False
+        with plain_errors("the local model", client):
+            body = {"messages": list(request.messages)}
+            template: Any = await client.post(f"{server.url}/apply-template", body=body, cast_to=object)
+            prompt = template["prompt"]
+            # Under a grammar, each line is a request of its own. The server has all before it cached.
+            while (
+                not cut_off and (constraint := _constraint(request, first=input_tokens is None)) is not None
+            ):
+                usage, reason = None, None
+                async with await client.completions.create(
+                    model="local",
+                    prompt=prompt,
+                    stream=True,
+                    temperature=0,
+                    max_tokens=MAX_OUTPUT_TOKENS,
+                    extra_body=constraint,
+                ) as chunks:
+                    async for chunk in chunks:
+                        usage = chunk.usage or usage
+                        for choice in chunk.choices:
+                            reason = choice.finish_reason or reason
+                            prompt += choice.text
+                            yield choice.text
+                part = finish("the local model", reason, usage)
+                input_tokens = input_tokens or part.input_tokens or 0
+                output_tokens += part.output_tokens or 0
+                cut_off = part.cut_off
+        yield Finish(input_tokens, output_tokens, cut_off)
+
+
+def _constraint(request: Request, *, first: bool) -> dict[str, Any] | None:
+    """What to send with the next request, or None if the reply is complete."""
+    if request.grammar:
+        grammar = request.grammar()
+        return None if grammar is None else {"grammar": grammar}
+    if not first:
+        return None
+    return {"json_schema": request.schema} if request.schema else {}
+
+
+_lock = threading.Lock()
+_running: dict[tuple[Path, int], tuple[Any, Server]] = {}
+atexit.register(_running.clear)  # llama.cpp's threads must stop before the interpreter does
+
+
+def _serve(path: Path, context: int) -> Server:
+    """Each model is loaded once in a process, however many agents use it."""
+    if (path, context) not in _running:
+        import xllamacpp
+
+        print(
+            f"Loading {path.name} ({path.stat().st_size / 1e9:.1f} GB)...",
+            end=" ",
+            file=sys.stderr,
+            flush=True,
+        )
+        began = time.monotonic()
+        import openai  # noqa: F401  # here, off the event loop, because it is slow
+
+        params = xllamacpp.CommonParams()
+        params.model.path = str(path)
+        params.n_ctx = context
+        params.hostnames = ["127.0.0.1"]
+        params.api_keys = [key := secrets.token_urlsafe()]
+        params.ui = False
+        params.verbosity = 0
+        params.cache_ram_mib = 1024
+        try:
+            runtime = xllamacpp.Server(params)
+        except RuntimeError as error:
+            print("failed", file=sys.stderr)
+            raise ModelError(
+                f"llama.cpp could not load {path}: {error}. If the file is damaged, delete it."
+            ) from error
+        print(f"done in {time.monotonic() - began:.1f} s", file=sys.stderr)
+        _running[path, context] = runtime, Server(runtime.listening_address, key)
+    return _running[path, context][1]

@@ -1,0 +1,43 @@
+"""A line of text for each thing that happens in a run."""
+
+from typing import TextIO
+
+from planstream.compiler.shown import as_json
+from planstream.report.terminal import call_text, shorten
+from planstream.scheduler.errors import describe
+from planstream.scheduler.events import CallEnded, CallStarted, Event, PlanText, Replanning
+
+WIDTH = 110
+
+
+class Progress:
+    def __init__(self, out: TextIO) -> None:
+        self._out = out
+        self._unfinished = ""
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case PlanText():
+                *lines, self._unfinished = (self._unfinished[: WIDTH + 1] + event.text).split("\n")
+                for line in filter(str.strip, lines):
+                    self._write(event, "plan", line)
+            case CallStarted(tool="model"):
+                self._write(event, "ask", event.node)
+            case CallStarted():
+                self._write(event, "start", f"{event.node}: {call_text(event.tool, event.args)}")
+            case CallEnded(tool="model"):
+                if self._unfinished.strip():
+                    self._write(event, "plan", self._unfinished)
+                self._unfinished = ""
+                self._write(event, event.state, event.node)
+            case CallEnded(state="done"):
+                self._write(event, "done", f"{event.node} -> {as_json(event.value)}")
+            case CallEnded():
+                self._write(
+                    event, event.state, event.node + (f": {describe(event.error)}" if event.error else "")
+                )
+            case Replanning():
+                self._write(event, "replan", event.reason.partition("\n")[0])
+
+    def _write(self, event: Event, label: str, text: str) -> None:
+        print(f"{event.at:6.2f}s {label:<7} {shorten(text, WIDTH)}", file=self._out, flush=True)

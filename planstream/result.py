@@ -1,0 +1,90 @@
+"""What a run did."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
+
+from planstream.scheduler.limits import Usage
+from planstream.scheduler.node import Call, Kind, State, call_names
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from planstream.models.protocol import Message
+
+Output = TypeVar("Output", default=Any)
+
+
+@dataclass(slots=True)
+class Record:
+    """One call. Times are seconds since the run began; `started` is None if it never did."""
+
+    name: str
+    kind: Kind
+    tool: str
+    args: dict[str, Any]
+    state: State
+    value: Any
+    error: BaseException | None
+    started: float | None
+    ended: float | None
+    reused: bool  # it took the result of an equal call, and called nothing
+
+
+class Result(Generic[Output]):
+    """
+    Attributes:
+        output: The answer. None in the partial result that an error carries.
+        nodes: Every tool call and model call, by name.
+        usage: How many calls and tokens the run spent.
+        messages: The conversation with this task and its answer, to pass on as `history`.
+        run_id: Identifies the run in logs and in idempotency keys.
+    """
+
+    def __init__(
+        self, output: Output, calls: Sequence[Call], usage: Usage, messages: list[Message], run_id: str
+    ) -> None:
+        self.output = output
+        self.usage = usage
+        self.messages = messages
+        self.run_id = run_id
+        self.nodes = {
+            c.name: Record(
+                c.name, c.kind, c.tool, c.args, c.state, c.value, c.error, c.started, c.ended, c.reused
+            )
+            for c in calls
+        }
+        self._parents = {call.name: call.parents for call in calls}
+        self._held_by = {call.name: call.held_by for call in calls if call.held_by}
+
+    def __repr__(self) -> str:
+        return f"<Result output={self.output!r:.200}, {len(self.nodes)} nodes, {self.usage}>"
+
+    @functools.cached_property
+    def graph(self) -> nx.DiGraph[str]:
+        """The calls, with an edge from each to those that used its result or that it decided on."""
+        import networkx as nx  # slow to import, and most runs never ask
+
+        graph: nx.DiGraph[str] = nx.DiGraph()
+        for name, record in self.nodes.items():
+            graph.add_node(name, kind=record.kind, tool=record.tool, args=record.args, state=record.state)
+        for name, parents in self._parents.items():
+            graph.add_edges_from((parent, name) for parent in sorted(call_names([parents])))
+        return graph
+
+    @property
+    def critical_path(self) -> list[str]:
+        """The chain that set the run's length: the last call to end, what it last waited for, and so on."""
+        ran = [record for record in self.nodes.values() if record.started is not None]
+        path: dict[str, None] = {}
+        while ran:
+            last = max(ran, key=lambda record: (record.ended or 0, record.started or 0))
+            path[last.name] = None
+            before = call_names([self._parents[last.name], self._held_by.get(last.name)]) - path.keys()
+            ran = [self.nodes[name] for name in sorted(before) if self.nodes[name].started is not None]
+        return list(reversed(path))

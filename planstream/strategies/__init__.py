@@ -1,0 +1,5 @@
+"""A strategy decides which nodes a run adds. It starts no task and calls nothing itself."""
+
+from planstream.strategies.compiler import Compiler
+
+__all__ = ["Compiler"]

@@ -1,0 +1,156 @@
+"""The planner streams a plan. It answers by itself, or the joiner reads its results and does."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from planstream.compiler.plan import Answer, Failed, Join
+from planstream.compiler.shown import Shown, as_text
+from planstream.models.names import as_model
+from planstream.models.protocol import Model
+from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
+from planstream.scope import Scope, Written
+from planstream.strategies import compiler_prompts as prompts
+from planstream.strategies.protocol import Task
+from planstream.workers.contract import Misfit
+
+MAX_ERRORS_SHOWN = 5
+_REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
+_REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+
+
+@dataclass(slots=True)
+class _Setback:
+    reason: str  # for the replanner
+    error: PlanstreamError  # for the caller, if no replan is left
+    shown: Join | None  # the results that the replanner sees
+
+
+class Compiler:
+    """Plan once, run the calls in parallel, and plan again only if that gave no answer.
+
+    Args:
+        planner: Writes the plans. Each role uses the agent's model unless it is given its own.
+        joiner: Reads the results, when a plan ends in `join`.
+        extractor: Serves `extract(...)`. A small, cheap model will often do.
+        planner_prompt: Replaces the description of the plan language. The tools are added after it.
+        joiner_prompt: Replaces the joiner's system prompt.
+        max_shown: About how many characters of results a model is shown at once.
+    """
+
+    def __init__(
+        self,
+        *,
+        planner: Model | str | None = None,
+        joiner: Model | str | None = None,
+        extractor: Model | str | None = None,
+        planner_prompt: str | None = None,
+        joiner_prompt: str | None = None,
+        max_shown: int = 40_000,
+    ) -> None:
+        self._planner, self._joiner, self._extractor = (
+            as_model(model) if model else None for model in (planner, joiner, extractor)
+        )
+        self._planner_prompt = planner_prompt
+        self._joiner_prompt = joiner_prompt
+        self._max_shown = max_shown
+
+    async def __call__(self, scope: Scope, task: Task) -> Any:
+        planner = self._planner or task.model
+        scope.reader = self._extractor or task.model
+        messages = prompts.planning(task, scope.workspace.catalog, planner, self._planner_prompt)
+        origin = None
+        replans = scope.limits.replans
+        while True:
+            written = await scope.plan(planner, messages, origin)
+            outcome = await self._conclude(scope, task, written, may_replan=replans > 0)
+            if isinstance(outcome, Answer):
+                return outcome.value
+            if not replans:
+                raise outcome.error
+            replans -= 1
+            scope.replanning(outcome.reason)
+            written.plan.hand_over()
+            shown = self._shown(scope, planner)
+            results, origin = shown.results(outcome.shown) if outcome.shown else ("", None)
+            report = prompts.replanning(outcome.reason, results, shown.writes(), scope.workspace.shapes)
+            messages = [
+                *messages,
+                {"role": "assistant", "content": written.text or "(nothing)"},
+                {"role": "user", "content": report},
+            ]
+
+    async def _conclude(
+        self, scope: Scope, task: Task, written: Written, *, may_replan: bool
+    ) -> Answer | _Setback:
+        outcome = await written.plan.outcome()
+        failures = outcome.errors[:MAX_ERRORS_SHOWN] if isinstance(outcome, Failed) else []
+        if written.error:
+            # Results are not shown: the step that was to filter them may be the one that is wrong.
+            return _Setback("\n".join(map(str, [written.error, *failures])), written.error, None)
+        if isinstance(outcome, Failed):
+            return _Setback("\n".join(map(str, failures)), failures[0], Join([]))
+        if isinstance(outcome, Answer):
+            return _accept(scope, lambda: task.output.of_value(outcome.value), None)
+        reply = written.plan.parser.reply
+        if reply is None:
+            return await self._join(scope, task, outcome, may_replan=may_replan)
+        if not reply:
+            return _Setback("Your reply was empty.", ModelError("the planner's reply was empty."), None)
+        return _accept(scope, lambda: task.output.of_reply(reply), None)
+
+    async def _join(self, scope: Scope, task: Task, join: Join, *, may_replan: bool) -> Answer | _Setback:
+        joiner = self._joiner or task.model
+        shown = self._shown(scope, joiner)
+        results, origin = shown.results(join)
+        request = prompts.joining(
+            task, results, shown.writes(), joiner, self._joiner_prompt, may_replan=may_replan
+        )
+        stream = _AnswerStream(scope.say if task.output.is_text else lambda text: None)
+        reply = _REASONING.sub("", await scope.ask("joiner", joiner, request, stream.feed, origin)).strip()
+        if replan := _REPLAN.match(reply):
+            reason = reply[replan.end() :] or "more is needed"
+            error = LimitExceeded(
+                f"no answer within Limits(replans={scope.limits.replans}). The joiner said: {reason}"
+            )
+            return _Setback(f"The results are not enough: {reason}", error, join)
+        if not reply:
+            return _Setback("The results gave no answer.", ModelError("the joiner's reply was empty."), join)
+        return _accept(scope, lambda: task.output.of_reply(reply), join, said=stream.said)
+
+    def _shown(self, scope: Scope, model: Model) -> Shown:
+        return Shown(
+            scope.workspace, min(self._max_shown, 4_000) if prompts.is_small(model) else self._max_shown
+        )
+
+
+def _accept(scope: Scope, convert: Callable[[], Any], shown: Join | None, said: int = 0) -> Answer | _Setback:
+    try:
+        output = convert()
+    except Misfit as misfit:
+        reason = f"the answer is not of the type asked for, at {misfit.explain('answer')}"
+        return _Setback(reason, RunFailed(reason), shown)
+    scope.say(as_text(output)[said:])
+    return Answer(output)
+
+
+class _AnswerStream:
+    """Passes the joiner's reply on as it comes, once it is clear that it is an answer."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._held = ""
+        self.said = 0
+
+    def feed(self, text: str) -> None:
+        self._held += text
+        if not self.said:
+            self._held = _REASONING.sub("", self._held).lstrip()
+            start = self._held.lstrip("*")
+            if any(word.startswith(start[: len(word)]) for word in ("REPLAN", "<think>", "<thinking>")):
+                return
+        ready = self._held.rstrip()  # the answer ends with no white space
+        self._held = self._held[len(ready) :]
+        self.said += len(ready)
+        self._say(ready)

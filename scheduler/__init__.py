@@ -1,0 +1,1 @@
+"""A graph that grows while it runs. Knows nothing of tools, plans or models."""

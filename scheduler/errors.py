@@ -1,0 +1,40 @@
+"""Every error that a run can raise. The type says whose fault it is."""
+
+from typing import Any
+
+
+class PlanstreamError(Exception):
+    """The base of all planstream errors. `result` is what the run had done by then."""
+
+    result: Any = None
+
+
+class PlanError(PlanstreamError):
+    """The plan is wrong. `line` counts from 1 in the text as it was given."""
+
+    def __init__(self, message: str, line: int = 1) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class RunFailed(PlanstreamError):
+    """A call or an expression failed. `__cause__` is its exception."""
+
+
+class LimitExceeded(PlanstreamError):
+    """The run reached one of its `Limits`."""
+
+
+class ModelError(PlanstreamError):
+    """The model could not be loaded or reached, or its reply was of no use."""
+
+
+class ContractError(PlanstreamError):
+    """A tool's arguments or its result do not fit its signature."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception as a person or a replanning model should read it."""
+    if isinstance(error, PlanstreamError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

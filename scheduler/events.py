@@ -1,0 +1,59 @@
+"""What a run tells its listeners. `at` is in seconds since the run began."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from planstream.scheduler.node import Kind, State
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    """A tool or a model was called."""
+
+    at: float
+    node: str
+    kind: Kind
+    tool: str
+    args: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnded:
+    """A call settled. One that was skipped, or that reused a result, never started."""
+
+    at: float
+    node: str
+    kind: Kind
+    tool: str
+    state: State
+    value: Any
+    error: BaseException | None
+
+
+@dataclass(frozen=True, slots=True)
+class PlanText:
+    """The planner wrote some more of its reply."""
+
+    at: float
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Replanning:
+    """The plan did not give an answer, and the planner is asked again."""
+
+    at: float
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerText:
+    """Some more of the answer. Joined, these are the whole answer as text."""
+
+    at: float
+    text: str
+
+
+Event: TypeAlias = CallStarted | CallEnded | PlanText | Replanning | AnswerText
+Listener: TypeAlias = Callable[[Event], None]

@@ -1,0 +1,87 @@
+"""The vertices of a run's graph."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from planstream.scheduler.driver import Driver
+
+State: TypeAlias = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
+PENDING: Final = "pending"
+RUNNING: Final = "running"
+DONE: Final = "done"
+FAILED: Final = "failed"
+SKIPPED: Final = "skipped"
+CANCELLED: Final = "cancelled"
+
+Kind: TypeAlias = Literal["tool", "model"]
+
+# The calls that a value came from: a call's name, or a list of origins. It holds no values, so
+# those between two calls can be freed, and it is shared, so an accumulation stays linear in size.
+Origin: TypeAlias = "str | list[Origin] | None"
+
+
+class Node:
+    """A value that may not exist yet. A bare one is a gate: whoever made it settles it."""
+
+    __slots__ = ("dependents", "error", "missing", "needs", "origin", "settled", "state", "tolerant", "value")
+
+    def __init__(self, needs: Sequence[Node] = (), origin: Origin = None) -> None:
+        self.needs = needs
+        self.origin = origin
+        self.state: State = PENDING
+        self.settled = False
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.dependents: list[Node] = []
+        self.missing = 0
+        self.tolerant = False
+
+    def step(self, driver: Driver) -> None:
+        """Act, without blocking, now that the needs exist: settle, wait again, or go to the pool."""
+
+    def on_settled(self) -> None:
+        """React to the final state. Runs before any node that this one made ready."""
+
+
+class Call(Node):
+    """A node that does I/O: one call of a tool or a model. Only these have names and records."""
+
+    __slots__ = ("args", "ended", "held_by", "kind", "name", "parents", "reused", "started", "tool")
+
+    pooled = True
+
+    def __init__(self, name: str, tool: str, kind: Kind, needs: Sequence[Node], parents: Origin) -> None:
+        Node.__init__(self, needs, name)
+        self.name = name
+        self.tool = tool
+        self.kind = kind
+        self.parents = parents
+        self.held_by: Origin = None  # what it last waited for without needing its value
+        self.args: dict[str, Any] = {}
+        self.started: float | None = None
+        self.ended: float | None = None
+        self.reused = False
+
+    def step(self, driver: Driver) -> None:
+        driver.submit(self)
+
+    def work(self) -> Coroutine[Any, Any, Any]:
+        raise NotImplementedError
+
+
+def call_names(origins: Iterable[Origin]) -> set[str]:
+    """The names of the nearest calls behind these origins."""
+    names: set[str] = set()
+    seen: set[int] = set()
+    stack = list(origins)
+    while stack:
+        origin = stack.pop()
+        if isinstance(origin, str):
+            names.add(origin)
+        elif origin and id(origin) not in seen:
+            seen.add(id(origin))
+            stack.extend(origin)
+    return names

@@ -1,0 +1,23 @@
+"""What a tool may know about the call that it is serving."""
+
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any)
+
+
+@dataclass(frozen=True)
+class Context(Generic[Deps]):
+    """Given to a parameter annotated `Context`. The model never sees that parameter.
+
+    Attributes:
+        deps: Whatever was passed to the run as `deps`.
+        idempotency_key: Unique to this call of this run. Hand it to an API that takes one.
+        attempt: Which try this is, from 1.
+    """
+
+    deps: Deps
+    idempotency_key: str = ""
+    attempt: int = 1
