@@ -15,6 +15,7 @@ from planstream.compiler.cost import Cost, check_exportable
 from planstream.compiler.frames import Frame, Growing, Variables
 from planstream.compiler.lowering import Lowering, Merge
 from planstream.compiler.nodes import Gather
+from planstream.compiler.shapes import ANY
 from planstream.scheduler.fetch_unit import FetchUnit
 from planstream.scheduler.node import DONE, Call, Node
 
@@ -130,10 +131,10 @@ class Blocks:
         if region.settled and region.state != DONE:  # before it was known what it might write
             self._order.lose_writes(uses.writes, inner.prefix, inner.guard)
         for name in uses.assigned:
-            merge = Merge(
-                region, lambda _, name=name: self._lowering.read(name, inner.variables), self._order
-            )  # type: ignore[misc]
-            frame.variables[name] = self._unit.add(merge)
+            frame.variables[name] = self._merged(name, region, inner.variables)
+
+    def _merged(self, name: str, region: Node, variables: Variables) -> Node:
+        return self._unit.add(Merge(region, lambda _: self._lowering.read(name, variables), self._order))
 
     def _branch(self, statement: ir.If, taken: bool, frame: Frame) -> Walker:
         return self._block(statement.body if taken else statement.otherwise, frame)
@@ -156,7 +157,7 @@ class Blocks:
         variables, lowering = frame.variables, self._lowering
         growing = variables[statement.name]
         if not (isinstance(growing, Growing) and growing.owner is variables):
-            base = lowering.read(statement.name, variables)
+            base = lowering.lower(ir.Var(statement.name, statement.where, ANY), frame)
             if not (isinstance(base, Gather) and base.kind is list):
                 base = lowering.apply(_appendable, [base, statement.name], frame, statement.where)
             growing = Growing(base, [], variables)

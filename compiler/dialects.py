@@ -83,7 +83,7 @@ class Dialects:
                 value.func.id = tool.name
             self._keep_text_as_text(line, value)
         try:
-            return _References(self, line).visit(value) if line.style in _IN_TEXT else value  # type: ignore[no-any-return]
+            return _References(self, line).visit(value) if line.style in _IN_TEXT else value
         except RecursionError:
             raise Where(line).error("this step is nested too deeply. Split it into several.") from None
 
@@ -121,7 +121,7 @@ class Dialects:
                 ast.keyword(key, self._argument(line, tool, key, _literal(v))) for key, v in given.items()
             ]
             call = ast.Call(ast.Name(tool.name), [], values)
-            return _References(self, line).visit(call) if line.style in _IN_TEXT else call  # type: ignore[no-any-return]
+            return _References(self, line).visit(call) if line.style in _IN_TEXT else call
         if not names and text.strip() in ("", "None", "null"):
             return _call(tool.name)
         single = len(tool.parameters.get("required", ())) <= 1

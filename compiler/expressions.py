@@ -199,11 +199,9 @@ class Expressions:
             else self.check(value)
             for key, value in zip(node.keys, node.values, strict=True)
         ]
-        if all(node.keys) and len(literals := [p.value[0] for p in parts if isinstance(p, Const)]) == len(
-            parts
-        ):
-            if all(isinstance(key, str | int) for key, _ in literals):
-                return _const(dict(literals))
+        literals = [part.value[0] for part in parts if isinstance(part, Const)] if all(node.keys) else []
+        if len(literals) == len(parts) and all(isinstance(key, str | int) for key, _ in literals):
+            return _const(dict(literals))
         return self.apply(node, operators.merge, *parts)
 
     def _list_comprehension(self, node: ast.ListComp, name: str | None) -> Expr:

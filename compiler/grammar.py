@@ -7,6 +7,7 @@ for a single line can simply list them, so it is made anew from what the checks 
 import functools
 import keyword
 import re
+import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -33,7 +34,11 @@ def next_line_grammar(parser: Parser) -> str | None:
     shapes = {name: shape for name, shape in parser.symbols.shapes.items() if name.isidentifier()}
     paths = [path for name, shape in shapes.items() for path in _paths(name, shape)]
     lists = [(path, shape) for path, shape in paths if shape.kind == "array"][-MAX_LISTS:]
-    rules = {**LITERALS, "name": _name_rule(), **_Expressions("", paths, catalog).rules}
+    rules = {
+        **LITERALS,
+        "name": _name_rule(() if parser.open else shapes),
+        **_Expressions("", paths, catalog).rules,
+    }
 
     values = ["value", '"[]"']
     item = next(name for name in ("x", "item", *(f"x{i}" for i in range(len(shapes)))) if name not in shapes)
@@ -41,15 +46,13 @@ def next_line_grammar(parser: Parser) -> str | None:
         rules |= _Expressions(f"in{i}-", [*paths, *_paths(item, shape.element)], catalog).rules
         values.append(f'"[" in{i}-value {quoted(f" for {item} in {path}")} (" if " in{i}-test)? "]"')
     steps = [f'name " = " {one_of(values)}']
-    steps += ["call"] if "call" in rules else []
-    steps += [
-        f'{quoted(f"{name}.append(")} value ")"' for name, shape in shapes.items() if shape.kind == "array"
-    ]
-    steps += [
-        f"{quoted(f'{name} += ')} number"
-        for name, shape in shapes.items()
-        if shape.kind in ("integer", "number")
-    ]
+    if any(tool.effect != "read" for tool in catalog.tools.values()):
+        steps.append("call")
+    for name, shape in shapes.items() if parser.open else ():  # only a block has a reason to accumulate
+        if shape.kind == "array":
+            steps.append(f'{quoted(f"{name}.append(")} value ")"')
+        elif shape.kind in ("integer", "number"):
+            steps.append(f"{quoted(f'{name} += ')} number")
     if paths and len(parser.open) < MAX_BLOCKS:
         steps += ['"if " test ":"', *(f'"for " name {quoted(f" in {path}:")}' for path, _ in lists)]
     endings = ['"answer(" (string | any) ")"' if paths else '"answer(" string ")"']
@@ -100,7 +103,8 @@ class _Expressions:
         self.rules = {
             f"{p}term": one_of(numbers),
             f"{p}sum": f'{p}term (" " [-+*/] " " {p}term){{0,3}}',
-            f"{p}number": f'{p}sum | "round(" {p}sum (", " [0-9])? ")" | ("min(" | "max(") {p}sum ", " {p}sum ")"',
+            f"{p}number": f'{p}sum | "round(" {p}sum (", " [0-9])? ")"'
+            f' | ("min(" | "max(") {p}sum ", " {p}sum ")"',
             f"{p}string": "text",
         }
         values = [f"{p}string", f"{p}number"]
@@ -108,7 +112,7 @@ class _Expressions:
             formatted = f'{p}any | {p}sum (":" ","? "." [0-9] "f")?'
             self.rules |= {
                 f"{p}any": one_of(known),
-                f"{p}string": f'text | "f\\"" ([^"\\\\\\n\\r\\x00{{}}] | "{{" ({formatted}) "}}"){{1,300}} "\\""',
+                f"{p}string": f'text | "f\\"" (unbraced | "{{" ({formatted}) "}}"){{1,300}} "\\""',
                 f"{p}test": f'"not "? {p}any | {p}sum " " ("<" | ">" | "<=" | ">=" | "==" | "!=") " " {p}sum'
                 f' | {p}any " " ("==" | "!=") " " text | text " in " {p}any',
                 f"{p}plain": f"text | {p}term | {p}any",
@@ -157,22 +161,20 @@ class _Expressions:
         return one_of([literal_rule(field, root), *dict.fromkeys(references)])
 
 
-@functools.cache
-def _name_rule() -> str:
-    """A lower-case name that is not one of Python's words, or the plan language's."""
+def _name_rule(taken: Iterable[str]) -> str:
+    """A lower-case name that is no keyword and not `taken`: a small model rebinds only by mistake."""
     tree: dict[str, Any] = {}
-    for word in (*keyword.kwlist, *RESERVED, "true", "false", "null"):
-        if word.islower():
+    for word in (*keyword.kwlist, *RESERVED, "true", "false", "null", *taken):
+        if re.fullmatch(r"[a-z][a-z0-9_]*", word):
             functools.reduce(lambda branch, letter: branch.setdefault(letter, {}), word, tree)[""] = {}
 
     def rest(branch: Mapping[str, Any], alphabet: str) -> str:
         others = "".join(letter for letter in alphabet if letter not in branch)
-        options = [f"[{others}] name-end"]
+        options = [f"[{others}] name-end"] if others else []
         for letter, below in branch.items():
             if letter:
-                options.append(
-                    f'"{letter}" {rest(below, "abcdefghijklmnopqrstuvwxyz0123456789_")}{"" if "" in below else "?"}'
-                )
+                ending = rest(below, string.ascii_lowercase + string.digits + "_")
+                options.append(f'"{letter}" {ending}{"" if "" in below else "?"}')
         return one_of(options)
 
-    return rest(tree, "abcdefghijklmnopqrstuvwxyz")
+    return rest(tree, string.ascii_lowercase)

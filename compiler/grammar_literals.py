@@ -13,6 +13,7 @@ from planstream.workers.contract import Schema, resolve
 
 LITERALS = {
     "letter": r'[^"\\\n\r\x00]',
+    "unbraced": r'[^"\\\n\r\x00{}]',
     "text": r'"\"" letter{0,300} "\""',
     "positive": "[1-9] [0-9]{0,14}",
     "whole": '"-"? ("0" | positive)',

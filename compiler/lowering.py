@@ -9,21 +9,20 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from planstream.compiler import data, ir, operators
 from planstream.compiler.cost import PER_STEP, Cost
 from planstream.compiler.frames import UNBOUND, Frame, Growing, Variables
 from planstream.compiler.functions import Failure
 from planstream.compiler.nodes import Compute, Expand, Gather, ToolCall, pending
-from planstream.compiler.order import NEVER, Guard, Order, Place, Position
+from planstream.compiler.order import NEVER, Guard, Order
 from planstream.compiler.source import Where
-from planstream.scheduler.node import DONE, Node
+from planstream.scheduler.node import Node
 
 if TYPE_CHECKING:
     from planstream.compiler.workspace import Workspace
 
-N = TypeVar("N", bound=Node)
 Body = Callable[[Any, Frame], Any]
 
 
@@ -53,7 +52,7 @@ class Lowering:
             except Exception as error:
                 failure = error
         node = Compute(functools.partial(function, self._cost), operands, self.order)
-        self.place(node, frame.next_position(), frame.guard, where)
+        self.order.enter(node, frame.next_position(), frame.guard, where)
         self.order.hold(node)
         if failure:
             self._unit.fail(node, failure)
@@ -70,14 +69,8 @@ class Lowering:
 
     def region(self, need: Node, body: Callable[[Node], Any], inner: Frame, where: Where) -> Expand:
         # It comes after all that it will add, so that nothing in it waits for it.
-        return self.place(Expand(need, body, self.order), inner.prefix + NEVER, inner.guard, where)
-
-    def place(self, node: N, position: Position, guard: Guard, where: Where) -> N:
-        if position > self.order.ended_at:
-            self._unit.skip(node)
-        else:
-            self.order.places[node] = Place(position, guard, where)
-        return node
+        self.order.enter(region := Expand(need, body, self.order), inner.prefix + NEVER, inner.guard, where)
+        return region
 
     def read(self, name: str, variables: Variables) -> Any:
         operand = variables[name]
@@ -149,7 +142,8 @@ class Lowering:
         call = ToolCall(
             site.name + frame.suffix, site, arguments, after, frame.control, self.order, self._workspace
         )
-        self.place(call, frame.next_position(), frame.guard, site.where).hold_lanes()
+        self.order.enter(call, frame.next_position(), frame.guard, site.where)
+        call.hold_lanes()
         return self._driver.add_call(call)
 
     def _let(self, expression: ir.Let, frame: Frame) -> Any:
@@ -182,11 +176,16 @@ class Lowering:
         guard = inside.guard = Guard(frame.guard)
         operand = body(inside)
         if not isinstance(operand, Node):
-            return operand
+            if not guard.unsettled:
+                return operand
+            known, operand = operand, Node()
+            self._unit.finish(operand, known)
+        # The value alone does not tell: `[1 for x in [f()]]` has one even if f() fails.
+        guard.quiet = Node() if guard.unsettled else operand
         after = frame.child(frame.variables.capture(site[0].names if site else ()), control=operand.origin)
 
         def outcome(need: Node) -> Any:
-            if need.state == DONE or not guard.failures:
+            if not guard.failures:
                 return need  # a failure from outside is not this guard's to handle
             return recover(min(guard.failures)[1].error, after)
 
@@ -195,7 +194,7 @@ class Lowering:
             self.order.hold(node, writes=site[0].writes)
         else:
             node = Expand(operand, outcome, self.order)
-        self._unit.wait(node, [operand], tolerant=True)
+        self._unit.wait(node, [operand, guard.quiet], tolerant=True)
         return node
 
     def _comprehension(self, each: ir.Each, frame: Frame) -> Any:
@@ -215,8 +214,7 @@ class Lowering:
 
     def _run_clause(self, each: ir.Each, depth: int, frame: Frame) -> Any:
         if depth == len(each.clauses):
-            element = self.lower(each.element, frame)
-            return self.gather([element]) if each.lazy else [element]
+            return [self.lower(each.element, frame)]
         target = each.clauses[depth].target
         operand = self.lower(each.clauses[depth].value, frame)
 

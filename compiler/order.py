@@ -38,10 +38,12 @@ EVERY: Final = "\0every"
 class Guard:
     """The plan as a whole, or the inside of one `attempt`: how far a failure reaches."""
 
-    __slots__ = ("failed_at", "failures", "lost_writes", "outer")
+    __slots__ = ("failed_at", "failures", "lost_writes", "outer", "quiet", "unsettled")
 
     def __init__(self, outer: Guard | None = None) -> None:
         self.outer = outer
+        self.unsettled = 0
+        self.quiet: Node | None = None  # done once nothing directly inside is unsettled
         self.failed_at = NEVER
         self.failures: list[tuple[Position, Node, Where]] = []
         self.lost_writes: dict[str | None, Position] = {}  # the first on each resource not to succeed
@@ -82,6 +84,13 @@ class Order:
         self.ended_at = NEVER
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
+
+    def enter(self, node: Node, position: Position, guard: Guard, where: Where) -> None:
+        if position > self.ended_at:
+            self._unit.skip(node)
+        else:
+            self.places[node] = Place(position, guard, where)
+            guard.unsettled += 1
 
     def hold(
         self,
@@ -140,8 +149,11 @@ class Order:
         place = self.places.pop(node, None)
         if place is None:
             return
+        guard = place.guard
+        guard.unsettled -= 1
+        if guard.quiet and not guard.unsettled:
+            self._unit.finish(guard.quiet)
         if not expanded and node.state != DONE:
-            guard = place.guard
             if node.state == FAILED:
                 guard.failed_at = min(guard.failed_at, place.position)
                 guard.failures.append((place.position, node, place.where))

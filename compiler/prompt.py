@@ -10,11 +10,11 @@ from planstream.workers.tool import AnyTool
 
 LANGUAGE = f'''\
 You complete tasks by writing a plan: a short program, in a subset of Python, that calls the tools below.
-Each call starts as soon as you have written it and its inputs exist, and independent calls run at the same time.
+Each call starts as soon as you have written it and its inputs exist. Independent calls run at the same time.
 You see no results while you write, so pass them on through variables. Reply with the plan alone.
 
 A plan may use:
-- assignment, if/elif/else, for, xs.append(x), +=, comprehensions, conditionals, comparisons, arithmetic, f-strings
+- assignment, if/elif/else, for, xs.append(x), +=, comprehensions, conditionals, operators, f-strings
 - x.field, x[key], slices, the methods of str, and get, keys, values and items of dict
 - {", ".join(BUILTINS)}; a lambda only as key=
 - attempt(expression, default): the default if the expression fails
@@ -23,8 +23,8 @@ A plan may use:
 It may not use import, def, while, try, break, continue, or assignment to a field or an item.
 
 End the plan with one of:
-- answer(x), if you can build the final answer from the results without reading them. Prefer this: it is fastest.
-- join(a, b.title), if the results must be read to answer, or to decide what to do next. Name only what is needed.
+- answer(x), if you can build the final answer from the results without reading them. This is fastest.
+- join(a, b.title), if the results must be read to answer, or to decide what comes next. Name only those.
 
 An example, with tools that you do not have:
 found = find_flights(origin="LIS", to="OSL")
@@ -34,7 +34,8 @@ if not fares:
 best = min(fares, key=lambda code: fares[code])
 answer(f"The cheapest flight is {{best}}, at {{fares[best]:.2f}} euros.")
 
-If the task needs no tool, reply with the answer in plain words. To show code in an answer, use answer("""...""").
+If the task needs no tool, reply with the answer in plain words.
+To show code in an answer, use answer("""...""").
 '''
 
 _TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}

@@ -139,11 +139,11 @@ def _identity(call: ToolCall) -> Hashable:
     return call.tool, _frozen(arguments)
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: Any) -> Any:
     """Equal only where a tool could not tell two values apart: 1, 1.0 and True differ."""
     kind = type(value)
     if kind is str:
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, Mapping):
         return kind, frozenset([(_frozen(key), _frozen(item)) for key, item in value.items()])
     if isinstance(value, list | tuple):

@@ -30,7 +30,7 @@ def jsonable(value: Any) -> Any:
 
 
 def _other(value: Any) -> Any:
-    has_own_text = type(value).__str__ is not object.__str__
+    has_own_text = any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])
     return dict(as_mapping(value)) if field_names(value) and not has_own_text else str(value)
 
 
@@ -87,10 +87,12 @@ class Shown:
     def _heading(self, call: Call, withheld: set[str]) -> str:
         # An argument can be the very text that keep() or extract() was there to hold back.
         careful = call.kind == "model" or bool(withheld and withheld & call_names([call.parents]))
-        arguments = ", ".join(
-            f"{name}={'...' if careful and not isinstance(value, int | float) else cut(as_json(value), ARGUMENT_LIMIT)}"
-            for name, value in call.args.items()
-        )
+
+        def show(value: Any) -> str:
+            hidden = careful and not isinstance(value, int | float)
+            return "..." if hidden else cut(as_json(value), ARGUMENT_LIMIT)
+
+        arguments = ", ".join(f"{name}={show(value)}" for name, value in call.args.items())
         written = f"{call.tool}({arguments})"
         return written if call.name.startswith(f"{call.tool}#") else f"{call.name} = {written}"
 
@@ -104,7 +106,8 @@ class Shown:
             if length > share:
                 break
             room -= length
-        lines, used = [], 0
+        lines: list[str] = []
+        used = 0
         for (label, _), text in zip(entries, texts, strict=True):
             if used > self._limit * 1.25:
                 lines.append(f"[cut: {len(entries) - len(lines):,} more results]")

@@ -23,7 +23,8 @@ _ASSIGNMENT = re.compile(
 _CALL = re.compile(r"(?:await +)?[^\W\d][\w.-]*+(?:\[[^\]]*\][\w.]*+)*+\(")
 _HEADER = re.compile(r"(?:if|elif|else|for|while|def|class|try|except|finally|with|async|match)\b")
 _SIMPLE = re.compile(
-    r"(?:import [\w., ]+\w|from [\w.]+ import .+|(?:return|raise|del|assert|global)\b.*(?<!\.)|pass|break|continue)$"
+    r"(?:import [\w., ]+\w|from [\w.]+ import .+"
+    r"|(?:return|raise|del|assert|global)\b.*(?<!\.)|pass|break|continue)$"
 )
 _CODE_MARKS = re.compile(r":\s*(?:#|$)|^else\b|[=<>\[_]|\w\(")
 _CALLED = re.compile(r"(?<![\w.-])([\w.-]++)\(")

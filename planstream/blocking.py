@@ -54,7 +54,7 @@ def run_blocking(main: Callable[[], Awaitable[T]]) -> T:
 
     if threading.current_thread() is _background.thread:  # an async tool: that loop is the one blocked
         with ThreadPoolExecutor(1) as spare:
-            spare.submit(contextvars.copy_context().run, anyio.run, run)
+            spare.submit(contextvars.copy_context().run, lambda: anyio.run(run))
         return outcome.result()
 
     task = asyncio.run_coroutine_threadsafe(run(), _background.loop())

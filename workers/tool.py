@@ -110,7 +110,7 @@ class Tool(Generic[P, R]):
         return owner is not None and any(cls.__qualname__ == home for cls in owner.__mro__)
 
     def with_options(self, **options: Unpack[ToolOptions]) -> Tool[P, R]:
-        changed: Tool[P, R] = Tool(self._function, **{**self._options, **options})
+        changed: Tool[P, R] = Tool(self._function, **(self._options | options))
         if "contract" in vars(self):
             changed.contract = self.contract
         return changed

@@ -32,7 +32,7 @@ def check_supported(config: Json, tokenizer: Json) -> None:
 def convert(config: Json, tokenizer: Json, chat: Json, weights: Path, target: Path) -> None:
     writer = gguf.GGUFWriter(target, "llama")
     heads = config["num_attention_heads"]
-    shared_heads = config.get("num_key_value_heads", heads)
+    shared_heads = config.get("num_key_value_heads") or heads
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -79,7 +79,8 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: Json, tokenizer: Json, chat:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(chat.get("chat_template"))
+    if "chat_template" in chat:  # llama.cpp falls back on ChatML, which this family uses
+        writer.add_chat_template(chat["chat_template"])
 
 
 def _tensors(weights: Path) -> Iterator[tuple[str, Any]]:

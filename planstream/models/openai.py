@@ -18,6 +18,8 @@ from planstream.scheduler.errors import ModelError
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+_FIXES = {"401": " Check OPENAI_API_KEY.", "404": " Check the model's name and OPENAI_BASE_URL."}
+
 
 class OpenAIModel:
     """
@@ -46,7 +48,8 @@ class OpenAIModel:
         key = self._api_key or os.environ.get("OPENAI_API_KEY")
         if not (key or base_url):
             raise ModelError(
-                f"openai:{self.name} needs a key. Set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own."
+                f"openai:{self.name} needs a key. "
+                "Set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own."
             )
         client = await shared_client(base_url, key or "no-key")
         options: dict[str, Any] = {"stream_options": {"include_usage": True}, **self._settings}
@@ -92,10 +95,8 @@ def plain_errors(subject: str, client: AsyncOpenAI) -> Iterator[None]:
             error.body.get("message", error.message) if isinstance(error.body, dict) else error.message
         )
         message = re.sub(rf"(?<!\w){re.escape(client.api_key)}(?!\w)", "[key]", message)
-        status = getattr(error, "status_code", "an error")
-        fix = {401: " Check OPENAI_API_KEY.", 404: " Check the model's name and OPENAI_BASE_URL."}.get(
-            status, ""
-        )  # type: ignore[arg-type]
+        status = str(getattr(error, "status_code", "with an error"))
+        fix = _FIXES.get(status, "")
         # Not chained: a server may quote the key, and a traceback would print the original.
         raise ModelError(f"{subject}: the server answered {status}: {message:.500}{fix}") from None
 

@@ -32,9 +32,8 @@ def timeline(result: Result[Any], first_words: dict[str, float] | None = None) -
         bar = bar.ljust(column(ended) + 1, "#" if record.kind == "tool" else "=")
         label = record.name if record.kind == "model" else call_text(record.tool, record.args)
         state = "" if record.state == "done" else f" {record.state}"
-        rows.append(
-            f"{shorten(label, LABEL_WIDTH):<{LABEL_WIDTH}} |{bar:<{BAR_WIDTH}}| {started:.1f}-{ended:.1f}s{state}"
-        )
+        label = shorten(label, LABEL_WIDTH).ljust(LABEL_WIDTH)
+        rows.append(f"{label} |{bar.ljust(BAR_WIDTH)}| {started:.1f}-{ended:.1f}s{state}")
     if len(spans) > MAX_ROWS:
         rows.append(f"and {len(spans) - MAX_ROWS:,} more calls")
     return "\n".join([*rows, ". model reading   = model writing   # tool running"])

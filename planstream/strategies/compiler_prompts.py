@@ -18,34 +18,30 @@ MAY_REPLAN = "If more tool calls are needed first, reply with REPLAN: and then w
 LAST_CHANCE = "No more tools can be called. If something is missing, say so in your answer."
 
 # A small model reads slowly and follows examples better than rules. A grammar supplies the rules.
-SMALL_PLANNER = (
-    "Write a short Python program that calls the tools to answer the question. End it with answer()."
-)
+SMALL_PLANNER = "Write a short Python program that answers the question. Call only the tools that it needs."
 SMALL_JOINER = "Answer the question in one or two sentences, using only the results."
 SMALL_EXAMPLES = [
     (
-        "height(peak: str) -> int  # Height in metres.\nage(person: str) -> int  # Age in years.",
-        "How old is Ada, and how high are Denali and Etna?",
-        'ada_age = age(person="Ada")\n'
+        "height(peak: str) -> int\nage(person: str) -> int\nprice(item: str) -> float",
+        "How high are Denali and Etna together?",
         'denali_height = height(peak="Denali")\n'
         'etna_height = height(peak="Etna")\n'
-        'answer(f"Ada is {ada_age} years old. Denali is {denali_height} m high and Etna {etna_height} m.")',
+        'answer(f"Together they are {denali_height + etna_height} m high.")',
     ),
     (
-        "author(book: str) -> str  # Who wrote it.\nborn(person: str) -> int  # Year of birth.\n"
-        "pages(book: str) -> int  # Length.",
-        "Which is longer, Emma or Ulysses, and when was the author of Emma born?",
+        "rating(film: str) -> float\npages(book: str) -> int\nplays(song: str) -> int",
+        "Which is longer, Emma or Ulysses?",
         'emma_pages = pages(book="Emma")\n'
         'ulysses_pages = pages(book="Ulysses")\n'
         'longer = "Emma" if emma_pages > ulysses_pages else "Ulysses"\n'
-        'emma_author = author(book="Emma")\n'
-        "author_born = born(person=emma_author)\n"
-        'answer(f"{longer} is longer. The author of Emma was born in {author_born}.")',
+        'answer(f"{longer} is longer.")',
     ),
     (
-        "stock(item: str) -> int  # How many are left.",
-        "What is the opposite of cold?",
-        'answer("Hot.")',
+        "weight(animal: str) -> int\nborn(person: str) -> int\npainter(work: str) -> str",
+        "When was the painter of Guernica born?",
+        'artist = painter(work="Guernica")\n'
+        "year = born(person=artist)\n"
+        'answer(f"{artist} was born in {year}.")',
     ),
 ]
 

@@ -1,0 +1,60 @@
+"""A plan gives what CPython gives for the same text, whatever the chunking and the delays.
+
+SEEDS=20000 pytest tests/compiler/test_against_cpython.py runs many more plans.
+"""
+
+import os
+import random
+
+import pytest
+
+from planstream import Limits, RunFailed, run_plan
+from tests.compiler.random_plans import World, Writer, run_in_cpython
+from tests.conftest import on_asyncio, on_trio
+from tests.streams import random_chunks
+
+SEEDS = int(os.environ.get("SEEDS", "1500"))
+
+
+def compare(seed):
+    rng = random.Random(seed)
+    text = Writer(rng).plan()
+    expected, expected_ledger = run_in_cpython(text)
+    world, resources = World(), seed % 3 == 0
+    limits = Limits(concurrency=rng.choice([1, 3, 64]), seconds=1e6)
+
+    async def main():
+        source = text if seed % 5 == 0 else random_chunks(text, rng)
+        try:
+            return (await run_plan(source, world.tools(rng, resources=resources), limits=limits)).output
+        except RunFailed as error:
+            return error.__cause__
+
+    actual = (on_trio if seed % 4 == 0 else on_asyncio)(main)
+    report = f"seed {seed}:\n{text}"
+    # A write does not wait for one on another resource, so it cannot know that that one will fail.
+    if resources and any(v % 17 == 16 for _, v in expected_ledger):
+        return
+    if isinstance(expected, Exception):
+        assert isinstance(actual, type(expected)), report
+    else:
+        assert actual == expected, report
+    if resources:
+        for cell in range(3):
+            mine, theirs = ([w for w in ledger if w[0] == cell] for ledger in (world.ledger, expected_ledger))
+            assert mine == theirs, report
+    else:
+        assert world.ledger == expected_ledger, report
+
+
+@pytest.mark.parametrize("part", range(5))
+def test_a_random_plan_gives_the_same_output_and_writes(part):
+    for seed in range(part, SEEDS, 5):
+        compare(seed)
+
+
+def test_the_random_plans_cover_answers_failures_and_writes():
+    outcomes = [run_in_cpython(Writer(random.Random(seed)).plan()) for seed in range(200)]
+    assert 20 < sum(isinstance(output, Exception) for output, _ in outcomes) < 120
+    assert sum(len(ledger) > 1 for _, ledger in outcomes) > 50
+    assert sum(isinstance(output, str) for output, _ in outcomes) > 3

@@ -1,0 +1,59 @@
+import asyncio
+import json
+import os
+from pathlib import Path
+
+import hypothesis
+import looptime
+import pytest
+import trio
+import trio.testing
+
+from tests.shop import Shop
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def on_asyncio(main):
+    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
+        return runner.run(main())
+
+
+def on_trio(main):
+    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+@pytest.fixture(params=[on_asyncio, on_trio], ids=["asyncio", "trio"])
+def virtually(request):
+    """Runs an async function on a virtual clock."""
+    return request.param
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    from planstream.models import LocalModel
+
+    model = LocalModel(SMALLEST_MODEL)
+    model.load()
+    return model
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Reads one of the public data sets that are not part of the repository."""
+
+    def read(name):
+        path = Path(os.environ.get("PLANSTREAM_TEST_DATA", "")) / name
+        if not path.is_file():
+            pytest.skip(f"{name} is missing: set PLANSTREAM_TEST_DATA to the folder that holds it")
+        return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+    return read
