@@ -85,7 +85,7 @@ def row(name: str, workload: Workload) -> list[str]:
 
 
 def main() -> None:
-    title = f"Seconds to the answer (model calls). Scripted model: {FIRST_TOKEN} s, then {TOKENS_PER_SECOND} tokens/s"
+    title = "Seconds to the answer (model calls). The model is scripted."
     rows = [row(name, workload) for name, workload in WORKLOADS.items()]
     table(title, ["Workload", "planstream", "Serial loop", "Native parallel calls"], rows)
 

@@ -1,10 +1,13 @@
 """What the scheduler itself costs: time and memory for each call, and the time to import it."""
 
 import asyncio
+import compileall
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
+import planstream
 from benchmarks import graphs
 from benchmarks.measure import best_seconds, in_fresh_process, table
 
@@ -30,6 +33,9 @@ def peak_bytes_a_call(shape: str, size: int) -> float:
 
 
 def import_seconds(module: str) -> float:
+    compileall.compile_dir(Path(planstream.__file__).parent, quiet=1)  # as installing it would
+    for layer in ("scheduler", "workers", "compiler"):
+        compileall.compile_dir(Path(planstream.__file__).parent / layer, quiet=1)
     script = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
     return min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(7))
 

@@ -9,7 +9,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from planstream.compiler.source import Where
+from planstream.compiler.source import Line, Where
 
 
 class Aliases:
@@ -20,9 +20,9 @@ class Aliases:
         self._stale: dict[str, str] = {}
         self._loops: list[tuple[set[str], list[Callable[[], None]]]] = []
 
-    def read(self, node: ast.expr, where: Where) -> None:
+    def read(self, node: ast.expr, line: Line) -> None:
         if self._stale or self._loops:
-            self._do(partial(self._read, set(_free_names(node)), where))
+            self._do(partial(self._read, set(_free_names(node)), Where.of(line, node)))
 
     def bind(self, names: Iterable[str], value: ast.expr, *, part: bool) -> None:
         """`part` if the names take parts of the value, as in a loop or an unpacking."""
@@ -31,6 +31,11 @@ class Aliases:
         within = set(_containers(value)) | (holds if part else set())
         for name in names:
             self._do(partial(self._bind, name, set() if part else holds, within - {name}))
+
+    def bind_fresh(self, name: str) -> None:
+        """To a value that is nobody else's."""
+        if self._loops or self._holders or self._within:
+            self._do(partial(self._bind, name, set(), set()))
 
     def share(self, name: str, other: str) -> None:
         """`name = other = ...`"""

@@ -142,7 +142,7 @@ class Blocks:
     def _loop(self, statement: ir.For, items: Sequence[Any], frame: Frame) -> Walker:
         """The first turn streams. The second must see all of the first, so it waits for the end."""
         for turn, item in enumerate(items):
-            if turn == 1:
+            if turn == 1 or self._lowering.cost.exhausted:
                 paid = self._lowering.items(items, statement.uses.size, frame, statement.where)
                 if isinstance(paid, Node):  # it has failed
                     frame.variables.update(dict.fromkeys(statement.uses.assigned, paid))

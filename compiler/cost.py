@@ -14,7 +14,7 @@ MAX_LENGTH = 10_000_000  # of a string or a list that one operation grows
 MAX_BITS = 14_000  # about the 4,300 digits that Python will print
 PER_COPY = 8  # an item that Python's own code copies or compares
 PER_VISIT = 100  # an item that we look at
-PER_STEP = 500  # one expression, in one turn of a loop
+PER_STEP = 1000  # one expression, in one turn of a loop
 
 
 class TooCostly(ValueError):
@@ -24,9 +24,11 @@ class TooCostly(ValueError):
 class Cost:
     def __init__(self) -> None:
         self._left = BUDGET
+        self.exhausted = False
 
     def spend(self, units: int) -> None:
-        if units > self._left:
+        if units > self._left or self.exhausted:
+            self.exhausted = True
             raise TooCostly("this is more computing than a plan may do. Do it in a tool")
         self._left -= units
 

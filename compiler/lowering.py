@@ -38,7 +38,7 @@ class Lowering:
         self._workspace = workspace
         self._driver = workspace.driver
         self._unit = workspace.driver.unit
-        self._cost = Cost()
+        self.cost = Cost()
 
     def lower(self, expression: ir.Expr, frame: Frame) -> Any:
         return _RULES[type(expression)](self, expression, frame)
@@ -48,10 +48,10 @@ class Lowering:
         failure = None
         if not pending(operands):
             try:
-                return function(self._cost, *operands)
+                return function(self.cost, *operands)
             except Exception as error:
                 failure = error
-        node = Compute(functools.partial(function, self._cost), operands, self.order)
+        node = Compute(functools.partial(function, self.cost), operands, self.order)
         self.order.enter(node, frame.next_position(), frame.guard, where)
         self.order.hold(node)
         if failure:
@@ -226,6 +226,8 @@ class Lowering:
             variables = inner.variables.capture(each.uses.names)
             chunks = []
             for turn, item in enumerate(items):
+                if self.cost.exhausted:  # fail once, and not once a turn
+                    return self.items(items, 1, inner, each.where)
                 step = inner.child(variables, turn=turn)
                 self.bind(target, item, step)
                 chunks.append(self._clause(each, depth + 1, step))

@@ -27,13 +27,14 @@ class Outline:
         self._lines = ["flowchart TD"]
         self._variables: dict[str, Sources] = {}
         self._loops = 0
+        self._boxes = 0
         self._block(parser.root, Sources())
 
     def mermaid(self) -> str:
         return "\n".join(self._lines)
 
     def _box(self, label: str, brackets: tuple[str, str], inputs: Sources, control: Sources) -> Sources:
-        box = len(self._lines)
+        box = self._boxes = self._boxes + 1
         text = "".join(c if c.isalnum() or c in " _=().,:" else f"#{ord(c)};" for c in label)
         self._lines.append(f'    n{box}{brackets[0]}"{text}"{brackets[1]}')
         self._lines += [f"    n{source} --> n{box}" for source in sorted(inputs)]

@@ -18,6 +18,8 @@ _FENCE = re.compile(r"\s*(?:```+|~~~+)\s*([\w+-]*)\s*$")
 _THINK = re.compile(r"\s*<(think|thinking)>")
 _BRACKETED = re.compile(r"[\w.-]+ ?\[")
 _TOKEN = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]|\\$""")
+_NO_BRACKET = r"""(?:[^'"#\\()\[\]{}]++|"(?!"")[^"\\]*+"|'(?!'')[^'\\]*+')*+"""
+_PLAINLY_COMPLETE = re.compile(rf"{_NO_BRACKET}(?:\({_NO_BRACKET}\))?")  # most lines, which need no scan
 _STRING_END = {quote: re.compile(rf"\\.?|{quote}") for quote in ("'''", '"""', "'", '"')}
 
 
@@ -90,6 +92,9 @@ class Reader:
                 self._steps.fence(fence[1])
                 yield None
             if first is None:
+                return
+            if first.style == "python" and _PLAINLY_COMPLETE.fullmatch(first.code):
+                yield first
                 return
             self._open = _Statement(first)
             complete = self._open.extend(first.code)

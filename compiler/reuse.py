@@ -17,6 +17,7 @@ from planstream.compiler.nodes import ToolCall
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, FAILED
+from planstream.workers.isolation import IMMUTABLE
 
 
 class Reuse:
@@ -47,9 +48,10 @@ class Reuse:
         if self._earlier or effect == "read":
             identity = _identity(call)
             key = hash(identity)
-            twins = [twin for twin in self._earlier.get(key, ()) if _identity(twin) == identity]
-            if twins and self._reuse_earlier(call, twins):
-                return
+            if key in self._earlier:
+                twins = [twin for twin in self._earlier[key] if _identity(twin) == identity]
+                if self._reuse_earlier(call, twins):
+                    return
             if effect == "read":
                 twin = self._reads[call.resource].get(key)
                 if twin and (twin.state == DONE or not twin.settled) and _identity(twin) == identity:
@@ -135,15 +137,15 @@ def _site(name: str) -> str:
 
 def _identity(call: ToolCall) -> Hashable:
     checked = call.callee.check(call.args) if call.checked is None else call.checked
-    arguments = {**call.callee.contract.defaults, **checked}
-    return call.tool, _frozen(arguments)
+    arguments = {**call.callee.contract.defaults, **checked}.items()
+    return call.tool, frozenset([(name, v if type(v) in (str, int) else _frozen(v)) for name, v in arguments])
 
 
 def _frozen(value: Any) -> Any:
     """Equal only where a tool could not tell two values apart: 1, 1.0 and True differ."""
     kind = type(value)
-    if kind is str:
-        return value
+    if kind in IMMUTABLE:
+        return kind, value
     if isinstance(value, Mapping):
         return kind, frozenset([(_frozen(key), _frozen(item)) for key, item in value.items()])
     if isinstance(value, list | tuple):

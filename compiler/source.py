@@ -32,12 +32,8 @@ class Where(NamedTuple):
     @classmethod
     def of(cls, line: Line, node: ast.expr | ast.stmt | ast.keyword) -> "Where":
         try:
-            return cls(
-                line,
-                node.lineno,
-                node.col_offset,
-                node.end_col_offset if node.end_lineno == node.lineno else None,
-            )
+            end = node.end_col_offset if node.end_lineno == node.lineno else None
+            return tuple.__new__(cls, (line, node.lineno, node.col_offset, end))  # twice as fast as cls()
         except AttributeError:  # a dialect made this node
             return cls(line)
 

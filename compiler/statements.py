@@ -7,7 +7,7 @@ from planstream.compiler import operators
 from planstream.compiler.aliases import Aliases
 from planstream.compiler.calls import dotted_name
 from planstream.compiler.expressions import Expressions, collect
-from planstream.compiler.ir import Append, Assign, End, Expr, For, If, Statement, Target, Uses
+from planstream.compiler.ir import Append, Assign, End, Expr, For, If, Invoke, Statement, Target, Uses
 from planstream.compiler.shapes import ANY, Shape, either, list_of
 from planstream.compiler.symbols import Symbols
 
@@ -33,7 +33,7 @@ class Statements:
     def _value(self, node: ast.expr, name: str | None = None) -> Expr:
         """Check one of a statement's outermost expressions."""
         result = self._expressions.check(node, name)
-        self._aliases.read(node, self._symbols.where(node))
+        self._aliases.read(node, self._symbols.line)
         return result
 
     def _bind(self, target: ast.expr, shape: Shape, source: ast.expr, *, part: bool = False) -> Target:
@@ -60,9 +60,9 @@ class Statements:
 
     def check(self, node: ast.stmt) -> Statement | None:
         self._symbols.uses.size += 1
+        if isinstance(node, ast.Assign):  # by far the most common, and a match is slow
+            return self._assign(node.targets, node.value)
         match node:
-            case ast.Assign(targets, value):
-                return self._assign(targets, value)
             case ast.AnnAssign(target, _, ast.expr() as value):
                 return self._assign([target], value)
             case ast.AugAssign():
@@ -85,7 +85,12 @@ class Statements:
             names = [getattr(target, "id", None) for target in first.elts]  # a, b = f(), g()
             value = collect(list(map(self._value, source.elts, names)), tuple)
         else:
-            value = self._value(source, first.id if isinstance(first, ast.Name) else None)
+            name = first.id if isinstance(first, ast.Name) else None
+            value = self._value(source, name)
+            if isinstance(value, Invoke) and name and name[0] != "_" and len(targets) == 1:  # x = f(...)
+                self._symbols.assign(name, value.shape)
+                self._aliases.bind_fresh(name)
+                return Assign([name], value)
         bound = [self._bind(target, value.shape, source) for target in targets]
         for other in bound[1:]:
             if isinstance(other, str) and isinstance(bound[0], str):

@@ -1,6 +1,7 @@
 """Parses one statement with Python's own parser. Nothing here is ever compiled or run."""
 
 import ast
+import contextlib
 import keyword
 import re
 import warnings
@@ -10,6 +11,7 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.source import Line, Where
 
 _STRING = r"""'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'\n])*+'|"(?:\\.|[^\\"\n])*+\""""
+_NO_CONTEXT = contextlib.nullcontext()
 _HEADER = re.compile(r"(?:if|for|while|def|class|with|try|async)\b")
 
 
@@ -67,10 +69,12 @@ def _is_name(name: str) -> bool:
 
 
 def _parse(code: str) -> list[ast.stmt]:
-    if "\\" not in code:
-        return ast.parse(code).body
-    with warnings.catch_warnings(action="ignore"):  # "\d" means what the model thinks it does
-        return ast.parse(code).body
+    # "\d" means what the model thinks it does, so the warning about it is only noise.
+    with warnings.catch_warnings(action="ignore") if "\\" in code else _NO_CONTEXT:
+        try:
+            return ast.parse(code).body
+        except SystemError:  # CPython 3.11 loses count if another thread or a finaliser parses meanwhile
+            return ast.parse(code).body
 
 
 def _parse_header(code: str) -> list[ast.stmt] | None:

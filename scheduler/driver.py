@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint, current_token
 
 from planstream.scheduler.events import CallEnded, CallStarted, Event, Listener
 from planstream.scheduler.fetch_unit import FetchUnit
@@ -34,7 +34,8 @@ class Driver:
         self.calls: list[Call] = []
         self._listeners = listeners
         self._context = copy_context()
-        self._began = anyio.current_time()
+        self._backend = current_token().backend_class  # anyio would look it up on every call
+        self._began = self._backend.current_time()
         self._tasks: TaskGroup | None = None
         self._queue: deque[Call] = deque()
         self._workers = 0
@@ -56,7 +57,7 @@ class Driver:
             self._announce_settled()
 
     def now(self) -> float:
-        return anyio.current_time() - self._began
+        return self._backend.current_time() - self._began
 
     def emit(self, event: Event) -> None:
         for listener in self._listeners:
@@ -127,7 +128,7 @@ class Driver:
         self.advance()
 
     async def _work(self, call: Call) -> None:
-        await checkpoint_if_cancelled()
+        await self._backend.checkpoint_if_cancelled()
         if call.settled or not self._tasks:
             return
         try:
@@ -141,7 +142,7 @@ class Driver:
             raise
         except BaseException as error:
             # If the run is not being cancelled, even CancelledError is just this call's failure.
-            await checkpoint_if_cancelled()
+            await self._backend.checkpoint_if_cancelled()
             self.unit.fail(call, error)
         else:
             self.unit.finish(call, value)

@@ -1,6 +1,8 @@
 import asyncio
+import http.server
 import json
 import os
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -18,12 +20,14 @@ SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def on_asyncio(main):
-    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
+    with asyncio.Runner(
+        loop_factory=lambda: looptime.patch_event_loop(asyncio.new_event_loop(), noop_cycles=0)
+    ) as runner:
         return runner.run(main())
 
 
-def on_trio(main):
-    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+def on_trio(main, *, virtual=True):
+    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0) if virtual else None)
 
 
 @pytest.fixture(params=[on_asyncio, on_trio], ids=["asyncio", "trio"])
@@ -57,3 +61,34 @@ def public_data():
         return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
     return read
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Makes "openai:" a scripted loopback server that sends these chunks."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in server.chunks).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    def model(*chunks):
+        server.chunks = chunks
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+        return "openai:any"
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield model
+        server.shutdown()
+
+
+def delta(reason=None, **fields):
+    return {"choices": [{"delta": fields, "finish_reason": reason}]}

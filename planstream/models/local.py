@@ -12,13 +12,16 @@ import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planstream.models.extras import require
-from planstream.models.openai import finish, plain_errors, shared_client
+from planstream.models.openai import plain_errors, shared_client
 from planstream.models.protocol import Finish, Request
 from planstream.scheduler.errors import ModelError
 from planstream.workers.threads import on_thread
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI, AsyncStream
 
 DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LARGE_BILLIONS = 4  # of parameters
@@ -71,39 +74,38 @@ class LocalModel:
 
     async def stream(self, request: Request) -> AsyncGenerator[str | Finish]:
         server = self._server or await on_thread(self.load)
-        client = await shared_client(f"{server.url}/v1", server.key)
+        client = await shared_client(server.url, server.key)
         input_tokens, output_tokens, cut_off = None, 0, False
         with plain_errors("the local model", client):
             body = {"messages": list(request.messages)}
-            template: Any = await client.post(f"{server.url}/apply-template", body=body, cast_to=object)
+            template: Any = await client.post("/apply-template", body=body, cast_to=object)
             prompt = template["prompt"]
             # Under a grammar, each line is a request of its own. The server has all before it cached.
-            while (
-                not cut_off and (constraint := _constraint(request, first=input_tokens is None)) is not None
-            ):
-                usage, reason = None, None
-                async with await client.completions.create(
-                    model="local",
-                    prompt=prompt,
-                    stream=True,
-                    temperature=0,
-                    max_tokens=MAX_OUTPUT_TOKENS,
-                    extra_body=constraint,
-                ) as chunks:
-                    async for chunk in chunks:
-                        usage = chunk.usage or usage
-                        for choice in chunk.choices:
-                            reason = choice.finish_reason or reason
-                            prompt += choice.text
-                            yield choice.text
-                part = finish("the local model", reason, usage)
-                input_tokens = input_tokens or part.input_tokens or 0
-                output_tokens += part.output_tokens or 0
-                cut_off = part.cut_off
+            while not cut_off and (constraint := _constraint(request, not output_tokens)) is not None:
+                last: Any = {}
+                async with await _complete(client, prompt, constraint) as chunks:
+                    async for last in chunks:
+                        prompt += last["content"]
+                        yield last["content"]
+                if not last.get("stop"):
+                    raise ModelError("the local model: the stream ended before the reply did.")
+                input_tokens = input_tokens or last["tokens_evaluated"]
+                output_tokens += last["tokens_predicted"]
+                cut_off = last["stop_type"] == "limit"
         yield Finish(input_tokens, output_tokens, cut_off)
 
 
-def _constraint(request: Request, *, first: bool) -> dict[str, Any] | None:
+async def _complete(client: AsyncOpenAI, prompt: str, constraint: dict[str, Any]) -> AsyncStream[Any]:
+    """llama.cpp's own endpoint, which can go on from the middle of a reply."""
+    from openai import AsyncStream
+
+    body = {"prompt": prompt, "stream": True, "temperature": 0, "n_predict": MAX_OUTPUT_TOKENS, **constraint}
+    return await client.post(
+        "/completion", body=body, cast_to=object, stream=True, stream_cls=AsyncStream[object]
+    )
+
+
+def _constraint(request: Request, first: bool) -> dict[str, Any] | None:
     """What to send with the next request, or None if the reply is complete."""
     if request.grammar:
         grammar = request.grammar()

@@ -67,10 +67,10 @@ class OpenAIModel:
                             reason = "content_filter"
                         elif choice.delta and choice.delta.content:
                             yield choice.delta.content
-        yield finish(f"openai:{self.name}", reason, usage)
+        yield _finish(f"openai:{self.name}", reason, usage)
 
 
-def finish(subject: str, reason: str | None, usage: Any) -> Finish:
+def _finish(subject: str, reason: str | None, usage: Any) -> Finish:
     # Without a reason the stream was broken off, and its last line may be half of a statement.
     if reason in (None, "error"):
         raise ModelError(f"{subject}: the stream ended before the reply did. Try again.")

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export Q
+
+.PHONY: help demo test lint bench
+
+help:
+	@echo 'make demo     watch a local model answer a question; or ask your own: make demo Q="..."'
+	@echo 'make test     lint, then run the tests'
+	@echo 'make lint     ruff, mypy and the layer check'
+	@echo 'make bench    latency and overhead beside asyncio and LangGraph'
+
+demo: .venv/with-demo
+	@$(BIN)/python examples/demo.py "$$Q"
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p planstream
+	$(BIN)/lint-imports
+
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks
+
+EXTRAS_demo := local,demo
+EXTRAS_dev := local,demo,dev
+EXTRAS_bench := bench
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	@echo 'Installing planstream[$(EXTRAS_$*)] into .venv'
+	@$(BIN)/pip install --quiet --editable '.[$(EXTRAS_$*)]'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "planstream needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,81 @@
+"""Installed outside the checkout, planstream does its main job."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ("scheduler", "workers", "compiler")
+JOB = """
+import planstream.compiler.plan
+from planstream import Agent
+from planstream.testing import ScriptedModel
+
+def double(n: int) -> int:
+    return 2 * n
+
+print(Agent(ScriptedModel(["answer(double(double(3)))"]), [double]).run_sync("task").output)
+print(planstream.compiler.plan.__file__)
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the source, since a build leaves files behind."""
+    copy = tmp_path / "source"
+    for folder in ("planstream", *LAYERS):
+        shutil.copytree(
+            ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, copy)
+    return copy
+
+
+def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(source, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, source)  # by way of the sdist
+    (wheel,) = tmp_path.glob("*.whl")
+    modules = {
+        f"planstream/{path.relative_to(ROOT).as_posix()}"
+        for layer in LAYERS
+        for path in (ROOT / layer).rglob("*.py")
+    }
+    modules |= {path.relative_to(ROOT).as_posix() for path in (ROOT / "planstream").rglob("*.py")}
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info" not in name} == {
+            *modules,
+            "planstream/py.typed",
+        }
+
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    programs = tmp_path / "env" / "bin"
+    run(programs / "pip", "install", wheel)
+    assert run(programs / "python", "-c", JOB, cwd=tmp_path).startswith(f"12\n{tmp_path / 'env'}")
+    assert run(programs / "planstream", "exec", "-", input="answer(1 + 2)", cwd=tmp_path) == "3\n"
+    bare = subprocess.run(
+        [programs / "planstream", "run", "task", "--model", "local"], capture_output=True, text=True
+    )
+    assert bare.returncode == 2
+    assert "`local` extra" in bare.stderr
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+def test_it_installs_from_a_git_url(source, tmp_path):
+    git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        run(*git, *arguments)
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, f"git+{source.as_uri()}")
+    output = run(sys.executable, "-c", JOB, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})
+    assert output.startswith(f"12\n{site}")
