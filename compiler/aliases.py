@@ -28,7 +28,7 @@ class Aliases:
         """`part` if the names take parts of the value, as in a loop or an unpacking."""
         names = list(names)
         holds = set(_held(value)) - set(names)
-        within = set(_containers(value)) | (holds if part else set())
+        within = set(_containers(value, part)) | (holds if part else set())
         for name in names:
             self._do(partial(self._bind, name, set() if part else holds, within - {name}))
 
@@ -81,12 +81,16 @@ class Aliases:
 
     def _change(self, name: str, added: set[str], where: Where) -> None:
         self._read({name}, where)
+        self._stale.update(dict.fromkeys(self.sharing(name), name))
+        self._hold(name, added - {name})
+
+    def sharing(self, name: str) -> set[str]:
+        """The other variables that Python would change along with this one."""
         touched = _closure({name}, lambda n: self._within.get(n, ()))
         touched = _closure(
             touched, lambda n: (h for h in self._holders.get(n, ()) if n in self._holds.get(h, ()))
         )
-        self._stale.update(dict.fromkeys(touched - {name}, name))
-        self._hold(name, added - {name})
+        return touched - {name}
 
 
 def _closure(names: set[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
@@ -127,20 +131,22 @@ def _held(node: ast.expr) -> Iterator[str]:
         yield from _held(alternative)
 
 
-def _containers(node: ast.expr) -> Iterator[str]:
+def _containers(node: ast.expr, through_copies: bool = False) -> Iterator[str]:
     match node:
         case ast.Name(name):
             yield name
-        case ast.Subscript(_, ast.Slice()):
+        case ast.Call(ast.Name("sorted" | "reversed" | "list" | "tuple"), [whole, *_]) if through_copies:
+            yield from _containers(whole, through_copies)
+        case ast.Subscript(_, ast.Slice()) if not through_copies:
             pass  # a copy
         case (
             ast.Attribute(whole)
             | ast.Subscript(whole)
             | ast.Call(ast.Attribute(whole, "get" | "values" | "items"))
         ):
-            yield from _containers(whole)
+            yield from _containers(whole, True)
         case ast.Call(ast.Name("min" | "max" | "zip" | "enumerate"), parts):
             for part in parts:
-                yield from _containers(part)
+                yield from _containers(part, True)
     for alternative in _alternatives(node):
-        yield from _containers(alternative)
+        yield from _containers(alternative, through_copies)

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from planstream.compiler import data, ir, operators
+from planstream.compiler import ir, operators
 from planstream.compiler.cost import Cost, check_exportable
 from planstream.compiler.frames import Frame, Growing, Variables
-from planstream.compiler.lowering import Lowering, Merge
-from planstream.compiler.nodes import Gather
+from planstream.compiler.lowering import Lowering, Merge, appendable
+from planstream.compiler.nodes import Gather, ToolCall
 from planstream.compiler.shapes import ANY
 from planstream.scheduler.fetch_unit import FetchUnit
-from planstream.scheduler.node import DONE, Call, Node
+from planstream.scheduler.node import DONE, Node
 
 Walker: TypeAlias = Iterator[None]
 
@@ -127,7 +127,7 @@ class Blocks:
         for name in uses.names | uses.assigned:
             self._lowering.read(name, frame.variables)
         inner.variables.outer = frame.variables.capture(uses.names | uses.assigned)
-        self._order.hold(region, writes=uses.writes, ends=uses.ends)
+        self._lowering.hold(region, uses, frame)
         if region.settled and region.state != DONE:  # before it was known what it might write
             self._order.lose_writes(uses.writes, inner.prefix, inner.guard)
         for name in uses.assigned:
@@ -159,7 +159,7 @@ class Blocks:
         if not (isinstance(growing, Growing) and growing.owner is variables):
             base = lowering.lower(ir.Var(statement.name, statement.where, ANY), frame)
             if not (isinstance(base, Gather) and base.kind is list):
-                base = lowering.apply(_appendable, [base, statement.name], frame, statement.where)
+                base = lowering.apply(appendable, [base, statement.name], frame, statement.where)
             growing = Growing(base, [], variables)
         item = lowering.lower(statement.value, frame)
         growing.added.append(item)
@@ -169,18 +169,11 @@ class Blocks:
         values = []
         for label, expression in statement.values:
             operand = self._lowering.lower(expression, frame)
-            if not isinstance(operand, Call):
+            if not isinstance(operand, ToolCall) or operand.callee.policy.on_cluster:
                 operand = self._lowering.apply(_exported, [operand], frame, statement.where)
             values.append((label, operand))
         self.ending = Ending(statement.kind, values)
         self._order.end_at(frame.next_position())
-
-
-def _appendable(cost: Cost, value: Any, name: str) -> Any:
-    if not isinstance(value, list):
-        raise TypeError(f"{name!r} is not a list but {data.kind_of(value)}, so it has no append()")
-    cost.spend(len(value) // 4)  # for the copy that reading it will make
-    return value
 
 
 def _exported(cost: Cost, value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,8 @@ def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
     callee = dotted_name(node.func)
     tool = symbols.catalog.find(callee) if callee else None
     if tool is not None:
+        symbols.uses.calls = True
+        symbols.called.add(tool.name)
         if symbols.catalog.supplied.get("extract") is tool:
             return _extract(checks, node, tool, name)
         return _tool_call(checks, node, tool, name)
@@ -49,6 +52,8 @@ def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
         problem = f"{callee}() gives no value, so it must be a statement of its own."
     elif callee in ("extract", "LLM"):
         problem = f"{callee} asks a model, and this run has none. Pass one as `model`."
+    elif callee and hasattr(builtins, callee):
+        problem = f"there is no tool {callee!r}, and the only builtins are: {', '.join(BUILTINS)}."
     elif callee:
         hint = suggest(callee.removeprefix("functions."), symbols.catalog.tools or RESERVED, "tools")
         problem = f"there is no tool {callee!r}. {hint}"
@@ -76,7 +81,8 @@ def _call_name(checks: Expressions, variable: str | None, stem: str) -> str:
 def _tool_call(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None) -> Expr:
     symbols = checks.symbols
     arguments: dict[str, Expr] = {}
-    for parameter, source in _bind_arguments(checks, node, tool).items():
+    sources = _bind_arguments(checks, node, tool)
+    for parameter, source in sources.items():
         value = arguments[parameter] = checks.iterable(source)
         if isinstance(value, Const):
             try:
@@ -85,6 +91,12 @@ def _tool_call(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | N
                 raise symbols.where(source).error(f"{tool.refusal(misfit)}.") from None
     if tool.effect == "write":
         symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
+        text = str((tool.name, sorted((key, ast.dump(source)) for key, source in sources.items())))
+        if symbols.writes_by_text.setdefault(text, symbols.passage) != symbols.passage:
+            raise symbols.where(node).error(
+                "this write is also in an earlier part of the reply, so it would run twice. "
+                "Write the plan once, with no prose between its steps."
+            )
         symbols.last_write[tool.name] = symbols.line.number
     return Invoke(
         _call_name(checks, name, tool.name),
@@ -129,12 +141,19 @@ def _spread(checks: Expressions, keyword: ast.keyword) -> list[tuple[str, ast.ex
     raise checks.symbols.where(keyword).error("a plan cannot pass **arguments. Write each one out.")
 
 
+def _narrowed(checks: Expressions, node: ast.expr) -> Expr:
+    with checks.symbols.recording() as uses:
+        value = checks.check(node)
+        uses.narrowed |= uses.names
+    return value
+
+
 def _extract(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None) -> Expr:
     where = checks.symbols.where(node)
     if len(node.args) != 1 or not node.keywords:
         raise where.error("extract() takes one value, then the fields to read from it: extract(x, year=int).")
     schema = schema_of_fields(node.keywords, checks.symbols.line)
-    arguments = {"value": checks.check(node.args[0]), "fields": Const(schema, ANY)}
+    arguments = {"value": _narrowed(checks, node.args[0]), "fields": Const(schema, ANY)}
     shape = shape_of_schema(schema, "extract")
     return Invoke(_call_name(checks, name, "extract"), tool, "model", arguments, where, shape)
 
@@ -144,7 +163,7 @@ def _keep(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
     usage = 'keep() takes a value, then its fields in quotes: keep(order, "id", "items.sku").'
     if len(node.args) < 2 or node.keywords:
         raise where(node).error(usage)
-    value = checks.check(node.args[0])
+    value = _narrowed(checks, node.args[0])
     given = []
     for argument in node.args[1:]:
         for path in argument.elts if isinstance(argument, ast.List) else [argument]:

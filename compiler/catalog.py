@@ -30,6 +30,7 @@ class Catalog:
                 )
         self.supplied = {tool.name: tool for tool in supplied if tool.name not in self.tools}
         self.has_writes = any(tool.effect == "write" for tool in self.tools.values())
+        self.has_cluster = any(tool.policy.on_cluster for tool in self.tools.values())
         self._all = self.tools | self.supplied
         self.callables = frozenset((*self._all, *RESERVED))
         self._shapes: dict[str, Shape] = {}

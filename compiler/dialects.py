@@ -7,10 +7,11 @@ variable. So every dialect gets the same checks and the same nodes.
 import ast
 import json
 import re
-from collections.abc import Container
+from collections.abc import Mapping
 from typing import Any
 
 from planstream.compiler.catalog import Catalog
+from planstream.compiler.shapes import ANY, Shape
 from planstream.compiler.source import Line, Where, suggest
 from planstream.compiler.syntax import Syntax, outside_strings
 from planstream.scheduler.errors import PlanError
@@ -19,18 +20,20 @@ from planstream.workers.tool import AnyTool
 
 # In text, "$15", "$1.50" and "$1,000" are prices unless there is such a step.
 _IN_TEXT = {
-    "numbered": re.compile(r"\$(?:\{(\d+)\}|(\d++)(?![.,]\d))"),
+    "numbered": re.compile(r"\$(?:\{(\d+)(?P<inside>(?:\.\w+)*)\}|(\d++)(?![.,]\d))"),
     "rewoo": re.compile(r"#(E\d+)"),
 }
 _IN_CODE = {
     "numbered": outside_strings(r"\$\{\d+\}|\$\d+"),
     "rewoo": outside_strings(r"#E\d+"),
 }
+_FENCES = re.compile(r"^```\w*$", re.MULTILINE)
+_FIELD = re.compile(r"\.([a-zA-Z]\w*)")
 _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\](.*)", re.DOTALL)
 
 
 class Dialects:
-    def __init__(self, catalog: Catalog, known: Container[str]) -> None:
+    def __init__(self, catalog: Catalog, known: Mapping[str, Shape]) -> None:
         self._catalog = catalog
         self._known = known
         self.syntax = Syntax(catalog)
@@ -39,7 +42,7 @@ class Dialects:
     def translate(self, line: Line) -> list[ast.stmt]:
         if line.style == "input" and self._awaiting_input:
             action, self._awaiting_input = self._awaiting_input, None
-            return [ast.Expr(self._text_call(line, action.code, line.code.strip()))]
+            return [ast.Expr(self._text_call(line, action.code, _FENCES.sub("", line.code).strip()))]
         self.close()
         if line.style == "python":
             return self.syntax.parse(line, line.code)
@@ -50,6 +53,10 @@ class Dialects:
         if line.style == "action" and re.fullmatch(r"[\w.-]+", line.code):
             self._awaiting_input = line
             return []
+
+        if line.style == "numbered" and (named := re.match(r"(\w+) *= *(?!=)", line.code)):  # 2. x = f($1)
+            value = self._expression(line._replace(code=line.code[named.end() :]), line.code[named.end() :])
+            return [ast.Assign([ast.Name(named[1]), ast.Name(line.label)], value)]
 
         bracketed = None if line.style == "numbered" else _BRACKETED.fullmatch(line.code)
         if bracketed and bracketed[3].strip(" .`"):
@@ -116,7 +123,9 @@ class Dialects:
             hint = suggest(name.lower(), self._catalog.tools, "tools")
             raise Where(line, end=len(name)).error(f"there is no tool {name!r}. {hint}")
         names = list(tool.parameters["properties"])
-        if (given := _json_object(text)) is not None and given.keys() <= set(names):
+        if (given := _json_object(text)) is not None and (
+            given.keys() <= set(names) or not names or len(names) > 1 or _takes_text(tool, names[0])
+        ):
             values = [
                 ast.keyword(key, self._argument(line, tool, key, _literal(v))) for key, v in given.items()
             ]
@@ -156,19 +165,31 @@ class Dialects:
         parts: list[ast.expr] = []
         position = 0
         for match in _IN_TEXT[line.style].finditer(text) if line.style in _IN_TEXT else ():
-            label = match[match.lastindex or 1]
+            label = match[1] or match[3]
             if label not in self._known:
                 if match[0] == f"${label}":
                     continue
                 raise Where(line).error(f"{match[0]} refers to a step that does not come before this one.")
-            if match[0] == text and not as_text:
-                return ast.Name(label)
+            value, end = self._with_fields(label, match, text)
+            if (match.start(), end) == (0, len(text)) and not as_text:
+                return value
             parts += [
                 ast.Constant(text[position : match.start()]),
-                ast.FormattedValue(ast.Name(label), -1, None),
+                ast.FormattedValue(value, -1, None),
             ]
-            position = match.end()
+            position = end
         return ast.JoinedStr([*parts, ast.Constant(text[position:])]) if parts else ast.Constant(text)
+
+    def _with_fields(self, label: str, match: re.Match[str], text: str) -> tuple[ast.expr, int]:
+        """`$1.id` is a field if step 1 may have one, but `$1.txt` after a str is a file's name."""
+        value: ast.expr = ast.Name(label)
+        shape, end = self._known[label], match.end()
+        for name in _FIELD.findall(match.groupdict().get("inside") or ""):
+            value, shape = ast.Attribute(value, name), ANY
+        while (field := _FIELD.match(text, end)) and shape.kind in ("any", "object"):
+            value, end = ast.Attribute(value, field[1]), field.end()
+            shape = (shape.fields or {}).get(field[1], ANY)
+        return value, end
 
 
 class _References(ast.NodeTransformer):

@@ -18,6 +18,25 @@ class Failure:
     error: BaseException
 
 
+class _View(list[Any]):
+    """A dict's keys or items: a list, so that it can be passed on, that compares like a set."""
+
+    def __eq__(self, other: object) -> bool:
+        return set(self) == set(other) if isinstance(other, _View | set) else list.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __and__(self, other: Any) -> set[Any]:
+        return set(self).intersection(other)
+
+    def __or__(self, other: Any) -> set[Any]:
+        return set(self).union(other)
+
+    def __sub__(self, other: Any) -> set[Any]:
+        return set(self).difference(other)
+
+
 def _until_failure(value: Any) -> Iterator[Any]:
     for item in data.items(value):
         if isinstance(item, Failure):
@@ -180,7 +199,7 @@ def call_method(name: str, cost: Cost, value: Any, /, *arguments: Any, **options
         return mapping.get(*arguments, **options)
     cost.spend(len(mapping) * PER_VISIT)
     result = getattr(dict(mapping), name)(*arguments, **options)
-    return result if name == "copy" else list(result)
+    return result if name == "copy" else list(result) if name == "values" else _View(result)
 
 
 def _pay_for_method(cost: Cost, name: str, value: Any, arguments: tuple[Any, ...]) -> None:

@@ -18,14 +18,18 @@ class Uses:
 
     names: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
+    narrowed: set[str] = field(default_factory=set)  # variables that go into keep() or extract()
     writes: set[str | None] = field(default_factory=set)  # resources; None may be any
+    calls: bool = False
     ends: bool = False
     size: int = 0
 
     def include(self, other: Uses) -> None:
         self.names |= other.names
         self.assigned |= other.assigned
+        self.narrowed |= other.narrowed
         self.writes |= other.writes
+        self.calls |= other.calls
         self.ends |= other.ends
         self.size += other.size
 

@@ -13,17 +13,20 @@ from typing import TYPE_CHECKING, Any
 
 from planstream.compiler import data, ir, operators
 from planstream.compiler.cost import PER_STEP, Cost
+from planstream.compiler.fetching import Fetch
 from planstream.compiler.frames import UNBOUND, Frame, Growing, Variables
 from planstream.compiler.functions import Failure
-from planstream.compiler.nodes import Compute, Expand, Gather, ToolCall, pending
+from planstream.compiler.nodes import Compute, Expand, Gather, Narrowed, ToolCall, pending
 from planstream.compiler.order import NEVER, Guard, Order
 from planstream.compiler.source import Where
-from planstream.scheduler.node import Node
+from planstream.scheduler.node import Node, Timing
+from planstream.workers.remote import remotes_in
 
 if TYPE_CHECKING:
     from planstream.compiler.workspace import Workspace
 
 Body = Callable[[Any, Frame], Any]
+_UNKNOWN = Timing()
 
 
 class Merge(Expand):
@@ -36,7 +39,7 @@ class Lowering:
     def __init__(self, workspace: Workspace, order: Order) -> None:
         self.order = order
         self._workspace = workspace
-        self._driver = workspace.driver
+        self._has_cluster = workspace.catalog.has_cluster
         self._unit = workspace.driver.unit
         self.cost = Cost()
 
@@ -45,6 +48,9 @@ class Lowering:
 
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], frame: Frame, where: Where) -> Any:
         """`function(cost, *operands)`, now if it can be and succeeds, or else as a node."""
+        if self._has_cluster and function is not _bound:
+            deep = function not in (_paid_items, appendable)
+            operands = [self.here(operand, frame, where, deep=deep) for operand in operands]
         failure = None
         if not pending(operands):
             try:
@@ -58,13 +64,30 @@ class Lowering:
             self._unit.fail(node, failure)
         return self._unit.add(node)
 
+    def here(self, operand: Any, frame: Frame, where: Where, *, deep: bool = True) -> Any:
+        """The operand, for a use that cannot be made of a value on a cluster."""
+        if not self._has_cluster or not (isinstance(operand, Node) or remotes_in(operand)):
+            return operand
+        node = Fetch(operand, self.order, deep=deep)
+        self.order.enter(node, frame.next_position(), frame.guard, where)
+        self.order.hold(node)
+        return self._unit.add(node)
+
+    def hold(self, region: Expand, uses: ir.Uses, frame: Frame) -> None:
+        """Tell the order, and the queue for slots, what a region may add."""
+        self.order.hold(region, writes=uses.writes, ends=uses.ends)
+        for name in uses.narrowed:  # even if the region never runs
+            if frame.variables[name] is not UNBOUND:
+                self._withhold(self.read(name, frame.variables), frame)
+        region.timing = _UNKNOWN if uses.calls else None
+
     def when(self, operand: Any, body: Body, frame: Frame, uses: ir.Uses, where: Where) -> Any:
         """`body(value, frame)`, now if the operand is a value, or else once it is."""
         if not isinstance(operand, Node):
             return body(operand, frame)
         inner = frame.child(frame.variables.capture(uses.names), control=operand.origin)
         region = self.region(operand, lambda need: body(need.value, inner), inner, where)
-        self.order.hold(region, writes=uses.writes)
+        self.hold(region, uses, frame)
         return self._unit.add(region)
 
     def region(self, need: Node, body: Callable[[Node], Any], inner: Frame, where: Where) -> Expand:
@@ -124,6 +147,8 @@ class Lowering:
         operands = [self.lower(operand, frame) for operand in projection.operands]
         kept = self.apply(projection.function, operands, frame, projection.where)
         self._withhold(operands[0], frame)
+        if isinstance(kept, Node):
+            kept.origin = Narrowed([kept.origin])
         self._workspace.kept[expression.name + frame.suffix] = kept
         return kept
 
@@ -138,13 +163,16 @@ class Lowering:
         arguments = {name: self.lower(argument, frame) for name, argument in site.arguments.items()}
         if site.kind == "model" and "fields" in arguments:
             self._withhold(arguments["value"], frame)
+        for name in arguments if self._has_cluster else ():
+            if not site.tool.policy.on_cluster or name in site.tool.resource_arguments:
+                arguments[name] = self.here(arguments[name], frame, site.where)
         after = pending([frame.variables[name] for name in site.after]) if site.after else []
         call = ToolCall(
             site.name + frame.suffix, site, arguments, after, frame.control, self.order, self._workspace
         )
         self.order.enter(call, frame.next_position(), frame.guard, site.where)
         call.hold_lanes()
-        return self._driver.add_call(call)
+        return self._workspace.add_call(call)
 
     def _let(self, expression: ir.Let, frame: Frame) -> Any:
         frame.variables[expression.name] = self.lower(expression.value, frame)
@@ -191,7 +219,7 @@ class Lowering:
 
         if site:
             node = self.region(operand, outcome, after, site[1])
-            self.order.hold(node, writes=site[0].writes)
+            self.hold(node, site[0], frame)
         else:
             node = Expand(operand, outcome, self.order)
         self._unit.wait(node, [operand, guard.quiet], tolerant=True)
@@ -249,6 +277,13 @@ def _paid_items(cost: Cost, value: Any, size: int) -> Sequence[Any]:
     items = data.items(value)
     cost.spend(len(items) * size * PER_STEP)
     return items
+
+
+def appendable(cost: Cost, value: Any, name: str) -> Any:
+    if not isinstance(value, list):
+        raise TypeError(f"{name!r} is not a list but {data.kind_of(value)}, so it has no append()")
+    cost.spend(len(value) // 4)  # for the copy that reading it will make
+    return value
 
 
 def _bound(cost: Cost, value: Any, name: str) -> Any:

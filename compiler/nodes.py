@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from planstream.compiler.cost import check_exportable
@@ -10,12 +10,18 @@ from planstream.compiler.ir import Invoke
 from planstream.compiler.order import Order
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import DONE, Call, Node, Origin
+from planstream.workers.job import Job
+from planstream.workers.remote import remotes_in
 
 if TYPE_CHECKING:
     from planstream.compiler.workspace import Workspace
 
 
 _NOTHING = Node()
+
+
+class Narrowed(list[Origin]):
+    """The origin of what `keep` gives, which holds nothing that a model may not see."""
 
 
 def pending(operands: Sequence[Any]) -> list[Node]:
@@ -100,7 +106,7 @@ class Expand(Node):
 class ToolCall(Call):
     """Checks its arguments, waits for its turn, and then runs unless it can reuse a result."""
 
-    __slots__ = ("_workspace", "callee", "checked", "order", "resource", "twin")
+    __slots__ = ("_workspace", "callee", "checked", "key", "order", "resource", "superseded", "twin")
 
     def __init__(
         self,
@@ -117,6 +123,10 @@ class ToolCall(Call):
         Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
         self.args = arguments
         self.callee = site.tool
+        self.key = name
+        self.superseded = False  # by another try, in a later plan, with the same key
+        self.pooled = site.tool.policy.pooled
+        self.timing = site.tool.policy.timing
         self.order = order
         self._workspace = workspace
         self.checked: dict[str, Any] | None = None
@@ -155,14 +165,21 @@ class ToolCall(Call):
             self.args[name] = value = value_of(operand)
             if not isinstance(operand, Call):
                 check_exportable(value)
-        self.checked = self.callee.check(self.args)
+        self.checked = self.checked_arguments()
         if self.resource is None and self.callee.resource_arguments:
             self.resource = self.callee.resource_of(self.checked)
             self.hold_lanes()
 
-    def work(self) -> Coroutine[Any, Any, Any]:
+    def checked_arguments(self) -> dict[str, Any]:
+        if not self.callee.policy.on_cluster:
+            return self.callee.check(self.args)
+        away = {name: value for name, value in self.args.items() if remotes_in(value)}  # checked there
+        return self.callee.check({name: v for name, v in self.args.items() if name not in away}) | away
+
+    def work(self) -> Awaitable[Any]:
         assert self.checked is not None
-        return self.callee.run(self.checked, lambda: self._workspace.context(self))
+        tool = self.callee
+        return tool.policy.run(Job(tool, self.checked, self, self._workspace.host, self.key, self.resource))
 
     def on_settled(self) -> None:
         if self.checked is None:  # never got its inputs: the record keeps those that exist

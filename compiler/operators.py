@@ -31,6 +31,19 @@ def add_in_place(cost: Cost, left: Any, right: Any) -> Any:
     return add(cost, left, list(data.items(right)) if isinstance(left, list) else right)
 
 
+def unless_shared(update: Operation, name: str, other: str) -> Operation:
+    """For `x += y` where only the value can show whether Python would change it in place."""
+
+    def operation(cost: Cost, left: Any, right: Any) -> Any:
+        if isinstance(left, list | dict | set):
+            raise ValueError(
+                f"{name!r} may share its value with {other!r}. Write {name} = {name} + ... instead"
+            )
+        return update(cost, left, right)
+
+    return operation
+
+
 def multiply(cost: Cost, left: Any, right: Any) -> Any:
     for sequence, times in ((left, right), (right, left)):
         if isinstance(sequence, _GROWABLE) and isinstance(times, int):

@@ -26,7 +26,7 @@ from typing import Final, TypeAlias
 from planstream.compiler.source import Where
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import DONE, FAILED, Call, Node
-from planstream.workers.tool import Effect
+from planstream.workers.options import Effect
 
 Position: TypeAlias = tuple[float, ...]
 NEVER: Final[Position] = (float("inf"),)
@@ -76,6 +76,7 @@ class _Lane:
 
 class Order:
     def __init__(self, driver: Driver, *, has_writes: bool) -> None:
+        self._driver = driver
         self._unit = driver.unit
         self._has_writes = has_writes
         self._lanes: defaultdict[tuple[str, str | None], _Lane] = defaultdict(_Lane)
@@ -134,13 +135,19 @@ class Order:
             [(kind, EVERY)] if resource is None else [(kind, None), (kind, resource)]
         )
         for key in keys if effect else [*keys, (ENDINGS, None)]:
-            lane = self._lanes.get(key)
-            if lane and lane.queue and lane.queue[0] < place.position:
-                heapq.heappush(lane.waiting, (place.position, call))
+            if self._is_held(key, place.position):
+                heapq.heappush(self._lanes[key].waiting, (place.position, call))
+                behind_write = key[0] != ENDINGS and self._is_held((WRITES, key[1]), place.position)
+                self._driver.note_wait(call, "write" if behind_write else "order")
                 return False
         return True
 
+    def _is_held(self, key: tuple[str, str | None], before: Position) -> bool:
+        lane = self._lanes.get(key)
+        return bool(lane and lane.queue and lane.queue[0] < before)
+
     def await_arrival(self, call: Call) -> None:
+        self._driver.note_wait(call, "order")
         call.held_by = [call.held_by, self.arrived.origin]
         self._unit.wait(call, [self.arrived])
 

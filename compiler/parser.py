@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from planstream.compiler.dialects import Dialects
 from planstream.compiler.ir import Block, End, For, If
-from planstream.compiler.reader import Reader
+from planstream.compiler.reader import Break, Reader
 from planstream.compiler.source import Line, Where
 from planstream.compiler.statements import Statements
 from planstream.compiler.steps import Dialect
@@ -58,14 +58,16 @@ class Parser:
     def _finish(self) -> Iterator[None]:
         self._dialects.close()
         self._close_blocks_from(None)
+        self._reader.check_prose(self.symbols.called)
         self.root.closed = True
         yield
 
-    def _take(self, lines: Iterable[Line | None]) -> Iterator[None]:
+    def _take(self, lines: Iterable[Line | Break]) -> Iterator[None]:
         for line in lines:
-            if line is None:
+            if isinstance(line, Break):
                 self._close_blocks_from(None)
-                self._indent = None
+                self.symbols.passage += 1
+                self._indent = None if line is Break.FENCE else self._indent
             elif line.style == "python" and (keyword := _OTHER_ARM.match(line.code)):
                 self._other_arm(line, keyword[1])
             else:
@@ -88,9 +90,10 @@ class Parser:
         if isinstance(node, ast.If | ast.For):
             self._open_block(line, node, block)
         elif statement := self._checks.check(node):
-            block.statements.append(statement)
             if isinstance(statement, End) and block is self.root:
+                self._reader.check_prose(self.symbols.called)
                 block.closed = True
+            block.statements.append(statement)
 
     def _open_block(self, line: Line, node: ast.If | ast.For, parent: Block) -> None:
         if len(self.open) >= MAX_BLOCK_DEPTH:

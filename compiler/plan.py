@@ -33,7 +33,14 @@ class Join:
 
 @dataclass(slots=True)
 class Failed:
-    errors: list[RunFailed]  # in plan order
+    failures: list[tuple[Node, Where]]  # in plan order
+
+    @property
+    def error(self) -> RunFailed:
+        node, where = self.failures[0]
+        error = RunFailed(explain_failure(node, where))
+        error.__cause__ = node.error
+        return error
 
 
 class Plan:
@@ -104,11 +111,11 @@ class Plan:
     async def outcome(self) -> Answer | Join | Failed:
         """What Python would have come to first, once all that matters has settled."""
         await self._driver.wait(self._order.finished)
-        if self._driver.budget.exceeded:  # even inside an attempt()
-            raise self._driver.budget.exceeded
+        if exceeded := self._workspace.budget.exceeded:  # even inside an attempt()
+            raise exceeded
         failures = sorted(f for f in self._order.root.failures if f[0] < self._order.ended_at)
         if failures:
-            return Failed([_failure(node, where) for _, node, where in failures])
+            return Failed([(node, where) for _, node, where in failures])
         ending = self._blocks.ending
         if ending is None:
             return Join([])
@@ -132,11 +139,10 @@ class Plan:
                 workspace.lost.add(name)
 
 
-def _failure(node: Node, where: Where) -> RunFailed:
+def explain_failure(node: Node, where: Where, *, quote: bool = True) -> str:
+    """Without `quote`, only the error's type is given, since its message may hold a value."""
     assert node.error is not None
-    problem = describe(node.error)
-    if isinstance(node, Call) and not isinstance(node.error, ContractError):
+    problem = describe(node.error) if quote else type(node.error).__name__
+    if isinstance(node, Call) and not (quote and isinstance(node.error, ContractError)):
         problem = f"{node.tool}() failed: {problem}"
-    error = RunFailed(where.explain(problem if len(problem) <= 1000 else problem[:1000] + " [cut]"))
-    error.__cause__ = node.error
-    return error
+    return where.explain(problem if len(problem) <= 1000 else problem[:1000] + " [cut]")

@@ -4,23 +4,31 @@ A statement is handed over at the newline that ends it. Text is held in pieces u
 and each line is scanned once, so the work is linear however the text is chunked.
 """
 
+import enum
 import re
 from collections.abc import Collection, Iterator
 
 from planstream.compiler.source import Line, Where
-from planstream.compiler.steps import Dialect, StepFinder
+from planstream.compiler.steps import REACT_WORD, THOUGHT, Dialect, StepFinder
 from planstream.scheduler.errors import PlanError
 
 MAX_PLAN_CHARACTERS = 16_000_000
 
 _NEWLINE = re.compile(r"\r\n?|\n")
-_FENCE = re.compile(r"\s*(?:```+|~~~+)\s*([\w+-]*)\s*$")
+_FENCE = re.compile(r"\s*+(?:```+|~~~+)\s*+([\w+-]*+)\s*+$")
 _THINK = re.compile(r"\s*<(think|thinking)>")
 _BRACKETED = re.compile(r"[\w.-]+ ?\[")
 _TOKEN = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]|\\$""")
 _NO_BRACKET = r"""(?:[^'"#\\()\[\]{}]++|"(?!"")[^"\\]*+"|'(?!'')[^'\\]*+')*+"""
 _PLAINLY_COMPLETE = re.compile(rf"{_NO_BRACKET}(?:\({_NO_BRACKET}\))?")  # most lines, which need no scan
 _STRING_END = {quote: re.compile(rf"\\.?|{quote}") for quote in ("'''", '"""', "'", '"')}
+
+
+class Break(enum.Enum):
+    """Either ends every open block. After a fence, the steps may have a new indent."""
+
+    PROSE = enum.auto()
+    FENCE = enum.auto()
 
 
 class Reader:
@@ -35,6 +43,10 @@ class Reader:
         self._open: _Statement | None = None
 
     @property
+    def begun(self) -> bool:
+        return self._steps.begun
+
+    @property
     def ended(self) -> bool:
         """Whether the text has said that the plan is over."""
         return self._steps.ended
@@ -44,8 +56,11 @@ class Reader:
         """The text without its reasoning, if it held no step."""
         return None if self._steps.begun else "\n".join(self._prose).strip()
 
-    def feed(self, text: str) -> Iterator[Line | None]:
-        """Each statement that `text` completes, and None for a fence, which ends all blocks."""
+    def check_prose(self, called: Collection[str]) -> None:
+        self._steps.check_prose(called)
+
+    def feed(self, text: str) -> Iterator[Line | Break]:
+        """Each statement that `text` completes, and each break between statements."""
         self._length += len(text)
         if self._length > MAX_PLAN_CHARACTERS:
             raise PlanError(
@@ -63,21 +78,24 @@ class Reader:
             yield from self._end_line()
         self._pieces.append(text[start:])
 
-    def close(self) -> Iterator[Line | None]:
+    def close(self) -> Iterator[Line | Break]:
         last = "".join(self._pieces)
         if not self._open and not self._thinking and not self.ended and self._steps.is_cut_short(last):
             raise Where(Line(self._number + 1, "", last)).error("the plan ends in the middle of this step.")
         yield from self._end_line()
         if self._open:
             line = self._open.line()
-            if line.style != "final":
+            if not self._open.runs_on:
                 raise Where(line).error(f"the plan ends in the middle of this step: {self._open.lack()}.")
             yield line
 
-    def _end_line(self) -> Iterator[Line | None]:
+    def _end_line(self) -> Iterator[Line | Break]:
         text = "".join(self._pieces)
         self._pieces.clear()
         self._number += 1
+        if self._open and self._open.runs_on and self._open.line_style == "input" and REACT_WORD.match(text):
+            line, self._open = self._open.line(), None
+            yield line
         if self._open:
             complete = self._open.extend(text)
         else:
@@ -86,12 +104,14 @@ class Reader:
                 return
             fence = _FENCE.match(visible)
             first = None if fence else self._steps.find(self._number, visible)
-            if not self._steps.begun:
+            if not self._steps.begun and not THOUGHT.match(visible):
                 self._prose.append(visible)
             if fence:
                 self._steps.fence(fence[1])
-                yield None
+                yield Break.FENCE
             if first is None:
+                if self._steps.begun and not fence and _is_prose(visible):
+                    yield Break.PROSE
                 return
             if first.style == "python" and _PLAINLY_COMPLETE.fullmatch(first.code):
                 yield first
@@ -128,16 +148,24 @@ class Reader:
         return rest.lstrip()
 
 
+def _is_prose(text: str) -> bool:
+    text = text.lstrip()
+    return bool(text) and not text.startswith("#") and not THOUGHT.match(text)
+
+
 class _Statement:
     """Follows brackets and quotes from line to line, to tell where a statement ends."""
 
-    __slots__ = ("_depth", "_first", "_is_text", "_quote", "_rows")
+    __slots__ = ("_depth", "_first", "_is_text", "_quote", "_rows", "line_style", "runs_on")
 
     def __init__(self, first: Line) -> None:
         self._first = first
         self._rows: list[str] = []
         self._depth = 0
         self._quote = ""
+        self.line_style = first.style
+        # Free text has no end of its own: it goes on to the next ReAct keyword, or the end of the reply.
+        self.runs_on = first.style == "final" or (first.style == "input" and not first.code.startswith("{"))
         # In `Search[it's]` an apostrophe opens no string.
         self._is_text = first.style in ("rewoo", "action") and bool(_BRACKETED.match(first.code))
 
@@ -150,11 +178,8 @@ class _Statement:
     def extend(self, text: str) -> bool:
         """Take one more line of text. True if the statement is now complete."""
         self._rows.append(text)
-        style = self._first.style
-        if style == "final":
+        if self.runs_on:
             return False
-        if style == "input" and not self._first.code.startswith("{"):
-            return True
         if self._is_text:
             self._depth += text.count("[") - text.count("]")
             return self._depth <= 0

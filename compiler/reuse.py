@@ -4,67 +4,50 @@ Within a plan, equal reads with no write between them run once. A replan gets th
 calls that earlier plans finished, and never repeats a write that was started.
 """
 
-import dataclasses
-import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-from pydantic import BaseModel
-
-from planstream.compiler import data
+from planstream.compiler.history import History, identity_of
 from planstream.compiler.nodes import ToolCall
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, FAILED
-from planstream.workers.isolation import IMMUTABLE
 
 
 class Reuse:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._made: list[ToolCall] = []
+        self._log: list[ToolCall] = []  # each call that ran, or got a result as good as if it had
         self.writes: list[ToolCall] = []
-        self._writes_before: dict[ToolCall, int] = {}  # for a call made after some write
         # Indexed by hash alone, so that no second copy of the arguments is kept.
         self._reads: defaultdict[str | None, dict[int, ToolCall]] = defaultdict(dict)
-        self._earlier: defaultdict[int, list[ToolCall]] = defaultdict(list)
-        self._restated: set[ToolCall] = set()
-        self._old_writes = 0
+        self._history: History | None = None
+        self._written: set[str | None] = set()  # the resources that this plan has changed
         self._last_write: Mapping[str, int] = {}
 
     def begin_plan(self, last_write: Mapping[str, int]) -> None:
         """`last_write` fills, as the plan arrives, with the last line that calls each write tool."""
-        for call in self._made:
-            if call.started is not None:
-                self._earlier[hash(_identity(call))].append(call)
-        self._made.clear()
-        self._restated.clear()
-        self._old_writes = len(self.writes)
+        self._history = History(self._log) if self._log else None
+        self._written.clear()
         self._last_write = last_write
 
     def dispatch(self, call: ToolCall) -> None:
+        if self._history and self._reuse_earlier(call, self._history):
+            return
+        self._log.append(call)
         effect = call.callee.effect
-        if self._earlier or effect == "read":
-            identity = _identity(call)
-            key = hash(identity)
-            if key in self._earlier:
-                twins = [twin for twin in self._earlier[key] if _identity(twin) == identity]
-                if self._reuse_earlier(call, twins):
-                    return
-            if effect == "read":
-                twin = self._reads[call.resource].get(key)
-                if twin and (twin.state == DONE or not twin.settled) and _identity(twin) == identity:
-                    self._follow(call, twin)
-                    return
-                self._reads[call.resource][key] = call
-        if self.writes:
-            self._writes_before[call] = len(self.writes)
-        if effect == "write":
+        if effect == "read":
+            mine = identity_of(call)
+            twin = self._reads[call.resource].get(key := hash(mine))
+            if twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine:
+                self._follow(call, twin)
+                return
+            self._reads[call.resource][key] = call
+        elif effect == "write":
             self.writes.append(call)
+            self._written.add(call.resource)
             for resource in list(self._reads) if call.resource is None else (None, call.resource):
                 self._reads.pop(resource, None)
-        self._made.append(call)
         call.order.places[call].committed = True
         self._driver.submit(call)
 
@@ -89,73 +72,37 @@ class Reuse:
     def _follow(self, call: ToolCall, twin: ToolCall) -> None:
         call.twin = twin
         call.held_by = [call.held_by, twin.name]
+        self._driver.note_wait(call, "twin")
         self._driver.unit.wait(call, [twin], tolerant=True)
 
-    def _reuse_earlier(self, call: ToolCall, twins: list[ToolCall]) -> bool:
-        effect = call.callee.effect
-        if effect != "write":
-            if self._conflicting_writes(call, self._old_writes):
-                return False  # it must see what this plan has written
-            twins = [twin for twin in twins if twin.state == DONE]
-        for twin in twins:
-            if effect == "read":
-                since = self._conflicting_writes(call, self._writes_before.get(twin, 0))
-                if since and not self._may_replay(call, twin, since):
-                    continue
-                if since and not call.order.arrived.settled:
-                    call.order.await_arrival(call)
-                    return True
-            elif twin in self._restated:
-                continue  # the second equal call of this plan stands for the second of the last
-            self._restated.add(twin)
-            self._follow(call, twin)
-            return True
-        return False
-
-    def _may_replay(self, read: ToolCall, twin: ToolCall, since: list[ToolCall]) -> bool:
-        """Whether the plan is retelling `n = get(); put(n - 1)`, or may yet turn out to be.
-
-        A fresh `n` would make that a different write, and so apply it twice.
-        """
-        ahead = {write.tool for write in since if write not in self._restated}
-        if not ahead or _site(read.name) != _site(twin.name):
+    def _reuse_earlier(self, call: ToolCall, history: History) -> bool:
+        effect, written = call.callee.effect, self._written
+        if effect != "write" and written and (call.resource is None or written & {None, call.resource}):
+            return False  # it must see what this plan has written
+        if effect == "read":
+            return self._reuse_read(call, history)
+        twin = history.retell(call)
+        if twin and twin.state != DONE and call.callee.idempotent:
+            call.key = twin.key
+            twin.superseded = True
             return False
-        line = read.order.places[read].where.line.number
-        return not read.order.arrived.settled or any(self._last_write.get(tool, 0) >= line for tool in ahead)
+        if twin:
+            self._follow(call, twin)
+        return twin is not None
 
-    def _conflicting_writes(self, call: ToolCall, start: int) -> list[ToolCall]:
-        return [
-            write
-            for write in self.writes[start:]
-            if None in (write.resource, call.resource) or write.resource == call.resource
-        ]
+    def _reuse_read(self, call: ToolCall, history: History) -> bool:
+        """A plan that retells `n = get(); put(n - 1)` gets the old `n`.
 
-
-def _site(name: str) -> str:
-    return re.sub(r"#\d+", "", name)
-
-
-def _identity(call: ToolCall) -> Hashable:
-    checked = call.callee.check(call.args) if call.checked is None else call.checked
-    arguments = {**call.callee.contract.defaults, **checked}.items()
-    return call.tool, frozenset([(name, v if type(v) in (str, int) else _frozen(v)) for name, v in arguments])
-
-
-def _frozen(value: Any) -> Any:
-    """Equal only where a tool could not tell two values apart: 1, 1.0 and True differ."""
-    kind = type(value)
-    if kind in IMMUTABLE:
-        return kind, value
-    if isinstance(value, Mapping):
-        return kind, frozenset([(_frozen(key), _frozen(item)) for key, item in value.items()])
-    if isinstance(value, list | tuple):
-        return kind, tuple(map(_frozen, value))
-    if isinstance(value, set | frozenset):
-        return kind, frozenset(map(_frozen, value))
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        return kind, tuple(_frozen(getattr(value, name)) for name in data.field_names(value))
-    try:
-        hash(value)
-    except TypeError:
-        return kind, id(value)
-    return kind, value
+        A fresh one would make that a different write, and so apply it twice.
+        """
+        twin, ahead = history.read_before_writes(call)
+        if twin and not call.order.arrived.settled:
+            call.order.await_arrival(call)  # only the whole plan shows whether it retells the write
+            return True
+        line = call.order.places[call].where.line.number
+        retold = any(self._last_write.get(tool, 0) >= line for tool in ahead)
+        if not retold and (twin := history.fresh_read(call)):
+            self._log.append(call)
+        if twin:
+            self._follow(call, twin)
+        return twin is not None

@@ -1,17 +1,23 @@
 """What a model is shown of a run's results. Tools always get whole values."""
 
+import functools
 import json
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from planstream.compiler.data import as_mapping, field_names
-from planstream.compiler.nodes import ToolCall, value_of
-from planstream.compiler.plan import Join
+from planstream.compiler.fetching import fetched
+from planstream.compiler.nodes import Narrowed, ToolCall, value_of
+from planstream.compiler.plan import Failed, Join, explain_failure
+from planstream.compiler.source import Where
 from planstream.compiler.workspace import Workspace
 from planstream.scheduler.errors import describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
+from planstream.workers.identity import identity
+from planstream.workers.remote import as_fetched
 
+MAX_FAILURES = 5
 SHORTEST_CUT = 80
 ARGUMENT_LIMIT = 100
 
@@ -55,38 +61,70 @@ class Shown:
         self._workspace = workspace
         self._limit = limit
 
-    def results(self, join: Join) -> tuple[str, Origin]:
+    async def results(self, join: Join) -> tuple[str, Origin]:
         """What `join` names or, if it names nothing, every result. Also where they came from."""
         if join.values:
             return self._fit(join.values), join.origin
         workspace = self._workspace
-        withheld = call_names(workspace.withheld)
-        calls = [call for call in workspace.driver.calls if isinstance(call, ToolCall) and call.state == DONE]
-        entries = [(self._heading(call, withheld), call.value) for call in calls if call.name not in withheld]
-        entries += [(name, value_of(kept)) for name, kept in workspace.kept.items() if _exists(kept)]
+        if workspace.catalog.has_cluster:
+            await fetched([call.value for call in workspace.calls])
+        withheld = self._withheld
+        calls = [call for call in workspace.calls if isinstance(call, ToolCall) and call.state == DONE]
+        entries = [
+            (self._heading(call), as_fetched(call.value)) for call in calls if call.name not in withheld
+        ]
+        entries += [
+            (self._local(name), value_of(kept)) for name, kept in workspace.kept.items() if _exists(kept)
+        ]
         kept = set(map(id, workspace.kept.values()))
         for name, operand in workspace.variables.items():  # what the plan worked out itself
             if isinstance(operand, Call) or id(operand) in kept or not _exists(operand):
                 continue
-            derived = withheld and (not isinstance(operand, Node) or withheld & call_names([operand.origin]))
+            derived = withheld and (not isinstance(operand, Node) or self._is_derived(operand.origin))
             if isinstance(value_of(operand), str | int | float) and not derived:
                 entries.append((name, value_of(operand)))
         return self._fit(entries), [call.name for call in calls]
 
+    def failures(self, failed: Failed) -> str:
+        def explain(node: Node, where: Where) -> str:
+            if not isinstance(node, Call):
+                return explain_failure(node, where, quote=not self._is_derived(node.origin))
+            return explain_failure(
+                node, where, quote=node.kind == "model" or not self._is_derived(node.parents)
+            )
+
+        return "\n".join(explain(*failure) for failure in failed.failures[:MAX_FAILURES])
+
+    @functools.cached_property
+    def _withheld(self) -> set[str]:
+        """The calls whose results went into keep() or extract(), and all that are equal to those."""
+        names = call_names(self._workspace.withheld, Narrowed)
+        calls = [call for call in self._workspace.calls if names and isinstance(call, ToolCall)]
+        written = {call: identity(call.callee.contract, call.args, loose=True) for call in calls}
+        hidden = {(call.tool, written[call]) for call in calls if call.name in names}
+        return names | {call.name for call in calls if (call.tool, written[call]) in hidden}
+
+    def _is_derived(self, origin: Origin) -> bool:
+        return bool(self._withheld and self._withheld & call_names([origin], Narrowed))
+
     def writes(self) -> str:
         """Every write that was started. Never cut short: the planner must know of each."""
-        withheld = call_names(self._workspace.withheld)
         lines = []
         for write in self._workspace.reuse.writes:
             if write.started is not None:
-                problem = cut(describe(write.error), 200) if write.error else "it did not finish"
+                problem = self._problem(write) if write.error else "it did not finish"
                 outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
-                lines.append(f"{self._heading(write, withheld)}: {outcome}")
+                lines.append(f"{self._heading(write)}: {outcome}")
+        lines += filter(None, (Shown(child, self._limit).writes() for child in self._workspace.children))
         return "\n".join(lines)
 
-    def _heading(self, call: Call, withheld: set[str]) -> str:
+    def _problem(self, call: Call) -> str:
+        assert call.error is not None
+        return type(call.error).__name__ if self._is_derived(call.parents) else cut(describe(call.error), 200)
+
+    def _heading(self, call: Call) -> str:
         # An argument can be the very text that keep() or extract() was there to hold back.
-        careful = call.kind == "model" or bool(withheld and withheld & call_names([call.parents]))
+        careful = call.kind == "model" or self._is_derived(call.parents)
 
         def show(value: Any) -> str:
             hidden = careful and not isinstance(value, int | float)
@@ -94,7 +132,11 @@ class Shown:
 
         arguments = ", ".join(f"{name}={show(value)}" for name, value in call.args.items())
         written = f"{call.tool}({arguments})"
-        return written if call.name.startswith(f"{call.tool}#") else f"{call.name} = {written}"
+        name = self._local(call.name)
+        return written if name.startswith(f"{call.tool}#") else f"{name} = {written}"
+
+    def _local(self, name: str) -> str:
+        return name.removeprefix(self._workspace.namer.prefix)
 
     def _fit(self, entries: list[tuple[str, Any]]) -> str:
         """Short values stay whole, and the long ones share what room is left."""

@@ -7,8 +7,8 @@ from planstream.compiler import operators
 from planstream.compiler.aliases import Aliases
 from planstream.compiler.calls import dotted_name
 from planstream.compiler.expressions import Expressions, collect
-from planstream.compiler.ir import Append, Assign, End, Expr, For, If, Invoke, Statement, Target, Uses
-from planstream.compiler.shapes import ANY, Shape, either, list_of
+from planstream.compiler.ir import Append, Apply, Assign, End, Expr, For, If, Invoke, Statement, Target, Uses
+from planstream.compiler.shapes import ANY, Shape, list_of
 from planstream.compiler.symbols import Symbols
 
 _REFUSED: dict[type, str] = {
@@ -103,15 +103,15 @@ class Statements:
             self._expressions.bind(node.target, ANY, {})  # refuses it
         name: str = getattr(node.target, "id", "")
         old = ast.copy_location(ast.Name(name), node.target)
+        value = self._value(ast.copy_location(ast.BinOp(old, node.op, node.value), node))
+        assert isinstance(value, Apply)
+        kinds = {operand.shape.kind for operand in value.operands}
         if isinstance(node.op, ast.Add):
-            left, right = self._value(old), self._value(node.value)
-            value: Expr = self._expressions.apply(
-                node.value, operators.add_in_place, left, right, shape=either(left.shape, right.shape)
-            )
-            if "array" in (left.shape.kind, right.shape.kind):
-                self._aliases.change(name, node.value, where)
-        else:
-            value = self._value(ast.copy_location(ast.BinOp(old, node.op, node.value), node))
+            value.function = operators.add_in_place
+        if "array" in kinds:
+            self._aliases.change(name, node.value, where)
+        elif value.operands[0].shape.kind in ("any", "object") and (others := self._aliases.sharing(name)):
+            value.function = operators.unless_shared(value.function, name, min(others))
         self._symbols.assign(name, value.shape)
         return Assign([name], value)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from planstream.compiler.catalog import Catalog
+from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.ir import Uses
 from planstream.compiler.shapes import Shape, either
 from planstream.compiler.source import Line, Where
@@ -15,20 +15,21 @@ from planstream.compiler.source import Line, Where
 class Namer:
     """Names depend on the text alone, never on timing: `order`, `order#2`, `search#1`."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self.prefix = prefix
         self._counts: Counter[str] = Counter()
         self.taken: dict[str, None] = {}  # variables that have given a call their bare name, in order
 
     def numbered(self, stem: str) -> str:
         self._counts[stem] += 1
-        return f"{stem}#{self._counts[stem]}"
+        return f"{self.prefix}{stem}#{self._counts[stem]}"
 
     def variable(self, name: str) -> str:
         if name in self.taken:
             self._counts[name] = max(self._counts[name], 1)
             return self.numbered(name)
         self.taken[name] = None
-        return name
+        return self.prefix + name
 
 
 @dataclass(slots=True)
@@ -50,6 +51,9 @@ class Symbols:
         self.line = Line(1, "", "")
         self.uses = Uses()
         self.last_write: dict[str, int] = {}  # the last line on which each write tool is called
+        self.called: set[str] = set(RESERVED)
+        self.passage = 0  # counts the runs of steps that prose or fences separate
+        self.writes_by_text: dict[str, int] = {}  # the passage in which each first appeared
         self.lost: set[str] = set()  # variables that an earlier plan left without a value
         self._regions: list[_Region] = []
         self._temporaries = 0

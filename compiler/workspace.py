@@ -1,6 +1,6 @@
 """What the plans of one run share, so that a replan builds on the plan before it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from planstream.compiler.catalog import Catalog
@@ -8,23 +8,34 @@ from planstream.compiler.frames import Variables
 from planstream.compiler.reuse import Reuse
 from planstream.compiler.shapes import Shape, shape_of_value
 from planstream.compiler.symbols import Namer
-from planstream.scheduler.driver import Driver
+from planstream.scheduler.limits import Budget
 from planstream.scheduler.node import Call, Origin
-from planstream.workers.context import Context
+from planstream.workers.job import Host
 
 
 class Workspace:
-    def __init__(self, catalog: Catalog, driver: Driver, context: Callable[[Call], Context]) -> None:
+    """`prefix` begins the names of its calls, if it is a nested agent's."""
+
+    def __init__(self, catalog: Catalog, host: Host, budget: Budget, prefix: str = "") -> None:
         self.catalog = catalog
-        self.driver = driver
-        self.context = context
+        self.host = host
+        self.driver = host.driver
+        self.budget = budget
+        self.calls: list[Call] = []
+        self.children: list[Workspace] = []
         self.variables = Variables()
         self.shapes: dict[str, Shape] = {}
         self.lost: set[str] = set()
-        self.namer = Namer()
-        self.reuse = Reuse(driver)
+        self.namer = Namer(prefix)
+        self.reuse = Reuse(host.driver)
         self.kept: dict[str, Any] = {}  # the operand that each keep() gave
         self.withheld: list[Origin] = []  # of what went into keep() and extract()
+
+    def add_call(self, call: Call) -> Call:
+        call.budget = self.budget
+        call.nested = bool(self.namer.prefix)
+        self.calls.append(call)
+        return self.driver.add_call(call)
 
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))

@@ -6,7 +6,7 @@ import sys
 
 import world
 
-from planstream import Agent, CallStarted, PlanstreamError, PlanText
+from planstream import Agent, PlanstreamError, PlanText
 from planstream.models import LocalModel
 from planstream.report.progress import Progress
 from planstream.report.terminal import printable
@@ -18,14 +18,12 @@ TOOLS = [world.population, world.distance, world.sunset, world.currency, world.e
 
 async def watch(agent: Agent, question: str) -> None:
     progress = Progress(sys.stdout)
-    writer, first_words = "", {}
+    first_words: dict[str, float] = {}
     async with agent.stream(question) as run:
         async for event in run:
             progress(event)
-            if isinstance(event, CallStarted) and event.tool == "model":
-                writer = event.node
-            elif isinstance(event, PlanText):
-                first_words.setdefault(writer, event.at)
+            if isinstance(event, PlanText):
+                first_words.setdefault(event.node, event.at)
     usage = run.result.usage
     print(f"\nAnswer: {printable(run.result.output)}\n")
     print(f"Model calls: {usage.model_calls}. Tool calls: {usage.tool_calls}.\n")
@@ -39,7 +37,8 @@ def main() -> None:
         if isinstance(agent.model, LocalModel):
             agent.model.load()
         print(f"\nQuestion: {question}")
-        print(f"The data is real. Each tool's network delay of {world.SIMULATED_DELAY:g} s is simulated.\n")
+        print(f"The data is real. Each tool's network delay of {world.SIMULATED_DELAY:g} s is simulated.")
+        print("The model first reads its prompt, which takes a local one about 15 s on two cores.\n")
         asyncio.run(watch(agent, question))
     except (PlanstreamError, ValueError) as error:
         sys.exit(f"No answer: {printable(str(error))}")

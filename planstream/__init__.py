@@ -14,6 +14,7 @@ from planstream.scheduler.errors import (
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
 from planstream.scheduler.limits import Limits
 from planstream.workers.context import Context
+from planstream.workers.limiter import Limiter
 from planstream.workers.tool import Tool, tool
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "ContractError",
     "Event",
     "LimitExceeded",
+    "Limiter",
     "Limits",
     "ModelError",
     "PlanError",

@@ -17,7 +17,7 @@ import anyio
 
 T = TypeVar("T")
 
-SECONDS_TO_UNWIND = 5  # after Ctrl-C, for tools to run their `finally` blocks
+SECONDS_TO_UNWIND = 0.5  # after Ctrl-C, for tools to run their `finally` blocks
 
 
 class _Background:

@@ -77,7 +77,8 @@ async def execute(
             f"a plan is a str, an async iterable of str or a DiGraph, not {type(source).__name__}"
         )
     catalog = Catalog(tools, MODEL_TOOLS if model else ())
-    scope = Scope(catalog, as_model(model) if model else None, limits, deps, run_id, listeners)
+    scope = Scope.for_run(catalog, limits, deps, run_id, listeners)
+    scope.reader = as_model(model) if model else None
     scope.workspace.define(inputs)
 
     async def main() -> Any:
@@ -95,7 +96,7 @@ async def execute(
             plan.close()
         outcome = await plan.outcome()
         if isinstance(outcome, Failed):
-            raise outcome.errors[0]
+            raise outcome.error
         return outcome.value if isinstance(outcome, Answer) else None
 
     return await scope.run(main)

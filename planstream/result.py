@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic
 from typing_extensions import TypeVar
 
 from planstream.scheduler.limits import Usage
-from planstream.scheduler.node import Call, Kind, State, call_names
+from planstream.scheduler.node import Call, Kind, State, Wait, call_names
+from planstream.workers.remote import as_fetched
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -34,6 +35,13 @@ class Record:
     started: float | None
     ended: float | None
     reused: bool  # it took the result of an equal call, and called nothing
+    attempts: int  # retries and hedges included
+    waits: dict[Wait, float]  # seconds, by reason
+
+
+def _record(call: Call) -> Record:
+    what = call.name, call.kind, call.tool, call.args, call.state, as_fetched(call.value), call.error
+    return Record(*what, call.started, call.ended, call.reused, call.attempts, call.waits or {})
 
 
 class Result(Generic[Output]):
@@ -53,12 +61,7 @@ class Result(Generic[Output]):
         self.usage = usage
         self.messages = messages
         self.run_id = run_id
-        self.nodes = {
-            c.name: Record(
-                c.name, c.kind, c.tool, c.args, c.state, c.value, c.error, c.started, c.ended, c.reused
-            )
-            for c in calls
-        }
+        self.nodes = {call.name: _record(call) for call in calls}
         self._parents = {call.name: call.parents for call in calls}
         self._held_by = {call.name: call.held_by for call in calls if call.held_by}
 

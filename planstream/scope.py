@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import anyio
 
 from planstream import logs
 from planstream.compiler.catalog import Catalog
@@ -17,9 +19,8 @@ from planstream.result import Result
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError, PlanError, PlanstreamError, describe
 from planstream.scheduler.events import AnswerText, Listener, PlanText, Replanning
-from planstream.scheduler.limits import Limits
+from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import Call, Origin
-from planstream.workers.context import Context
 
 T = TypeVar("T")
 
@@ -44,50 +45,83 @@ class Written:
 
 
 class _ModelCall(Call):
-    __slots__ = ("_work", "pooled")
+    __slots__ = ("_work",)
 
-    def __init__(
-        self, name: str, parents: Origin, work: Callable[[], Coroutine[Any, Any, str]], pooled: bool
-    ) -> None:
+    def __init__(self, name: str, parents: Origin, work: Callable[[], Awaitable[str]], pooled: bool) -> None:
         super().__init__(name, "model", "model", (), parents)
         self._work = work
         self.pooled = pooled
 
-    def work(self) -> Coroutine[Any, Any, str]:
+    def work(self) -> Awaitable[str]:
         return self._work()
 
 
 class Scope:
+    """A run, or the part of one that a nested agent does. Make one with `for_run` or `nested`."""
+
     def __init__(
         self,
         catalog: Catalog,
-        model: Model | None,
+        driver: Driver,
+        budget: Budget,
+        deps: Any,
+        run_id: str,
+        caller: Call | None = None,
+    ) -> None:
+        self.driver = driver
+        self.budget = budget
+        self.deps = deps
+        self.run_id = run_id
+        self.messages: list[Message] = []
+        self.reader: Model | None = None  # the model that extract() asks
+        self._caller = caller
+        again = f"#{caller.attempts}" if caller and caller.attempts > 1 else ""
+        self.workspace = Workspace(catalog, self, budget, f"{caller.name}{again}/" if caller else "")
+
+    @classmethod
+    def for_run(
+        cls,
+        catalog: Catalog,
         limits: Limits,
         deps: Any,
         run_id: str | None,
         listeners: Sequence[Listener] = (),
-    ) -> None:
-        self.run_id = run_id or uuid.uuid4().hex
-        self.limits = limits
-        self.messages: list[Message] = []
-        self.reader = model  # the model that extract() asks
-        self._deps = deps
-        self.driver = Driver(limits, [*listeners, *logs.listeners(self.run_id)])
-        self.workspace = Workspace(catalog, self.driver, self._context)
+        pace: Callable[[], Awaitable[None]] | None = None,
+    ) -> Scope:
+        run_id = run_id or uuid.uuid4().hex
+        driver = Driver(limits.concurrency, [*listeners, *logs.listeners(run_id)], pace)
+        return cls(catalog, driver, Budget(limits), deps, run_id)
 
     async def run(self, main: Callable[[], Awaitable[T]]) -> Result[T]:
         def result(output: Any) -> Result[Any]:
-            return Result(output, self.driver.calls, self.driver.budget.usage, self.messages, self.run_id)
+            return Result(output, self.driver.calls, self.budget.usage, self.messages, self.run_id)
 
         try:
-            return result(await self.driver.drive(main))
+            return result(await self.driver.drive(lambda: self._in_time(main)))
         except PlanstreamError as error:
             error.result = result(None)
             raise
 
+    async def nested(
+        self, caller: Call, catalog: Catalog, limits: Limits, main: Callable[[Scope], Awaitable[T]]
+    ) -> T:
+        """Do the work of a running call in a scope of its own, of which nothing outlives it."""
+        child = Scope(catalog, self.driver, Budget(limits, self.budget), self.deps, self.run_id, caller)
+        self.workspace.children.append(child.workspace)
+        try:
+            return await child._in_time(lambda: main(child))
+        finally:
+            self.driver.cancel(child.workspace.calls)
+            caller.parents = [caller.parents, [call.name for call in child.workspace.calls]]
+
+    async def _in_time(self, main: Callable[[], Awaitable[T]]) -> T:
+        with anyio.move_on_after(self.budget.limits.seconds):
+            return await main()
+        raise self.budget.exceed("seconds")
+
     def say(self, text: str) -> None:
-        """Stream some of the answer."""
-        if text:
+        """Stream some of the answer. A nested agent's answer is only a result."""
+        if text and not self._caller:
             self.driver.emit(AnswerText(self.driver.now(), text))
 
     def replanning(self, reason: str) -> None:
@@ -127,11 +161,12 @@ class Scope:
             nonlocal trailing
             trailing += len(text) if plan.complete else 0
             pieces.append(text)
-            self.driver.emit(PlanText(self.driver.now(), text))
+            self.driver.emit(PlanText(self.driver.now(), planner.name, text))
             plan.feed(text)
             return trailing > TRAILING_CHARACTERS
 
         async def work() -> str:
+            self.driver.begin(planner)
             request = Request(messages, grammar=lambda: next_line_grammar(plan.parser))
             reply = await self.generate(model, request, on_text)
             if reply.cut_off and not plan.complete:
@@ -156,38 +191,43 @@ class Scope:
         self, model: Model, request: Request, on_text: Callable[[str], bool | None] = lambda text: None
     ) -> Reply:
         """One request, for a node that is already running. `on_text` returns True to stop reading."""
-        budget = self.driver.budget
-        budget.admit_model_call()
         pieces: list[str] = []
         finish = Finish()
+        # Estimates count against the budget as they go, and the model's own figures replace them.
+        read = _tokens(sum(len(message["content"]) for message in request.messages))
+        length = written = 0
+        self.budget.admit_model_call(read)
         try:
             async with closing(model.stream(request)) as chunks:
                 async for chunk in chunks:
                     if isinstance(chunk, Finish):
                         finish = chunk
                     elif chunk:
+                        length += len(chunk)
+                        self.budget.admit_tokens(0, _tokens(length) - written)
+                        written = _tokens(length)
                         pieces.append(chunk)
                         if on_text(chunk):
                             break
+                        if self.driver.pace:
+                            await self.driver.pace()
         except PlanstreamError:
             raise
         except Exception as error:
             raise ModelError(f"the model failed: {describe(error)}") from error
         finally:
-            asked = [message["content"] for message in request.messages] if pieces else []
-            budget.usage.input_tokens += _tokens(finish.input_tokens, asked)
-            budget.usage.output_tokens += _tokens(finish.output_tokens, pieces)
+            self.budget.count_tokens(
+                0 if finish.input_tokens is None else finish.input_tokens - read,
+                0 if finish.output_tokens is None else finish.output_tokens - written,
+            )
         return Reply("".join(pieces), finish.cut_off)
 
     def _add_model_call(
-        self, role: str, parents: Origin, work: Callable[[], Coroutine[Any, Any, str]], *, pooled: bool
+        self, role: str, parents: Origin, work: Callable[[], Awaitable[str]], *, pooled: bool
     ) -> Call:
-        return self.driver.add_call(_ModelCall(self.workspace.namer.numbered(role), parents, work, pooled))
-
-    def _context(self, call: Call) -> Context:
-        # The tools that planstream supplies reach the model through their scope.
-        return Context(self if call.kind == "model" else self._deps, f"{self.run_id}:{call.name}")
+        parents = [parents, self._caller.parents] if self._caller else parents
+        return self.workspace.add_call(_ModelCall(self.workspace.namer.numbered(role), parents, work, pooled))
 
 
-def _tokens(reported: int | None, texts: list[str]) -> int:
-    return -(-sum(map(len, texts)) // CHARACTERS_PER_TOKEN) if reported is None else reported
+def _tokens(characters: int) -> int:
+    return -(-characters // CHARACTERS_PER_TOKEN)

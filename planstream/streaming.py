@@ -1,31 +1,44 @@
 """A run whose events can be read while it goes on."""
 
-import math
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Generic
 
 import anyio
-from anyio.streams.memory import MemoryObjectReceiveStream
 
 from planstream.result import Output, Result
 from planstream.scheduler.events import Event, Listener
 from planstream.scheduler.tasks import background_tasks
 
+# With this many unread, the run starts no call and reads no model until half of them have been.
+MAX_UNREAD = 1024
+
+Pace = Callable[[], Awaitable[None]]
+
 
 class Run(Generic[Output]):
     """Iterate over it for the events. If the run fails, its error is raised after the last one."""
 
-    def __init__(self, events: MemoryObjectReceiveStream[Event]) -> None:
-        self._events = events
+    def __init__(self) -> None:
+        self._unread: deque[Event] = deque()
+        self._arrival: anyio.Event | None = None
+        self._room: anyio.Event | None = None
+        self._over = False
         self._outcome: Result[Output] | Exception | None = None
 
     def __aiter__(self) -> AsyncIterator[Event]:
         return self
 
     async def __anext__(self) -> Event:
-        with suppress(anyio.EndOfStream):
-            return await self._events.receive()
+        while not (self._unread or self._over):
+            self._arrival = self._arrival or anyio.Event()
+            await self._arrival.wait()
+        if self._room and len(self._unread) <= MAX_UNREAD // 2:
+            self._room.set()
+            self._room = None
+        if self._unread:
+            return self._unread.popleft()
         if isinstance(self._outcome, Exception):
             raise self._outcome
         raise StopAsyncIteration
@@ -40,20 +53,35 @@ class Run(Generic[Output]):
             raise self._outcome
         return self._outcome
 
+    async def _work(self, start: Callable[[Listener, Pace], Awaitable[Result[Output]]]) -> None:
+        try:
+            self._outcome = await start(self._add, self._pace)
+        except Exception as error:
+            self._outcome = error
+        finally:
+            self._over = True
+            self._wake_reader()
+
+    def _add(self, event: Event) -> None:
+        self._unread.append(event)
+        self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        if self._arrival:
+            self._arrival.set()
+            self._arrival = None
+
+    async def _pace(self) -> None:
+        while len(self._unread) >= MAX_UNREAD:
+            self._room = self._room or anyio.Event()
+            await self._room.wait()
+
 
 @asynccontextmanager
-async def streamed(start: Callable[[Listener], Awaitable[Result[Output]]]) -> AsyncIterator[Run[Output]]:
-    send, receive = anyio.create_memory_object_stream[Event](math.inf)
-    run: Run[Output] = Run(receive)
-
-    async def work() -> None:
-        with send:
-            try:
-                run._outcome = await start(send.send_nowait)
-            except Exception as error:
-                run._outcome = error
-
-    with send, receive:
-        async with background_tasks() as tasks:
-            tasks.start_soon(work)
-            yield run
+async def streamed(
+    start: Callable[[Listener, Pace], Awaitable[Result[Output]]],
+) -> AsyncIterator[Run[Output]]:
+    run: Run[Output] = Run()
+    async with background_tasks() as tasks:
+        tasks.start_soon(run._work, start)
+        yield run

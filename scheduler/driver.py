@@ -1,60 +1,62 @@
-"""Runs a task-fetching unit on anyio, with a bounded pool of workers.
+"""Runs a task-fetching unit on anyio.
 
 There is no dispatch task. Whoever changes the graph calls `advance`, which steps every node that
-became ready. A worker that finishes a call goes straight on to the next, because starting a task
-costs more than all the rest of a call.
+became ready. Only calls take time, and they go to the pool.
 """
 
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint, current_token
+from anyio.lowlevel import current_token
 
 from planstream.scheduler.events import CallEnded, CallStarted, Event, Listener
 from planstream.scheduler.fetch_unit import FetchUnit
-from planstream.scheduler.limits import Budget, Limits
-from planstream.scheduler.node import Call, Node
-from planstream.scheduler.tasks import background_tasks, in_context
+from planstream.scheduler.node import DONE, Call, Node, Wait
+from planstream.scheduler.pool import Pool
+from planstream.scheduler.tasks import background_tasks
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Call)
 
-# Tools that never suspend would otherwise keep the event loop to themselves.
-CALLS_BETWEEN_YIELDS = 64
+SHORTEST_WAIT = 0.001  # anything less is the scheduler's own work
 
 
 class Driver:
-    def __init__(self, limits: Limits, listeners: Sequence[Listener] = ()) -> None:
+    """`pace`, if given, is awaited before more is done, so that a slow listener can catch up."""
+
+    def __init__(
+        self,
+        concurrency: int,
+        listeners: Sequence[Listener] = (),
+        pace: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         self.unit = FetchUnit()
-        self.budget = Budget(limits)
+        self.pool = Pool(concurrency, self._work, self.advance, self._start_task)
         self.calls: list[Call] = []
+        self.pace = pace
+        self.context = copy_context()
         self._listeners = listeners
-        self._context = copy_context()
         self._backend = current_token().backend_class  # anyio would look it up on every call
         self._began = self._backend.current_time()
         self._tasks: TaskGroup | None = None
-        self._queue: deque[Call] = deque()
-        self._workers = 0
-        self._busy = 0
+
+    @property
+    def stopping(self) -> bool:
+        return self._tasks is None
 
     async def drive(self, main: Callable[[], Awaitable[T]]) -> T:
         """Await `main`, which adds nodes and waits for them. No task outlives this call."""
         try:
             async with background_tasks() as self._tasks:
-                with anyio.move_on_after(self.budget.limits.seconds):
-                    try:
-                        return await main()
-                    finally:
-                        self._tasks = None
-                raise self.budget.exceed("seconds")
+                try:
+                    return await main()
+                finally:
+                    self._tasks = None
         finally:
-            for call in self.calls:
-                self.unit.cancel(call)
-            self._announce_settled()
+            self.cancel(self.calls)
 
     def now(self) -> float:
         return self._backend.current_time() - self._began
@@ -65,14 +67,59 @@ class Driver:
 
     def add_call(self, call: C) -> C:
         self.calls.append(call)
-        return self.unit.add(call)
+        self.pool.queue.changes += 1
+        self.unit.add(call)
+        call.waiting_for, call.waiting_since = "input" if call.missing else "slot", self.now()
+        return call
+
+    def note_wait(self, call: Call, reason: Wait | None) -> float:
+        """From now on the call waits for this reason, or for none. Returns the time."""
+        now = self._backend.current_time() - self._began
+        if call.waiting_for and now - call.waiting_since >= SHORTEST_WAIT:
+            waits = call.waits = call.waits or {}
+            waits[call.waiting_for] = waits.get(call.waiting_for, 0) + now - call.waiting_since
+        call.waiting_for, call.waiting_since = reason, now
+        return now
 
     def submit(self, call: Call) -> None:
-        """Have a running call's `work` done, as soon as a slot is free."""
+        """Have a running call's `work` done: by the pool, or at once if it sees to its own slot."""
+        self.note_wait(call, "slot")
         if call.pooled:
-            self._queue.append(call)
-        elif self._tasks:
-            self._tasks.start_soon(self._work_alone, call)
+            self.pool.queue.push(call, None)
+        else:
+            self._start_task(self._work_alone, call)
+
+    def begin(self, call: Call) -> None:
+        """A try of this call is about to be made. Raises `LimitExceeded`."""
+        if call.kind == "tool":
+            call.budget.admit_tool_call()
+        call.attempts += 1
+        now = self.note_wait(call, None)
+        if call.started is None:
+            call.started = now
+            if self._listeners:
+                self.emit(CallStarted(now, call.name, call.kind, call.tool, call.args))
+
+    def complete(self, node: Node, work: Callable[[], Awaitable[Any]]) -> None:
+        """Settle a running node that is not a call with the outcome of some I/O."""
+
+        async def task() -> None:
+            try:
+                self.unit.finish(node, await work())
+            except Exception as error:
+                self.unit.fail(node, error)
+            self.advance()
+
+        self._start_task(task)
+
+    def cancel(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            if not call.settled:
+                self.unit.cancel(call)
+                if call.cancel_scope:
+                    call.cancel_scope.cancel()
+        self._announce_settled()
+        self.advance()
 
     async def wait(self, node: Node) -> None:
         """Return once `node` has settled, in any state. The waiter holds no slot."""
@@ -82,16 +129,13 @@ class Driver:
         await alarm.rung.wait()
 
     def advance(self) -> None:
-        """Step nodes until none is ready, then see that every queued call has a worker."""
+        """Step nodes until none is ready."""
         unit = self.unit
         while self._tasks:
             self._announce_settled()
             ready = unit.take_ready()
             if not ready:
-                wanted = min(self._busy + len(self._queue), self.budget.limits.concurrency)
-                while self._workers < wanted:
-                    self._workers += 1
-                    self._tasks.start_soon(self._work_through_queue)
+                self.pool.hire()
                 return
             for node in ready:
                 if not node.settled:
@@ -100,44 +144,41 @@ class Driver:
                     except Exception as error:
                         unit.fail(node, error)
 
+    def _start_task(self, function: Callable[..., Any], *arguments: Any) -> None:
+        if self._tasks:
+            self._tasks.start_soon(function, *arguments)
+
     def _announce_settled(self) -> None:
         while settled := self.unit.take_settled():
             for node in settled:
                 node.on_settled()
                 if isinstance(node, Call):
-                    node.ended = now = self.now()
+                    node.ended = now = self.note_wait(node, None)
+                    if node.timing and node.attempts and node.state == DONE:
+                        self.pool.queue.learn(node, now - (node.started or 0))
                     if self._listeners:
                         outcome = node.state, node.value, node.error
                         self.emit(CallEnded(now, node.name, node.kind, node.tool, *outcome))
-
-    async def _work_through_queue(self) -> None:
-        calls = 0
-        while self._queue:
-            call = self._queue.popleft()
-            self._busy += 1
-            await self._work(call)
-            self._busy -= 1
-            self.advance()
-            calls += 1
-            if calls % CALLS_BETWEEN_YIELDS == 0:
-                await checkpoint()
-        self._workers -= 1
 
     async def _work_alone(self, call: Call) -> None:
         await self._work(call)
         self.advance()
 
     async def _work(self, call: Call) -> None:
+        if self.pace:
+            await self.pace()
         await self._backend.checkpoint_if_cancelled()
         if call.settled or not self._tasks:
             return
+        value = None
         try:
-            if call.kind == "tool":
-                self.budget.admit_tool_call()
-            call.started = self.now()
-            if self._listeners:
-                self.emit(CallStarted(call.started, call.name, call.kind, call.tool, call.args))
-            value = await in_context(self._context.copy(), call.work())
+            if call.pooled:
+                self.begin(call)
+            if call.nested:  # may be cancelled apart from the run, which is worth a scope only then
+                with anyio.CancelScope() as call.cancel_scope:
+                    value = await call.work()
+            else:
+                value = await call.work()
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:

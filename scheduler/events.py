@@ -33,9 +33,10 @@ class CallEnded:
 
 @dataclass(frozen=True, slots=True)
 class PlanText:
-    """The planner wrote some more of its reply."""
+    """A planner wrote some more of its reply."""
 
     at: float
+    node: str
     text: str
 
 

@@ -1,13 +1,15 @@
 """What a run may spend, and what it has spent."""
 
-from dataclasses import dataclass, field, fields
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
 
 from planstream.scheduler.errors import LimitExceeded
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Bounds on one run. Reaching one raises `LimitExceeded`, except `concurrency`, which queues."""
+    """Bounds on a run and all that is nested in it. All but `concurrency` raise `LimitExceeded`."""
 
     concurrency: int = 64
     tool_calls: int = 10_000
@@ -15,6 +17,7 @@ class Limits:
     tokens: int | None = None
     seconds: float | None = None
     replans: int = 2
+    depth: int = 8
 
     def __post_init__(self) -> None:
         for limit in fields(self):
@@ -22,8 +25,9 @@ class Limits:
             least = 1 if limit.name == "concurrency" else 0
             if value is None and limit.default is None:
                 continue
-            if not isinstance(value, int | float) or not value >= least:
-                raise ValueError(f"Limits.{limit.name} must be a number, {least} or more, not {value!r}")
+            kind = "number" if limit.name == "seconds" else "whole number"
+            if not isinstance(value, int | float if kind == "number" else int) or not value >= least:
+                raise ValueError(f"Limits.{limit.name} must be a {kind}, {least} or more, not {value!r}")
 
 
 @dataclass(slots=True)
@@ -36,30 +40,64 @@ class Usage:
     output_tokens: int = 0
 
 
-@dataclass(slots=True)
 class Budget:
-    """Counts a call before it starts, so that parallel calls cannot overshoot a count."""
+    """Counts a call before it starts, so that parallel calls cannot overshoot.
 
-    limits: Limits
-    usage: Usage = field(default_factory=Usage)
-    exceeded: LimitExceeded | None = None
+    A nested agent has a budget of its own, and what it spends also counts against each one outside it.
+    """
+
+    def __init__(self, limits: Limits, outer: Budget | None = None) -> None:
+        self.limits = limits
+        self.usage = Usage()
+        self._error: LimitExceeded | None = None
+        self._chain: tuple[Budget, ...] = (*(outer._chain if outer else ()), self)
+        for levels, budget in enumerate(reversed(self._chain)):
+            if levels > budget.limits.depth:
+                raise budget.exceed("depth")
+
+    @property
+    def exceeded(self) -> LimitExceeded | None:
+        return next((budget._error for budget in self._chain if budget._error), None)
+
+    @property
+    def replans(self) -> int:
+        return min(budget.limits.replans for budget in self._chain)
+
+    @property
+    def has_tool_calls_left(self) -> bool:
+        return all(budget.usage.tool_calls < budget.limits.tool_calls for budget in self._chain)
 
     def admit_tool_call(self) -> None:
-        if self.usage.tool_calls >= self.limits.tool_calls:
-            raise self.exceed("tool_calls")
-        self.usage.tool_calls += 1
+        for budget in self._chain:
+            if budget.usage.tool_calls >= budget.limits.tool_calls:
+                raise budget.exceed("tool_calls")
+        for budget in self._chain:
+            budget.usage.tool_calls += 1
 
-    def admit_model_call(self) -> None:
-        usage, limits = self.usage, self.limits
-        if usage.model_calls >= limits.model_calls:
-            raise self.exceed("model_calls")
-        if limits.tokens is not None and usage.input_tokens + usage.output_tokens >= limits.tokens:
-            raise self.exceed("tokens")
-        usage.model_calls += 1
+    def admit_model_call(self, input_tokens: int) -> None:
+        for budget in self._chain:
+            if budget.usage.model_calls >= budget.limits.model_calls:
+                raise budget.exceed("model_calls")
+        self.admit_tokens(input_tokens, 0)
+        for budget in self._chain:
+            budget.usage.model_calls += 1
+
+    def admit_tokens(self, input_tokens: int, output_tokens: int) -> None:
+        for budget in self._chain:
+            spent, limit = budget.usage.input_tokens + budget.usage.output_tokens, budget.limits.tokens
+            if limit is not None and spent + input_tokens + output_tokens > limit:
+                raise budget.exceed("tokens")
+        self.count_tokens(input_tokens, output_tokens)
+
+    def count_tokens(self, input_tokens: int, output_tokens: int) -> None:
+        """With no check, and negative to correct an estimate."""
+        for budget in self._chain:
+            budget.usage.input_tokens += input_tokens
+            budget.usage.output_tokens += output_tokens
 
     def exceed(self, limit: str) -> LimitExceeded:
-        self.exceeded = LimitExceeded(
+        self._error = LimitExceeded(
             f"the run reached its limit of {limit}={getattr(self.limits, limit)}. "
             f"Pass a higher Limits({limit}=...) if the task needs more."
         )
-        return self.exceeded
+        return self._error

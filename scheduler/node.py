@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 if TYPE_CHECKING:
+    from anyio import CancelScope
+
     from planstream.scheduler.driver import Driver
+    from planstream.scheduler.limits import Budget
 
 State: TypeAlias = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
 PENDING: Final = "pending"
@@ -17,16 +20,40 @@ SKIPPED: Final = "skipped"
 CANCELLED: Final = "cancelled"
 
 Kind: TypeAlias = Literal["tool", "model"]
+Wait: TypeAlias = Literal["input", "write", "order", "twin", "concurrency", "rate", "slot", "retry"]
 
 # The calls that a value came from: a call's name, or a list of origins. It holds no values, so
 # those between two calls can be freed, and it is shared, so an accumulation stays linear in size.
 Origin: TypeAlias = "str | list[Origin] | None"
 
 
+class Timing:
+    """How long the calls of one tool have lately taken."""
+
+    __slots__ = ("seconds",)
+
+    def __init__(self) -> None:
+        self.seconds: float | None = None
+
+    def add(self, seconds: float) -> None:
+        self.seconds = seconds if self.seconds is None else self.seconds + (seconds - self.seconds) / 4
+
+
 class Node:
     """A value that may not exist yet. A bare one is a gate: whoever made it settles it."""
 
-    __slots__ = ("dependents", "error", "missing", "needs", "origin", "settled", "state", "tolerant", "value")
+    __slots__ = (
+        "dependents",
+        "error",
+        "missing",
+        "needs",
+        "origin",
+        "settled",
+        "state",
+        "timing",
+        "tolerant",
+        "value",
+    )
 
     def __init__(self, needs: Sequence[Node] = (), origin: Origin = None) -> None:
         self.needs = needs
@@ -38,6 +65,7 @@ class Node:
         self.dependents: list[Node] = []
         self.missing = 0
         self.tolerant = False
+        self.timing: Timing | None = None  # None if it takes no time
 
     def step(self, driver: Driver) -> None:
         """Act, without blocking, now that the needs exist: settle, wait again, or go to the pool."""
@@ -49,9 +77,12 @@ class Node:
 class Call(Node):
     """A node that does I/O: one call of a tool or a model. Only these have names and records."""
 
-    __slots__ = ("args", "ended", "held_by", "kind", "name", "parents", "reused", "started", "tool")
+    __slots__ = (
+        "args", "attempts", "budget", "cancel_scope", "ended", "held_by", "kind", "name", "nested", "parents",
+        "pooled", "reused", "started", "tool", "waiting_for", "waiting_since", "waits",
+    )  # fmt: skip
 
-    pooled = True
+    budget: Budget
 
     def __init__(self, name: str, tool: str, kind: Kind, needs: Sequence[Node], parents: Origin) -> None:
         Node.__init__(self, needs, name)
@@ -59,21 +90,28 @@ class Call(Node):
         self.tool = tool
         self.kind = kind
         self.parents = parents
-        self.held_by: Origin = None  # what it last waited for without needing its value
         self.args: dict[str, Any] = {}
+        self.pooled = True  # if not, its work takes a slot and calls `Driver.begin` by itself
+        self.nested = False
+        self.cancel_scope: CancelScope | None = None
         self.started: float | None = None
         self.ended: float | None = None
+        self.attempts = 0
         self.reused = False
+        self.held_by: Origin = None  # what it waited for without needing its value
+        self.waits: dict[Wait, float] | None = None
+        self.waiting_for: Wait | None = None
+        self.waiting_since = 0.0
 
     def step(self, driver: Driver) -> None:
         driver.submit(self)
 
-    def work(self) -> Coroutine[Any, Any, Any]:
+    def work(self) -> Awaitable[Any]:
         raise NotImplementedError
 
 
-def call_names(origins: Iterable[Origin]) -> set[str]:
-    """The names of the nearest calls behind these origins."""
+def call_names(origins: Iterable[Origin], stop_at: type | None = None) -> set[str]:
+    """The names of the nearest calls behind these origins, but not behind one of the type `stop_at`."""
     names: set[str] = set()
     seen: set[int] = set()
     stack = list(origins)
@@ -81,7 +119,7 @@ def call_names(origins: Iterable[Origin]) -> set[str]:
         origin = stack.pop()
         if isinstance(origin, str):
             names.add(origin)
-        elif origin and id(origin) not in seen:
+        elif origin and id(origin) not in seen and type(origin) is not stop_at:
             seen.add(id(origin))
             stack.extend(origin)
     return names

@@ -1,15 +1,10 @@
-"""Two things about tasks that anyio leaves to its user."""
+"""Tasks that last no longer than a block."""
 
-import types
-from collections.abc import AsyncIterator, Coroutine, Generator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import Context
-from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
-
-T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -24,19 +19,3 @@ async def background_tasks() -> AsyncIterator[TaskGroup]:
     else:
         return
     raise error
-
-
-@types.coroutine
-def in_context(context: Context, coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Await `coroutine` with its own context variables, as a new task would, at far less cost."""
-    resume: Any = coroutine.send
-    message: Any = None
-    while True:
-        try:
-            request = context.run(resume, message)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        try:
-            resume, message = coroutine.send, (yield request)
-        except BaseException as error:
-            resume, message = coroutine.throw, error

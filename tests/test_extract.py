@@ -50,6 +50,9 @@ async def test_the_fields_are_checked(plan):
         "text = get_note(1).strip()\nn = extract(text, damaged=bool)",
         "ns = [extract(line, damaged=bool) for line in get_note(1).splitlines()]",
         "note = get_note(1)\nn = extract(note, damaged=maybe)",
+        "note = get_note(1)\nn = extract(get_note(1), damaged=bool)",
+        "note = get_note(1)\nif 1 / (len(note) * 0):\n    n = extract(note, damaged=bool)",
+        "note = get_note(1)\nn = extract(note, damaged=bool)\nx = int(note)",
     ],
 )
 async def test_planted_text_cannot_get_past_extract(plan, obeyed):

@@ -59,6 +59,10 @@ class SchemaContract:
 
     def _declared_part(self, value: Any, schema: Any) -> Any:
         schema = resolve(schema, self.returns)
+        if parts := [resolve(part, self.returns) for part in schema.get("allOf", ())]:
+            merged = {key: item for part in (*parts, schema) for key, item in part.items() if key != "allOf"}
+            fields = {name: f for part in (*parts, schema) for name, f in part.get("properties", {}).items()}
+            schema = {**merged, "properties": fields}
         for option in schema.get("anyOf") or schema.get("oneOf") or ():
             part = self._declared_part(value, option)
             if "properties" not in schema and self._output.evolve(schema=option).is_valid(part):

@@ -9,6 +9,7 @@ import functools
 import operator
 import types
 import typing
+from collections import deque
 from typing import Any
 
 import typing_extensions
@@ -30,18 +31,23 @@ def narrow(value: Any, hint: Any) -> Any:
         other = arguments[1] if len(arguments) == 2 else Any
         entries = {key: narrow(item, hints.get(key, other)) for key, item in value.items()}
         return value if all(map(operator.is_, entries.values(), value.values())) else entries
-    if type(value) in (list, tuple, set, frozenset) and arguments:
+    if isinstance(value, tuple) and hasattr(origin, "_fields"):
+        hints = _field_hints(origin)
+        return origin(*(narrow(getattr(value, name), hints.get(name, Any)) for name in origin._fields))
+    if type(value) in (list, tuple, set, frozenset, deque) and arguments:
         each = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(value)
         items = list(map(narrow, value, each))
         return value if all(map(operator.is_, items, value)) else type(value)(items)
     is_record = isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
     if is_record and origin in type(value).__mro__ and _field_hints(origin):
-        return _narrow_record(value, origin)
+        return _narrow_record(value, origin, arguments)
     return value
 
 
-def _narrow_record(value: Any, declared: type) -> Any:
-    fields = {name: narrow(getattr(value, name), hint) for name, hint in _field_hints(declared).items()}
+def _narrow_record(value: Any, declared: type, arguments: tuple[Any, ...]) -> Any:
+    given = dict(zip(getattr(declared, "__parameters__", ()), arguments, strict=False))
+    hints = {name: _substituted(hint, given) for name, hint in _field_hints(declared).items()}
+    fields = {name: narrow(getattr(value, name), hint) for name, hint in hints.items()}
     exact = type(value) is declared and not getattr(value, "__pydantic_extra__", None)
     if exact and all(item is getattr(value, name) for name, item in fields.items()):
         return value
@@ -51,6 +57,13 @@ def _narrow_record(value: Any, declared: type) -> Any:
     for name, item in fields.items():
         object.__setattr__(record, name, item)  # works on a frozen one too
     return record
+
+
+def _substituted(hint: Any, given: dict[Any, Any]) -> Any:
+    if isinstance(hint, typing.TypeVar):
+        return given.get(hint, Any)
+    variables = getattr(hint, "__parameters__", ()) if given and typing.get_origin(hint) else ()
+    return hint[tuple(given.get(variable, Any) for variable in variables)] if variables else hint
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,7 +76,7 @@ def _field_hints(record: type) -> dict[str, Any]:
         hints = {}
     if dataclasses.is_dataclass(record):
         return {field.name: hints.get(field.name, Any) for field in dataclasses.fields(record)}
-    return hints if typing_extensions.is_typeddict(record) else {}
+    return hints if typing_extensions.is_typeddict(record) or issubclass(record, tuple) else {}
 
 
 def _bare(hint: Any) -> Any:
@@ -72,8 +85,14 @@ def _bare(hint: Any) -> Any:
             hint = hint.__origin__
         elif type(hint).__name__ == "TypeAliasType":
             hint = hint.__value__
+        elif hasattr(hint, "__supertype__"):
+            hint = hint.__supertype__
         else:
             return hint
+
+
+def _is_instance(value: Any, kind: Any) -> bool:
+    return isinstance(kind, type) and not typing_extensions.is_typeddict(kind) and isinstance(value, kind)
 
 
 def _closest(value: Any, options: tuple[Any, ...]) -> Any:
@@ -81,6 +100,14 @@ def _closest(value: Any, options: tuple[Any, ...]) -> Any:
     members = [_bare(option) for option in options if option is not type(None)]
     if len(members) == 1:
         return members[0]
+    containers = [m for m in members if typing.get_args(m) and _is_instance(value, typing.get_origin(m))]
+    if containers and isinstance(value, dict | list | tuple | set | frozenset | deque):
+        # It may be any of these, so each item is narrowed to the nearest of all their item types.
+        if len(containers) == 1:
+            return containers[0]
+        items = tuple(a for member in containers for a in typing.get_args(member) if a is not ...)
+        item: Any = typing.Union[items]  # noqa: UP007
+        return dict[Any, item] if isinstance(value, dict) else list[item]
     for cls in type(value).__mro__:
         for member in members:
             if (typing.get_origin(member) or member) is cls:

@@ -4,61 +4,53 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import re
 import string
+import sys
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Generic, Literal, ParamSpec, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
 from planstream.scheduler.errors import ContractError
 from planstream.workers.context import Context
 from planstream.workers.contract import Contract, Misfit, Schema
-from planstream.workers.isolation import detach
+from planstream.workers.options import CallOptions, Policy, ToolOptions
 from planstream.workers.signature import SignatureContract
-from planstream.workers.threads import on_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-Effect: TypeAlias = Literal["read", "write"] | None
-
-
-class ToolOptions(TypedDict, total=False):
-    name: str
-    effect: Effect
-    resource: str | None
 
 
 class Tool(Generic[P, R]):
     """Made by `tool` or `Tool.from_schema`. Calling it calls the function, with no contract."""
 
-    def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
+    def __init__(
+        self, function: Callable[P, R], policy: Policy | None = None, /, **options: Unpack[ToolOptions]
+    ) -> None:
         if not callable(function):
             raise TypeError(f"a tool must be a function, not {function!r:.60}. To name one, use name=...")
-        if unknown := options.keys() - ToolOptions.__annotations__.keys():
-            raise TypeError(
-                f"unknown tool option {min(unknown)!r}. Use: {', '.join(ToolOptions.__annotations__)}"
-            )
         functools.update_wrapper(self, function, updated=())
-        self._function: Callable[..., R] = function
+        self.function: Callable[..., R] = function
         self._options = options
         self.name: str = options.get("name") or _own_name(function)
-        self.effect = options.get("effect")
-        self.resource = options.get("resource")
         if not re.fullmatch(r"\w[\w.-]*", self.name):
             raise ValueError(
                 f"{self.name!r} cannot be a tool's name. Give one of letters, digits and _ . - "
                 "with tool(function, name=...)."
             )
-        if self.effect not in ("read", "write", None):
-            raise ValueError(
-                f"tool {self.name!r}: effect must be 'read', 'write' or None, not {self.effect!r}"
-            )
+        try:
+            self.policy = policy or Policy(options)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"tool {self.name!r}: {error}") from None
+        self.effect = options.get("effect")
+        self.idempotent = options.get("idempotent", False)
+        self.resource = options.get("resource")
         self.resource_arguments = [
             re.split(r"[.\[]", field)[0]
             for _, field, _, _ in string.Formatter().parse(self.resource or "")
             if field is not None
         ]
-        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
     @classmethod
     def from_schema(
@@ -69,20 +61,21 @@ class Tool(Generic[P, R]):
         call: Callable[..., Awaitable[Any]],
         *,
         returns: Schema | None = None,
-        effect: Effect = None,
-        resource: str | None = None,
+        **options: Unpack[CallOptions],
     ) -> Tool[..., Awaitable[Any]]:
         """A tool from a JSON Schema and an async `call(**arguments)`, which gets JSON values."""
         from planstream.workers.json_schema import SchemaContract  # jsonschema is slow to import
 
-        made = Tool(call, name=name, effect=effect, resource=resource)
+        made = Tool(call, name=name, **options)
+        if made.policy.on_cluster:
+            raise ValueError(f"tool {name!r}: a tool on a cluster must be a typed function")
         made.contract = SchemaContract(name, description, parameters, returns)
         return made
 
     @functools.cached_property
     def contract(self) -> Contract:
         # Read on first use, when the types that annotations name have all been defined.
-        return SignatureContract(self.name, self._function)
+        return SignatureContract(self.name, self.function)
 
     @property
     def description(self) -> str:
@@ -94,23 +87,31 @@ class Tool(Generic[P, R]):
         return self.contract.parameters
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
         """Binds a decorated method to its instance, as a function would."""
-        if instance is None or not inspect.isfunction(self._function) or not self._is_method(owner):
+        if instance is None or not inspect.isfunction(self.function) or not self._is_method(owner):
             return self
-        return Tool(self._function.__get__(instance), **self._options)
+        return Tool(self.function.__get__(instance), self.policy, **self._options)
+
+    def __reduce__(self) -> Any:
+        """Another process imports it by name if it can, and otherwise gets the bare function."""
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        if self.__module__ != "__main__" and getattr(module, name, None) is self:
+            return getattr, (module, name)
+        return operator.itemgetter(0), ([self.function],)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
     def _is_method(self, owner: type | None) -> bool:
-        home = self._function.__qualname__.rpartition(".")[0]
+        home = self.function.__qualname__.rpartition(".")[0]
         return owner is not None and any(cls.__qualname__ == home for cls in owner.__mro__)
 
     def with_options(self, **options: Unpack[ToolOptions]) -> Tool[P, R]:
-        changed: Tool[P, R] = Tool(self._function, **(self._options | options))
+        policy = self.policy if options.keys() <= {"name"} else None  # another name is no way round a limit
+        changed: Tool[P, R] = Tool(self.function, policy, **(self._options | options))
         if "contract" in vars(self):
             changed.contract = self.contract
         return changed
@@ -134,24 +135,17 @@ class Tool(Generic[P, R]):
             return None
         return self.resource.format_map(given)
 
-    async def run(self, checked: Mapping[str, Any], context: Callable[[], Context]) -> Any:
-        """Call the function where it belongs, and apply the output contract."""
+    def bind(self, arguments: dict[str, Any], context: Callable[[], Context]) -> functools.partial[R]:
         contract = self.contract
-        arguments = {name: detach(value) for name, value in checked.items()}
         if contract.context_parameter:
             arguments[contract.context_parameter] = context()
         leading = [arguments.pop(p.name, p.default) for p in contract.positional]
-        result: Any
-        if self._is_async:
-            result = await self._function(*leading, **arguments)  # type: ignore[misc]
-        else:
-            result = await on_thread(functools.partial(self._function, *leading, **arguments))
-            if inspect.isawaitable(result):  # an async function behind a plain wrapper
-                result = await result
-            elif inspect.isasyncgen(result):
-                result = [item async for item in result]
+        return functools.partial(self.function, *leading, **arguments)
+
+    def accept(self, result: Any) -> Any:
+        """The output contract: the result as all else should get it."""
         try:
-            return contract.check_result(result)
+            return self.contract.check_result(result)
         except Misfit as misfit:
             raise ContractError(f"{self.name}() broke its contract at {misfit.explain('result')}") from None
 
@@ -171,6 +165,15 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         effect: "read" if it changes nothing, "write" if it changes something.
         resource: What it touches, such as "orders" or "order:{order_id}". Calls on different
             resources do not wait for each other.
+        timeout: Seconds that one try may take.
+        retries: Further tries after a failure. A write gets them only if it is `idempotent`.
+        idempotent: Whether calling it again with the same `Context.idempotency_key` is harmless.
+        concurrency: How many of its calls may run at once, in the whole process.
+        rate: How many may start in any window of time, such as "10/s".
+        limiter: A `Limiter` that it shares with other tools.
+        cache: Seconds to keep a read's results.
+        hedge: Seconds after which a slow read is started a second time.
+        worker: "process", a `concurrent.futures.Executor`, or a Dask `Client`.
     """
     if function is None:
         return functools.partial(tool, **options)

@@ -13,7 +13,10 @@ from planstream.blocking import run_blocking
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.outline import Outline
+from planstream.compiler.reader import Reader
 from planstream.compiler.shown import as_text, jsonable
+from planstream.compiler.source import Line
+from planstream.compiler.steps import Dialect
 from planstream.compiler.workspace import shapes_of_inputs
 from planstream.extract import MODEL_TOOLS
 from planstream.models import Finish, LocalModel, Model, Request
@@ -59,7 +62,7 @@ def exec_(arguments: Namespace, out: TextIO) -> None:
     tools, inputs = _plan_context(arguments)
     plan: str | AsyncIterator[str]
     if arguments.plan == "-":
-        plan = stream_standard_input()
+        plan = _with_steps(stream_standard_input(), Catalog(tools, MODEL_TOOLS), arguments.dialect)
     else:
         plan = read_plan(arguments.plan)
         _outline(plan, arguments, tools, inputs)  # so that a bad file calls nothing, however long it is
@@ -98,8 +101,23 @@ def _plan_context(arguments: Namespace) -> tuple[list[Any], dict[str, Any]]:
 def _outline(text: str, arguments: Namespace, tools: list[Any], inputs: dict[str, Any]) -> Outline:
     outline = Outline(text, Catalog(tools, MODEL_TOOLS), inputs, arguments.dialect)
     if not outline.has_steps:
-        raise UsageError(f'{arguments.plan} holds no step. A step is a line such as: x = search("mugs")')
+        raise _no_step(arguments.plan)
     return outline
+
+
+async def _with_steps(stream: AsyncIterator[str], catalog: Catalog, dialect: Dialect) -> AsyncIterator[str]:
+    """A stream that ends with no step in it is as wrong as such a file."""
+    reader = Reader(catalog.callables, dialect)
+    async for text in stream:
+        yield text
+        if not reader.begun:
+            list(reader.feed(text))
+    if not reader.begun and not any(isinstance(line, Line) for line in reader.close()):
+        raise _no_step("standard input")
+
+
+def _no_step(source: str) -> UsageError:
+    return UsageError(f'{source} holds no step. A step is a line such as: x = search("mugs")')
 
 
 class _LateModel:
@@ -141,10 +159,13 @@ def _summary(result: Result[Any]) -> dict[str, Any]:
             "started": record.started,
             "ended": record.ended,
             "reused": record.reused,
+            "attempts": record.attempts,
+            "waits": record.waits,
         }
         for name, record in result.nodes.items()
     }
-    return {"output": jsonable(result.output), "nodes": nodes, "usage": dataclasses.asdict(result.usage)}
+    summary = {"output": jsonable(result.output), "nodes": nodes, "usage": dataclasses.asdict(result.usage)}
+    return dict(json.loads(json.dumps(summary), parse_constant=str))  # JSON has no NaN
 
 
 def _write(text: str, out: TextIO) -> None:

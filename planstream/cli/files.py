@@ -44,7 +44,7 @@ def _tools_of(module: ModuleType, path: str) -> list[Callable[..., Any]]:
 def _import(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"there is no file {path}. --tools takes the path of a Python file.")
-    sys.path.append(str(path.resolve().parent))  # it may import its neighbours
+    sys.path.insert(0, str(path.resolve().parent))  # as for a script: it may import its neighbours
     name = path.stem
     while name in sys.modules:
         name += "_"
@@ -61,6 +61,10 @@ def _import(path: Path) -> ModuleType:
         place = f"{path}, line {lines[-1]}" if lines else path
         hint = " Save it as UTF-8." if "null bytes" in str(error) or "unicode error" in str(error) else ""
         raise UsageError(f"cannot load {place}: {describe(error)}{hint}") from error
+    if name != path.stem or path.suffix != ".py":  # a worker process could not import it by that name
+        import cloudpickle
+
+        cloudpickle.register_pickle_by_value(module)
     return module
 
 

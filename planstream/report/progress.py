@@ -13,12 +13,13 @@ WIDTH = 110
 class Progress:
     def __init__(self, out: TextIO) -> None:
         self._out = out
-        self._unfinished = ""
+        self._unfinished: dict[str, str] = {}  # each planner's last line
 
     def __call__(self, event: Event) -> None:
         match event:
             case PlanText():
-                *lines, self._unfinished = (self._unfinished[: WIDTH + 1] + event.text).split("\n")
+                begun = self._unfinished.get(event.node, "")[: WIDTH + 1]
+                *lines, self._unfinished[event.node] = (begun + event.text).split("\n")
                 for line in filter(str.strip, lines):
                     self._write(event, "plan", line)
             case CallStarted(tool="model"):
@@ -26,9 +27,8 @@ class Progress:
             case CallStarted():
                 self._write(event, "start", f"{event.node}: {call_text(event.tool, event.args)}")
             case CallEnded(tool="model"):
-                if self._unfinished.strip():
-                    self._write(event, "plan", self._unfinished)
-                self._unfinished = ""
+                if (last := self._unfinished.pop(event.node, "")).strip():
+                    self._write(event, "plan", last)
                 self._write(event, event.state, event.node)
             case CallEnded(state="done"):
                 self._write(event, "done", f"{event.node} -> {as_json(event.value)}")

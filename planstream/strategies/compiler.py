@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from planstream.answers import without_reasoning
 from planstream.compiler.plan import Answer, Failed, Join
 from planstream.compiler.shown import Shown, as_text
 from planstream.models.names import as_model
@@ -15,8 +16,8 @@ from planstream.strategies import compiler_prompts as prompts
 from planstream.strategies.protocol import Task
 from planstream.workers.contract import Misfit
 
-MAX_ERRORS_SHOWN = 5
 _REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
+_UNOPENED_REASONING = re.compile(r"^</think>", re.MULTILINE)
 _REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 
 
@@ -61,7 +62,7 @@ class Compiler:
         scope.reader = self._extractor or task.model
         messages = prompts.planning(task, scope.workspace.catalog, planner, self._planner_prompt)
         origin = None
-        replans = scope.limits.replans
+        replans = scope.budget.replans
         while True:
             written = await scope.plan(planner, messages, origin)
             outcome = await self._conclude(scope, task, written, may_replan=replans > 0)
@@ -73,7 +74,7 @@ class Compiler:
             scope.replanning(outcome.reason)
             written.plan.hand_over()
             shown = self._shown(scope, planner)
-            results, origin = shown.results(outcome.shown) if outcome.shown else ("", None)
+            results, origin = await shown.results(outcome.shown) if outcome.shown else ("", None)
             report = prompts.replanning(outcome.reason, results, shown.writes(), scope.workspace.shapes)
             messages = [
                 *messages,
@@ -85,12 +86,13 @@ class Compiler:
         self, scope: Scope, task: Task, written: Written, *, may_replan: bool
     ) -> Answer | _Setback:
         outcome = await written.plan.outcome()
-        failures = outcome.errors[:MAX_ERRORS_SHOWN] if isinstance(outcome, Failed) else []
+        shown = self._shown(scope, self._planner or task.model)
+        failures = shown.failures(outcome) if isinstance(outcome, Failed) else ""
         if written.error:
             # Results are not shown: the step that was to filter them may be the one that is wrong.
-            return _Setback("\n".join(map(str, [written.error, *failures])), written.error, None)
+            return _Setback(f"{written.error}\n{failures}".strip(), written.error, None)
         if isinstance(outcome, Failed):
-            return _Setback("\n".join(map(str, failures)), failures[0], Join([]))
+            return _Setback(failures, outcome.error, Join([]))
         if isinstance(outcome, Answer):
             return _accept(scope, lambda: task.output.of_value(outcome.value), None)
         reply = written.plan.parser.reply
@@ -103,16 +105,24 @@ class Compiler:
     async def _join(self, scope: Scope, task: Task, join: Join, *, may_replan: bool) -> Answer | _Setback:
         joiner = self._joiner or task.model
         shown = self._shown(scope, joiner)
-        results, origin = shown.results(join)
+        results, origin = await shown.results(join)
         request = prompts.joining(
-            task, results, shown.writes(), joiner, self._joiner_prompt, may_replan=may_replan
+            task,
+            results,
+            "" if join.values else shown.writes(),
+            joiner,
+            self._joiner_prompt,
+            may_replan=may_replan,
         )
         stream = _AnswerStream(scope.say if task.output.is_text else lambda text: None)
-        reply = _REASONING.sub("", await scope.ask("joiner", joiner, request, stream.feed, origin)).strip()
+        whole = await scope.ask("joiner", joiner, request, stream.feed, origin)
+        reply = _REASONING.sub("", whole).strip()
+        if _UNOPENED_REASONING.search(reply):  # too late to keep it out of the stream
+            reply = without_reasoning(reply)
         if replan := _REPLAN.match(reply):
             reason = reply[replan.end() :] or "more is needed"
             error = LimitExceeded(
-                f"no answer within Limits(replans={scope.limits.replans}). The joiner said: {reason}"
+                f"no answer within Limits(replans={scope.budget.replans}). The joiner said: {reason}"
             )
             return _Setback(f"The results are not enough: {reason}", error, join)
         if not reply:

@@ -87,7 +87,7 @@ def replanning(reason: str, results: str, writes: str, variables: Iterable[str])
     return _join(
         reason,
         results and f"Results so far:\n{results}",
-        f"These writes were started. Do not repeat them:\n{writes}" if writes else "",
+        f"These writes were started. An identical one would do nothing:\n{writes}" if writes else "",
         names and f"These variables still have their values: {names:.2000}",
         "Write a new plan for what remains. A call that has finished is not run again.",
     )

@@ -141,3 +141,13 @@ def test_run_takes_a_real_model_from_the_environment(cli, local_model, monkeypat
 def test_an_unknown_model_is_bad_usage(capsys):
     assert main(["run", "task", "--model", "gpt"]) == 2
     assert "openai:NAME" in capsys.readouterr().err
+
+
+def test_json_has_no_nan(cli):
+    assert json.loads(cli("exec", "answer(float('nan'))", "--json")[1], parse_constant=int)["output"] == "NaN"
+
+
+def test_a_stream_with_no_step_is_bad_usage(cli):
+    with start("exec", "-") as process:
+        assert "holds no step" in process.communicate("Just words.")[1]
+    assert process.returncode == 2

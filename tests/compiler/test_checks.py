@@ -64,6 +64,8 @@ REFUSED = {
     "o = lookup('k')\nt = o.owner.tags\nt.append(2)\nanswer(o)": "may share a list",
     "rows = [[1]]\nfor r in rows:\n    r.append(2)\nanswer(rows)": "may share a list",
     "a = []\nb = []\nfor i in [1, 2]:\n    a.append(i)\n    b.append(a)\nanswer(b)": "may share a list",
+    "rows = [[1]]\nfor r in sorted(rows):\n    r.append(2)\nanswer(rows)": "may share a list",
+    "a = [1]\nb = a\na *= 2\nanswer(b)": "may share a list",
     "a = [1]\nfor i in a:\n    a.append(i)": "while a loop goes over it",
 }
 
@@ -90,6 +92,17 @@ async def test_a_bad_plan_is_refused_before_anything_runs(plan, says, shop):
 )
 async def test_lists_that_are_not_shared_may_be_built_freely(plan):
     assert (await run_plan(plan)).output == [[1], [2]]
+
+
+async def test_an_update_in_place_of_an_untyped_shared_value_fails_only_if_it_is_a_container(shop):
+    assert (await run_plan("a = lookup('k').key\nb = a\na += a\nanswer(b + a)", shop.tools)).output == "kkk"
+    with pytest.raises(RunFailed, match="may share its value with 'b'"):
+        await run_plan("a = lookup('k').items\nb = a\na += a\nanswer(b)", shop.tools)
+
+
+async def test_the_keys_of_dicts_compare_as_sets():
+    plan = "a = {1: 0, 2: 0}.keys()\nb = {2: 0, 1: 0}.keys()\nanswer([a == b, a & [1], a - b])"
+    assert (await run_plan(plan)).output == [True, {1}, set()]
 
 
 TOO_COSTLY = [

@@ -19,6 +19,10 @@ PLANS = {
         "E4": "<7>",
     },
     '#E1 = search["a, b"]\n#E2 = search[a, b]\n#E3 = search[two\nlines]': {"E1": "<a, b>", "E2": "<a, b>"},
+    '1. get_order(1)\n2. y = search("$1.id, ${1.coupon}")\n3. search("$2.txt")': {"3": "<<1, 0.25>.txt>"},
+    "Step 1: go. **#E1** = search[a]\n#E2: search[#E1]": {"E2": "<<a>>"},
+    'Action: search\nAction Input:\n```json\n{"query": "a"}\n```': {"search#1": "<a>"},
+    "Action: search\nAction Input: Dear Bo,\nhello.\nObservation: x": {"search#1": "<Dear Bo,\nhello.>"},
     "Thought: hm.\nAction 1: Search[Zoë's $1]": {"search#1": "<Zoë's $1>"},
     'Action: search(query="x")': {"search#1": "<x>"},
     'Action: add\nAction Input: {"a": 1,\n "b": 5}': {"add#1": 6},
@@ -72,6 +76,7 @@ async def test_a_named_dialect_turns_the_others_off(shop):
         ("#E1 = LLM[a]", "has none"),
         ("#E1 = search[a] and search[b", "middle of this step"),
         ("Action: search[a] then stop", "after the closing bracket"),
+        ('Action: search\nAction Input: {"text": "a"}', "no argument 'text'"),
         ("Action: search", "no input"),
     ],
 )

@@ -52,6 +52,9 @@ REPLIES = {
     "thinking": "<thinking>\nx = (\n</thinking>\nThought: call add(1, 2)\nanswer(add(1, 2))",
     "only a closing think tag": "Let me see.\n</think>\nanswer(3)",
     "print": "x = add(1, 2)\nprint(x)\nprint('x is', x)\nprint(answer(x))",
+    "bold, quoted and tagged": "1. **x = add(1)**\n> y = add(x)\n<plan>answer(y)</plan>",
+    "rare assignments": "x = 0\n( a, x ) = 1, 1\na, [b, c] = 1, [1, 1]\nd : int = 1\nanswer(x + c + d)",
+    "a string on its own": 'x = 3\n"""Old:\nrefund(1, 5.0)\n"""\n#E1 = refund[1, 5]\nanswer(x)',
     "a functions prefix": "answer(functions.add(1, 2))",
     "annotations and semicolons": "x: int = add(1); y = await add(x); answer(y)",
     "a write after the answer": "answer(3)\nrefund(1, 5.0)\nnot even (Python",
@@ -71,7 +74,10 @@ DOUBTFUL = {
     "refund(1, 5.0) to finish": "invalid syntax",
     "refund 1 5.0": "invalid syntax",
     "Then: refund(1, 5.0)": "cannot use",
-    "**Step 2:** x = refund(1, 5.0)": "invalid syntax",
+    "Next, call refund(1, 5.0) or add(1).": "is not a step",
+    "3. Call `add(1)`": "is not a step",
+    "Else:\n    refund(1, 5.0)": "indent",
+    "x ^= 3": "not defined|no such operator",
     "if get_stock('pen')\n    refund(1, 5.0)": "expected ':'",
     "    + add(1)": "indent",
     "x = add(1,": "middle of this step",
@@ -87,12 +93,37 @@ DOUBTFUL = {
 async def test_a_doubtful_line_is_an_error_and_never_dropped(rest, says, feed, shop):
     with pytest.raises(PlanError, match=says) as caught:
         await run_plan(feed(f"refund(2, 1.0)\n{rest}"), shop.tools)
-    assert (caught.value.line, shop.writes) == (2, [])
+    assert (caught.value.line, shop.writes) == (2 + rest.startswith("Else"), [])
 
 
-async def test_a_plan_given_twice_does_not_write_twice(shop):
+@pytest.mark.parametrize(
+    "step",
+    [
+        "[refund(h, 5.0) for h in [1]]  # each",
+        "[\n    refund(h, 5.0)\n    for h in [1]\n]",
+        "x > 0 and refund(1, 5.0)",
+        "not 0 and refund(1, 5.0)  # go",
+        "**Step 2:** y = refund(1, 5.0)",
+        ">>> refund(1, 5.0)",
+        "```python refund(1, 5.0)```",
+    ],
+)
+async def test_an_unusual_step_is_not_taken_for_prose(step, shop):
+    await run_plan(f"x = 1\n{step}\nanswer(x)", shop.tools)
+    assert shop.writes == [["refund", 1, 5.0]]
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "1. `refund(1, 5.0)`\n```python\nrefund(1, 5.0)\n```",
+        "1. refund(order_id=1, amount=5.0)\nNow executing:\nrefund(1, 5.0)",
+        "```py\nrefund(1, 5.0)\n```\nIn full:\n```py\nadd(1)\nrefund(1, 5.0)\n```",
+    ],
+)
+async def test_a_plan_given_twice_does_not_write_twice(plan, shop):
     with pytest.raises(PlanError, match="once"):
-        await run_plan("1. `refund(1, 5.0)`\n```python\nrefund(1, 5.0)\n```", shop.tools)
+        await run_plan(plan, shop.tools)
     assert shop.writes == []
 
 

@@ -1,5 +1,7 @@
+import uuid
+
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from planstream import Agent, AnswerText, LimitExceeded, Limits, ModelError, PlanError, RunFailed, tool
 from planstream.models import Finish
@@ -160,11 +162,11 @@ async def test_replans_are_bounded(replies, error, shop):
     assert caught.value.result.usage.model_calls == len(replies)
 
 
-@pytest.mark.parametrize("limits", [Limits(model_calls=1), Limits(tokens=10)])
-async def test_model_limits_hold(limits, shop):
+@pytest.mark.parametrize(("limits", "calls"), [(Limits(model_calls=1), 1), (Limits(tokens=10), 0)])
+async def test_model_limits_hold(limits, calls, shop):
     with pytest.raises(LimitExceeded) as caught:
         await run(["add(1)", "Two."], shop.tools, limits=limits)
-    assert caught.value.result.usage.model_calls == 1
+    assert caught.value.result.usage.model_calls == calls
 
 
 @pytest.mark.parametrize(
@@ -238,3 +240,56 @@ async def test_the_prompt_is_a_stable_prefix_and_its_example_is_a_valid_plan(sho
     example = system.partition("do not have:\n")[2].partition("\n\n")[0]
     result, _ = await run([example], [find_flights, tool(lambda code: 80, name="get_fare")])
     assert result.output == "The cheapest flight is A, at 80.00 euros."
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        DECREMENT * 2,
+        "set_stock('mug', get_stock('mug') - 1)\n" * 2,
+        "for i in range(2):\n    get_stock('mug')\n    n = get_stock('mug')\n    set_stock('mug', n - 1)\n",
+    ],
+)
+async def test_retelling_a_whole_plan_twice_makes_no_new_write(steps, shop):
+    result, _ = await run([steps + "broken()"] * 2 + [steps + "answer(get_stock('mug'))"], shop.tools)
+    assert (result.output, [write[2] for write in shop.writes]) == ("2", [3, 2])
+
+
+async def test_a_write_is_recognised_despite_a_random_default_or_another_spelling():
+    sent = []
+
+    @tool(effect="write")
+    def pay(amount, key: str = Field(default_factory=lambda: uuid.uuid4().hex)):
+        sent.append(amount)
+
+    await run(["pay(54)\nx = 1 / 0", "pay(amount=54.0)\nanswer(1)"], [pay])
+    assert sent == [54]
+
+
+@pytest.mark.parametrize(
+    "call",
+    ['<tool_call>\n{"name": "add"}\n</tool_call>', '```json\n{"action": "add", "action_input": 1}\n```'],
+)
+async def test_a_call_in_another_format_is_repaired_and_not_taken_for_the_answer(call, shop):
+    result, prompts = await run([call, "answer(add(1))"], shop.tools)
+    assert result.output == "2"
+    assert "Write the call as Python" in prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("Thought: easy.\nIt is 42.", "It is 42."),
+        ("Final Answer: 42", "42"),
+        ("Item(s) shipped: 3", "Item(s) shipped: 3"),
+        ("Notes\nAction: Alice", "Notes\nAction: Alice"),
+        ("Usage:\n```js\nrefund(1, 5);\n```", "Usage:\n```js\nrefund(1, 5);\n```"),
+    ],
+)
+async def test_a_direct_answer_is_not_taken_for_a_plan(reply, answer, shop):
+    assert ((await run([reply], shop.tools))[0].output, shop.writes) == (answer, [])
+
+
+async def test_a_joiners_reasoning_without_an_opening_tag_does_not_hide_a_replan(shop):
+    result, _ = await run(["add(1)", "Hm.\n</think>\nREPLAN: more", "answer(5)"], shop.tools)
+    assert result.output == "5"

@@ -41,6 +41,18 @@ class Secret(Point):
     key: str
 
 
+T = typing.TypeVar("T")
+
+
+@dataclasses.dataclass
+class Box(typing.Generic[T]):
+    items: list[T]
+
+
+class Pair(typing.NamedTuple):
+    user: User
+
+
 class Row(typing.TypedDict):
     id: int
     note: typing.NotRequired[str]
@@ -100,6 +112,11 @@ async def test_arguments_are_converted_and_a_bad_one_never_reaches_the_tool():
         (Team, Team(members=[Account(name="a", password="p")]), Team(members=[User(name="a")])),
         (dict[str, User], {"k": Account(name="a", password="p")}, {"k": User(name="a")}),
         (Loose, Loose(name="a", password="p"), Loose(name="a")),
+        (typing.Sequence[User] | str, [Account(name="a", password="p")], [User(name="a")]),
+        (list[str] | list[User], [Account(name="a", password="p")], [User(name="a")]),
+        (Box[User], Box([Account(name="a", password="p")]), Box([User(name="a")])),
+        (Pair, Pair(Account(name="a", password="p")), Pair(User(name="a"))),
+        (typing.NewType("Owner", User), Account(name="a", password="p"), User(name="a")),
         (Point, Secret(1, "k"), Point(1)),
         (list[Row], [{"id": "1", "key": "k"}], [{"id": 1}]),
         (Iterator[int], iter([1, 2]), [1, 2]),

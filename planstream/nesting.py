@@ -1,0 +1,41 @@
+"""An agent as another agent's tool. Its calls are nodes of the same run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Unpack
+
+from planstream.compiler.catalog import Catalog
+from planstream.scope import Scope
+from planstream.workers.job import Job
+from planstream.workers.options import CallOptions, Nested
+from planstream.workers.tool import Tool
+
+
+def nested_tool(
+    name: str,
+    description: str,
+    catalog: Catalog,
+    output_type: Any,
+    alone: Callable[[str], Awaitable[Any]],
+    within: Callable[[Scope, Job], Awaitable[Any]],
+    **options: Unpack[CallOptions],
+) -> Tool[..., Awaitable[Any]]:
+    """`alone` serves a direct call of the tool, and `within` one that a plan makes."""
+    if catalog.has_writes and options.setdefault("effect", "write") != "write":
+        raise ValueError(f'agent {name!r} has a tool that writes, so its own effect must be "write"')
+    if options.get("worker") or options.get("hedge"):
+        raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
+
+    async def ask(task: str) -> Any:
+        return await alone(task)
+
+    async def run(job: Job) -> Any:
+        assert isinstance(job.host, Scope)
+        return await within(job.host, job)
+
+    ask.__doc__ = description
+    ask.__annotations__ = {"task": str, "return": output_type}
+    options["worker"] = Nested(run)
+    made: Tool[..., Awaitable[Any]] = Tool(ask, name=name, **options)
+    return made

@@ -1,0 +1,40 @@
+"""When two calls are the same call."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from planstream.workers.contract import Contract
+from planstream.workers.isolation import IMMUTABLE
+
+
+def identity(contract: Contract, checked: Mapping[str, Any], *, loose: bool = False) -> Hashable:
+    """Holds only while the arguments are kept: an object that cannot be hashed counts by its address."""
+    arguments = {**contract.defaults, **checked}.items()
+    return frozenset([(name, v if type(v) in (str, int) else _frozen(v, loose)) for name, v in arguments])
+
+
+def _frozen(value: Any, loose: bool) -> Any:
+    """Equal only where a tool could not tell two values apart: 1, 1.0 and True differ, unless `loose`."""
+    kind = type(value)
+    if kind in (str, int) or (loose and kind is float):
+        return value
+    if kind in IMMUTABLE:
+        return kind, value, getattr(value, "tzinfo", None)
+    if isinstance(value, Mapping):
+        return kind, frozenset([(_frozen(key, loose), _frozen(item, loose)) for key, item in value.items()])
+    if isinstance(value, list | tuple):
+        return kind, tuple([_frozen(item, loose) for item in value])
+    if isinstance(value, set | frozenset):
+        return kind, frozenset([_frozen(item, loose) for item in value])
+    if isinstance(value, BaseModel):
+        return kind, _frozen(dict(value), loose)
+    if dataclasses.is_dataclass(kind):
+        return kind, tuple(_frozen(getattr(value, field.name), loose) for field in dataclasses.fields(value))
+    try:
+        hash(value)
+    except TypeError:
+        return kind, id(value)
+    return kind, value

@@ -1,0 +1,74 @@
+"""One call of a tool, on its way through the tool's options to a worker."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import anyio
+
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.node import Call
+from planstream.workers.context import Context
+from planstream.workers.isolation import detach
+
+if TYPE_CHECKING:
+    from planstream.workers.tool import AnyTool
+
+
+class Host(Protocol):
+    """The part of a run that a call belongs to."""
+
+    driver: Driver
+    deps: Any
+    run_id: str
+
+
+@dataclass(slots=True)
+class Job:
+    tool: AnyTool
+    arguments: Mapping[str, Any]
+    call: Call
+    host: Host
+    key: str  # names the side effect, which a later call may be trying again
+    resource: str | None
+    attempt: int = 1
+    is_hedge: bool = False
+    on_start: Callable[[], None] | None = None
+    race: anyio.CancelScope | None = None  # ends the tries that a hedge has made needless
+    timer: anyio.CancelScope | None = None
+
+    def context(self) -> Context:
+        # The tools that planstream supplies reach the model through their scope.
+        deps = self.host if self.call.kind == "model" else self.host.deps
+        return Context(deps, f"{self.host.run_id}:{self.key}", self.attempt)
+
+    def bound(self, *, copy: bool = True) -> functools.partial[Any]:
+        """The tool's function with its arguments. Sending them to another process copies them anyway."""
+        arguments = (
+            {name: detach(value) for name, value in self.arguments.items()} if copy else {**self.arguments}
+        )
+        return self.tool.bind(arguments, self.context)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether nobody wants the outcome any more."""
+        scopes = (self.race, self.timer)
+        return self.host.driver.stopping or self.call.settled or any(s and s.cancel_called for s in scopes)
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For a worker's own set-up, which is no part of the tool's `timeout`."""
+        if self.timer is None:
+            yield
+            return
+        left, self.timer.deadline = self.timer.deadline - anyio.current_time(), math.inf
+        yield
+        self.timer.deadline = anyio.current_time() + left
+
+
+Run: TypeAlias = Callable[[Job], Awaitable[Any]]

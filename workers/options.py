@@ -1,0 +1,125 @@
+"""A tool's options, and the chain of steps that they put around each of its calls.
+
+    cache → retries → hedge → limiters and a slot → timeout → worker
+
+An option that is not given adds no step.
+"""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from planstream.scheduler.node import Timing
+from planstream.workers.admission import admitted
+from planstream.workers.cache import Cache, invalidating
+from planstream.workers.hedging import hedged
+from planstream.workers.job import Run
+from planstream.workers.limiter import Limiter
+from planstream.workers.local import run_here
+from planstream.workers.retries import retried
+from planstream.workers.timeouts import timed
+
+Effect: TypeAlias = Literal["read", "write"] | None
+
+
+class CallOptions(TypedDict, total=False):
+    effect: Effect
+    resource: str | None
+    timeout: float | None
+    retries: int
+    idempotent: bool
+    concurrency: int | None
+    rate: str | None
+    limiter: Limiter | None
+    cache: float | None
+    hedge: float | None
+    worker: Literal["process"] | Executor | Any
+
+
+class ToolOptions(CallOptions, total=False):
+    name: str
+
+
+class Nested:
+    """A worker that adds nodes to the run and waits for them, and so must hold no slot."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+class Policy:
+    """Holds the state that belongs to a tool: its limiter, its cache, and how long it takes."""
+
+    def __init__(self, options: ToolOptions) -> None:
+        _check(options)
+        effect, worker = options.get("effect"), options.get("worker")
+        self.timing = Timing()
+        self.on_cluster = type(worker).__module__.startswith("distributed.") and hasattr(
+            worker, "scheduler_info"
+        )
+        run, machine = self._worker(worker)
+        if effect == "write":
+            run = invalidating(run)
+        if timeout := options.get("timeout"):
+            run = timed(run, timeout)
+
+        retries = options.get("retries", 0) if effect != "write" or options.get("idempotent") else 0
+        concurrency, rate, hedge, cache = (options.get(n) for n in ("concurrency", "rate", "hedge", "cache"))
+        service = []
+        if concurrency is not None or rate is not None or retries:  # retries too, for the sake of a 429
+            service.append(Limiter(concurrency=options.get("concurrency"), rate=options.get("rate")))
+        if shared := options.get("limiter"):
+            service.append(shared)
+        nested = isinstance(worker, Nested)
+        self.pooled = not (service or machine or nested or hedge or cache is not None)
+        if not self.pooled:
+            run = admitted(run, service, machine, takes_slot=not nested)
+        if delay := options.get("hedge"):
+            run = hedged(run, delay)
+        if retries:
+            run = retried(run, retries)
+        if (seconds := options.get("cache")) is not None:
+            run = Cache(run, seconds)
+        self.run = run
+
+    def _worker(self, worker: Any) -> tuple[Run, list[Limiter]]:
+        # These import subprocess and the like, which most programs never need.
+        if worker is None:
+            return run_here, []
+        if isinstance(worker, Nested):
+            return worker.run, []
+        if isinstance(worker, Executor):
+            from planstream.workers.executors import on_executor
+
+            return on_executor(worker), []
+        if self.on_cluster:
+            from planstream.workers.cluster import on_cluster
+
+            return on_cluster(worker), []
+        if worker == "process":
+            from planstream.workers.processes import CORES, run_in_process
+
+            return run_in_process, [CORES]
+        raise ValueError(f"worker must be 'process', an Executor or a Dask Client, not {worker!r:.60}")
+
+
+def _check(options: ToolOptions) -> None:
+    known = ToolOptions.__annotations__
+    if unknown := options.keys() - known.keys():
+        raise TypeError(f"unknown tool option {min(unknown)!r}. Use: {', '.join(known)}")
+    effect, retries = options.get("effect"), options.get("retries", 0)
+    if effect not in ("read", "write", None):
+        raise ValueError(f"effect must be 'read', 'write' or None, not {effect!r}")
+    if not (isinstance(retries, int) and retries >= 0):
+        raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
+    if not isinstance(options.get("limiter"), Limiter | None):
+        raise TypeError('limiter must be a Limiter, such as Limiter(rate="10/s")')
+    for name in ("timeout", "hedge", "cache"):
+        seconds = options.get(name)
+        if seconds is None:
+            continue
+        if type(seconds) not in (int, float) or not (seconds > 0 or (name, seconds) == ("cache", 0)):  # type: ignore[operator]
+            raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}")
+        if name != "timeout" and effect != "read":
+            raise ValueError(f'{name} would skip or repeat calls, which is safe only with effect="read"')
