@@ -1,5 +1,5 @@
-from benchmarks import latency, makespan, overhead, reading
+from benchmarks import latency, load, makespan, overhead, reading
 
 if __name__ == "__main__":
-    for benchmark in (latency, makespan, reading, overhead):
+    for benchmark in (latency, makespan, reading, load, overhead):
         benchmark.main()

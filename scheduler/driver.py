@@ -39,8 +39,11 @@ class Driver:
         self.pace = pace
         self.context = copy_context()
         self._listeners = listeners
-        self._backend = current_token().backend_class  # anyio would look it up on every call
-        self._began = self._backend.current_time()
+        # anyio would look these up on every call, which costs more than what they do.
+        token = current_token()
+        self._backend = token.backend_class
+        self._clock: Callable[[], float] = getattr(token.native_token, "time", self._backend.current_time)
+        self._began = self._clock()
         self._tasks: TaskGroup | None = None
 
     @property
@@ -59,7 +62,7 @@ class Driver:
             self.cancel(self.calls)
 
     def now(self) -> float:
-        return self._backend.current_time() - self._began
+        return self._clock() - self._began
 
     def emit(self, event: Event) -> None:
         for listener in self._listeners:
@@ -74,7 +77,7 @@ class Driver:
 
     def note_wait(self, call: Call, reason: Wait | None) -> float:
         """From now on the call waits for this reason, or for none. Returns the time."""
-        now = self._backend.current_time() - self._began
+        now = self._clock() - self._began
         if call.waiting_for and now - call.waiting_since >= SHORTEST_WAIT:
             waits = call.waits = call.waits or {}
             waits[call.waiting_for] = waits.get(call.waiting_for, 0) + now - call.waiting_since

@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+from anyio.lowlevel import checkpoint_if_cancelled
+
 from planstream.scheduler.errors import LimitExceeded
 from planstream.workers.http_errors import pause_asked_by
 from planstream.workers.job import Job, Run
@@ -28,6 +30,7 @@ def admitted(run: Run, service: Sequence[Limiter], machine: Sequence[Limiter], *
                 if takes_slot:
                     waiting("slot")
                     await held.enter_async_context(driver.pool.slot(call))
+                await checkpoint_if_cancelled()  # its turn and its cancellation may have come together
                 if any(limiter.paused_for() for limiter in limiters):
                     continue  # a 429 came meanwhile
                 if job.is_hedge and not call.budget.has_tool_calls_left:
