@@ -1,5 +1,5 @@
-from benchmarks import latency, load, makespan, overhead, reading
+from benchmarks import latency, load, makespan, overhead, reading, selection
 
 if __name__ == "__main__":
-    for benchmark in (latency, makespan, reading, load, overhead):
+    for benchmark in (latency, makespan, reading, load, selection, overhead):
         benchmark.main()

@@ -5,10 +5,11 @@ import collections
 import gc
 import multiprocessing
 import random
-import resource
 import statistics
 import time
 from typing import Any
+
+import psutil
 
 from benchmarks import graphs
 from benchmarks.measure import best_seconds, in_fresh_process, table
@@ -57,14 +58,12 @@ def memory_over_runs() -> str:
             await agent.run(f"task {i}", deps=0)
             if i in (1_000, 10_000):
                 gc.collect()
-                marks.append(
-                    (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, len(gc.get_objects()))
-                )
+                marks.append((psutil.Process().memory_info().rss / 1e6, len(gc.get_objects())))
 
     asyncio.run(main())
     (early, early_objects), (late, late_objects) = marks
     growth = late_objects - early_objects
-    return f"peak {early:.1f} MB after 1,000, {late:.1f} MB after 10,000; {growth:+} objects"
+    return f"{early:.1f} MB after 1,000, {late:.1f} MB after 10,000; {growth:+} objects"
 
 
 def long_plan() -> str:

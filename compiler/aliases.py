@@ -20,6 +20,10 @@ class Aliases:
         self._stale: dict[str, str] = {}
         self._loops: list[tuple[set[str], list[Callable[[], None]]]] = []
 
+    @property
+    def any_stale(self) -> bool:
+        return bool(self._stale)
+
     def read(self, node: ast.expr, line: Line) -> None:
         if self._stale or self._loops:
             self._do(partial(self._read, set(_free_names(node)), Where.of(line, node)))
@@ -34,7 +38,7 @@ class Aliases:
 
     def bind_fresh(self, name: str) -> None:
         """To a value that is nobody else's."""
-        if self._loops or self._holders or self._within:
+        if self._holders or self._within:
             self._do(partial(self._bind, name, set(), set()))
 
     def share(self, name: str, other: str) -> None:

@@ -1,11 +1,15 @@
 """The tools that plans may call, by the names that models write."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+import re
+import zlib
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 
+from planstream.compiler.selection import ToolIndex
 from planstream.compiler.shapes import Shape, shape_of_schema
-from planstream.workers.tool import AnyTool, Tool
+from planstream.workers.tool import AnyTool
+from planstream.workers.toolsets import Tools, Toolset, opened, split
 
 RESERVED = ("answer", "join", "keep", "attempt")
 
@@ -13,12 +17,14 @@ RESERVED = ("answer", "join", "keep", "attempt")
 class Catalog:
     """`supplied` are tools that ask a model, such as `extract`. A user's tool of the same name wins."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]], supplied: Iterable[AnyTool] = ()) -> None:
-        if callable(tools) or isinstance(tools, str):
-            raise TypeError("`tools` must be a list of tools or functions, such as tools=[search]")
+    def __init__(self, given: Tools, supplied: Iterable[AnyTool] = ()) -> None:
+        tools, toolsets = split(given)
+        if toolsets:
+            raise TypeError(
+                f"{toolsets[0].name!r} must be opened first: async with server.open_tools() as tools"
+            )
         self.tools: dict[str, AnyTool] = {}
-        for given in tools:
-            tool = given if isinstance(given, Tool) else Tool(given)
+        for tool in tools:
             if tool.name in RESERVED or self.tools.setdefault(tool.name, tool) is not tool:
                 taken = "a word of the plan language" if tool.name in RESERVED else "the name of two tools"
                 raise ValueError(f"{tool.name!r} is {taken}. Give another with tool(function, name=...).")
@@ -35,12 +41,32 @@ class Catalog:
         self.callables = frozenset((*self._all, *RESERVED))
         self._shapes: dict[str, Shape] = {}
 
+    @asynccontextmanager
+    async def with_toolsets(self, toolsets: Sequence[Toolset]) -> AsyncIterator["Catalog"]:
+        """This catalog and the tools of these toolsets, for as long as those are open."""
+        if not toolsets:
+            yield self
+            return
+        async with opened(list(self.tools.values()), toolsets, RESERVED) as tools:
+            yield Catalog(tools, self.supplied.values())
+
     def find(self, name: str) -> AnyTool | None:
         return self._all.get(name) or self._all.get(name.removeprefix("functions."))
 
     def find_any_case(self, name: str) -> AnyTool | None:
         """The text dialects write `Search[x]` for a tool named `search`."""
         return self.find(name) or self._by_folded_name.get(_folded(name))
+
+    def find_native(self, name: str) -> AnyTool | None:
+        return self._by_wire_name.get(name) or self.tools.get(name)
+
+    @functools.cached_property
+    def index(self) -> ToolIndex:
+        return ToolIndex(self.tools.values())
+
+    @functools.cached_property
+    def _by_wire_name(self) -> dict[str, AnyTool]:
+        return {wire_name(name): tool for name, tool in self.tools.items()}
 
     def result_shape(self, tool: AnyTool) -> Shape:
         if tool.name not in self._shapes:
@@ -53,6 +79,12 @@ class Catalog:
         for name, tool in self._all.items():
             found[_folded(name)] = None if _folded(name) in found else tool
         return found
+
+
+def wire_name(name: str) -> str:
+    """Providers take up to 64 ASCII letters, digits, _ and -. The checksum keeps changed names apart."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return name if plain == name and len(name) <= 64 else f"{plain[:57]}_{zlib.crc32(name.encode()) >> 8:06x}"
 
 
 def _folded(name: str) -> str:

@@ -46,10 +46,12 @@ class Expressions:
             raise symbols.where(node).error(
                 _REFUSED.get(type(node), "a plan cannot use this kind of expression.")
             )
-        self._descend(node, 1)
-        result = rule(self, node, name)
-        self._depth -= 1
-        return result
+        depth = self._depth
+        try:
+            self._descend(node, 1)
+            return rule(self, node, name)
+        finally:
+            self._depth = depth
 
     def _descend(self, node: ast.expr, levels: int) -> None:
         self._depth += levels

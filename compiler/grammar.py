@@ -9,10 +9,10 @@ import keyword
 import re
 import string
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from planstream.compiler.catalog import RESERVED, Catalog
+from planstream.compiler.catalog import RESERVED
 from planstream.compiler.grammar_literals import LITERALS, literal_rule, one_of, quoted
 from planstream.compiler.ir import If
 from planstream.compiler.parser import Parser
@@ -26,27 +26,27 @@ MAX_LISTS = 3  # that a comprehension may go over: each needs its own copy of th
 INDENT = "    "
 
 
-def next_line_grammar(parser: Parser) -> str | None:
-    """None once the plan has ended."""
+def next_line_grammar(parser: Parser, tools: Sequence[AnyTool]) -> str | None:
+    """For a plan that calls only these tools. None once the plan has ended."""
     if parser.root.closed:
         return None
-    catalog = parser.symbols.catalog
+    extracts = "extract" in parser.symbols.catalog.supplied
     shapes = {name: shape for name, shape in parser.symbols.shapes.items() if name.isidentifier()}
     paths = [path for name, shape in shapes.items() for path in _paths(name, shape)]
     lists = [(path, shape) for path, shape in paths if shape.kind == "array"][-MAX_LISTS:]
     rules = {
         **LITERALS,
         "name": _name_rule(() if parser.open else shapes),
-        **_Expressions("", paths, catalog).rules,
+        **_Expressions("", paths, tools, extracts).rules,
     }
 
     values = ["value", '"[]"']
     item = next(name for name in ("x", "item", *(f"x{i}" for i in range(len(shapes)))) if name not in shapes)
     for i, (path, shape) in enumerate(lists):
-        rules |= _Expressions(f"in{i}-", [*paths, *_paths(item, shape.element)], catalog).rules
+        rules |= _Expressions(f"in{i}-", [*paths, *_paths(item, shape.element)], tools, extracts).rules
         values.append(f'"[" in{i}-value {quoted(f" for {item} in {path}")} (" if " in{i}-test)? "]"')
     steps = [f'name " = " {one_of(values)}']
-    if any(tool.effect != "read" for tool in catalog.tools.values()):
+    if any(tool.effect != "read" for tool in tools):
         steps.append("call")
     for name, shape in shapes.items() if parser.open else ():  # only a block has a reason to accumulate
         if shape.kind == "array":
@@ -90,7 +90,9 @@ def _paths(text: str, shape: Shape, depth: int = 0) -> Iterator[tuple[str, Shape
 class _Expressions:
     """The rules for expressions over these paths. Each rule's name starts with `prefix`."""
 
-    def __init__(self, prefix: str, paths: list[tuple[str, Shape]], catalog: Catalog) -> None:
+    def __init__(
+        self, prefix: str, paths: list[tuple[str, Shape]], tools: Sequence[AnyTool], extracts: bool
+    ) -> None:
         self._prefix = prefix
         self._of_kind: dict[str, list[str]] = defaultdict(list)
         for text, shape in paths:
@@ -118,10 +120,10 @@ class _Expressions:
                 f"{p}plain": f"text | {p}term | {p}any",
             }
             values += [f"{p}any", f'{p}plain " if " {p}test " else " {p}plain']
-        if catalog.tools:
-            self.rules[f"{p}call"] = one_of(map(self._call, catalog.tools.values()))
+        if tools:
+            self.rules[f"{p}call"] = one_of(map(self._call, tools))
             values += [f"{p}call", f'"attempt(" {p}call ", " ("None" | text | decimal) ")"']
-        if known and "extract" in catalog.supplied:
+        if known and extracts:
             values.append(f'"extract(" {p}any ", " name "=" ("str" | "int" | "float" | "bool") ")"')
         for text, shape in paths:
             if fields := [quoted(f', "{name}"') for name in shape.fields or () if name.isidentifier()]:

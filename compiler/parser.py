@@ -75,11 +75,21 @@ class Parser:
                     self._close_blocks_from(line.indent)
                     yield  # what waited for those blocks to end goes on, even if this line is wrong
                 self._check_indent(line)
-                for statement in self._dialects.translate(line):
-                    self.add(line, statement)
+                plain = line.style == "python" and not self.open
+                if plain and (simple := self._checks.shortcut(line)):
+                    self._dialects.close()
+                    self.root.statements.append(simple)
+                else:
+                    for statement in self._dialects.translate(line):
+                        self.add(line, statement)
             yield
             if self.root.closed:
                 return
+
+    def add_alone(self, line: Line, node: ast.stmt) -> None:
+        """Take a statement that is no part of the text, and so of no block."""
+        self._close_blocks_from(None)
+        self.add(line, node)
 
     def add(self, line: Line, node: ast.stmt) -> None:
         """Check one statement, and put it in the innermost open block."""

@@ -12,7 +12,7 @@ from planstream.compiler.lowering import Lowering
 from planstream.compiler.nodes import value_of
 from planstream.compiler.order import Order
 from planstream.compiler.parser import Parser
-from planstream.compiler.source import Line, Where
+from planstream.compiler.source import Line, Where, suggest
 from planstream.compiler.steps import Dialect
 from planstream.compiler.symbols import Symbols
 from planstream.compiler.workspace import Workspace
@@ -44,20 +44,24 @@ class Failed:
 
 
 class Plan:
-    """Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`."""
+    """Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`.
 
-    def __init__(self, workspace: Workspace, dialect: Dialect = "auto") -> None:
+    If it is no `replan` but the next turn of a conversation, only earlier writes are not made again.
+    """
+
+    def __init__(self, workspace: Workspace, dialect: Dialect = "auto", *, replan: bool = True) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
         symbols = Symbols(workspace.catalog, workspace.shapes, workspace.namer)
         symbols.lost = workspace.lost
-        workspace.reuse.begin_plan(symbols.last_write)
+        workspace.reuse.begin_plan(symbols.last_write, only_writes=not replan)
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._lowering = Lowering(workspace, self._order)
         frame = Frame(workspace.variables, self._order.root)
         self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)
         self._unfinished: set[str] = set()
+        self._passed = True
 
     @property
     def complete(self) -> bool:
@@ -86,6 +90,27 @@ class Plan:
 
         self._lower(changes())
 
+    def add_native(self, name: str, arguments: Any, number: int) -> Call:
+        """Take a provider's own tool call. A wrong one stops the plan's writes, but not its other reads."""
+        catalog = self._workspace.catalog
+        line = Line(number, "", f"{name}({arguments!r:.200})")
+        try:
+            if (tool := catalog.find_native(name)) is None:
+                raise Where(line).error(f"there is no tool {name!r}. {suggest(name, catalog.tools, 'tools')}")
+            if not isinstance(arguments, dict):
+                raise Where(line).error(f"the arguments of {name}() are not a JSON object.")
+            if self.complete:
+                raise Where(line).error("this call comes after the end of the plan.")
+            keywords = [ast.keyword(key, ast.Constant(value)) for key, value in arguments.items()]
+            self.parser.add_alone(line, ast.Expr(ast.Call(ast.Name(tool.name), [], keywords)))
+        except PlanError:
+            self._passed = False
+            raise
+        self._blocks.resume()
+        call = self._workspace.calls[-1]
+        self._driver.advance()
+        return call
+
     def abandon(self) -> None:
         """No more text will come. The steps so far go on, except for writes."""
         if not self._order.arrived.settled:
@@ -105,7 +130,7 @@ class Plan:
             raise
         if changed:
             if self.complete:
-                self._order.close(passed=True)
+                self._order.close(passed=self._passed)
             self._driver.advance()
 
     async def outcome(self) -> Answer | Join | Failed:

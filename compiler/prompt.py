@@ -1,26 +1,30 @@
 """Tells a model the plan language and its tools. The text depends on nothing else, so it caches."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
-from planstream.compiler.catalog import Catalog
 from planstream.compiler.functions import BUILTINS
 from planstream.workers.contract import Schema, resolve
 from planstream.workers.tool import AnyTool
+
+SYNTAX = f"""\
+A plan may not use import, def, while, try, break, continue, or assignment to a field or an item.
+It may use:
+- assignment, if/elif/else, for, xs.append(x), +=, comprehensions, conditionals, operators, f-strings
+- x.field, x[key], slices, the methods of str, and get, keys, values and items of dict
+- {", ".join(BUILTINS)}; a lambda only as key=
+- attempt(expression, default): the default if the expression fails
+- keep(x, "id", "items.sku"): only those fields of x, through lists too
+"""
 
 LANGUAGE = f'''\
 You complete tasks by writing a plan: a short program, in a subset of Python, that calls the tools below.
 Each call starts as soon as you have written it and its inputs exist. Independent calls run at the same time.
 You see no results while you write, so pass them on through variables. Reply with the plan alone.
 
-A plan may use:
-- assignment, if/elif/else, for, xs.append(x), +=, comprehensions, conditionals, operators, f-strings
-- x.field, x[key], slices, the methods of str, and get, keys, values and items of dict
-- {", ".join(BUILTINS)}; a lambda only as key=
-- attempt(expression, default): the default if the expression fails
-- keep(x, "id", "items.sku"): only those fields of x, through lists too
+{SYNTAX}\
 - extract(x, year=int, city=str, late=bool): a model reads just those fields out of the text x
-It may not use import, def, while, try, break, continue, or assignment to a field or an item.
 
 End the plan with one of:
 - answer(x), if you can build the final answer from the results without reading them. This is fastest.
@@ -41,9 +45,9 @@ To show code in an answer, use answer("""...""").
 _TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
-def describe_tools(catalog: Catalog, *, brief: bool = False) -> str:
+def describe_tools(tools: Iterable[AnyTool], *, brief: bool = False) -> str:
     """Each tool as a signature and a comment. If `brief`, the comment is only its first line."""
-    return "\n".join(_describe_tool(tool, brief) for tool in catalog.tools.values()) or "(none)"
+    return "\n".join(_describe_tool(tool, brief) for tool in tools) or "(none)"
 
 
 def _describe_tool(tool: AnyTool, brief: bool) -> str:

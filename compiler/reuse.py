@@ -25,9 +25,12 @@ class Reuse:
         self._written: set[str | None] = set()  # the resources that this plan has changed
         self._last_write: Mapping[str, int] = {}
 
-    def begin_plan(self, last_write: Mapping[str, int]) -> None:
+    def begin_plan(self, last_write: Mapping[str, int], *, only_writes: bool = False) -> None:
         """`last_write` fills, as the plan arrives, with the last line that calls each write tool."""
-        self._history = History(self._log) if self._log else None
+        if only_writes:
+            self._reads.clear()
+        log = self.writes if only_writes else self._log
+        self._history = History(log) if log else None
         self._written.clear()
         self._last_write = last_write
 

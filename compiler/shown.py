@@ -2,6 +2,8 @@
 
 import functools
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -15,6 +17,7 @@ from planstream.compiler.workspace import Workspace
 from planstream.scheduler.errors import describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 from planstream.workers.identity import identity
+from planstream.workers.images import Image, images_in
 from planstream.workers.remote import as_fetched
 
 MAX_FAILURES = 5
@@ -54,6 +57,13 @@ def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]} [cut: {len(text) - limit:,} more characters]"
 
 
+@dataclass(frozen=True, slots=True)
+class Results:
+    text: str = ""
+    origin: Origin = None
+    images: Sequence[Image] = ()  # in the order in which the text mentions them
+
+
 class Shown:
     """Lines of `name = value`, within about `limit` characters in all."""
 
@@ -61,10 +71,10 @@ class Shown:
         self._workspace = workspace
         self._limit = limit
 
-    async def results(self, join: Join) -> tuple[str, Origin]:
-        """What `join` names or, if it names nothing, every result. Also where they came from."""
+    async def results(self, join: Join) -> Results:
+        """What `join` names or, if it names nothing, every result."""
         if join.values:
-            return self._fit(join.values), join.origin
+            return self._results(join.values, join.origin)
         workspace = self._workspace
         if workspace.catalog.has_cluster:
             await fetched([call.value for call in workspace.calls])
@@ -83,7 +93,10 @@ class Shown:
             derived = withheld and (not isinstance(operand, Node) or self._is_derived(operand.origin))
             if isinstance(value_of(operand), str | int | float) and not derived:
                 entries.append((name, value_of(operand)))
-        return self._fit(entries), [call.name for call in calls]
+        return self._results(entries, [call.name for call in calls])
+
+    def _results(self, entries: list[tuple[str, Any]], origin: Origin) -> Results:
+        return Results(self._fit(entries), origin, list(images_in([value for _, value in entries])))
 
     def failures(self, failed: Failed) -> str:
         def explain(node: Node, where: Where) -> str:

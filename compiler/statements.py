@@ -7,8 +7,10 @@ from planstream.compiler import operators
 from planstream.compiler.aliases import Aliases
 from planstream.compiler.calls import dotted_name
 from planstream.compiler.expressions import Expressions, collect
-from planstream.compiler.ir import Append, Apply, Assign, End, Expr, For, If, Invoke, Statement, Target, Uses
+from planstream.compiler.ir import Append, Apply, Assign, End, Expr, For, If, Statement, Target, Uses
 from planstream.compiler.shapes import ANY, Shape, list_of
+from planstream.compiler.shortcut import simple_call
+from planstream.compiler.source import Line
 from planstream.compiler.symbols import Symbols
 
 _REFUSED: dict[type, str] = {
@@ -58,11 +60,22 @@ class Statements:
             self._aliases.leave_loop()
         self._symbols.leave_region()
 
+    def shortcut(self, line: Line) -> Statement | None:
+        """For a line at the top level. None if it needs the full checks."""
+        found = None if self._aliases.any_stale else simple_call(line, self._symbols)
+        if found is None:
+            return None
+        name, call = found
+        self._symbols.line = line
+        self._symbols.assign(name, call.shape)
+        self._aliases.bind_fresh(name)
+        return Assign([name], call)
+
     def check(self, node: ast.stmt) -> Statement | None:
         self._symbols.uses.size += 1
-        if isinstance(node, ast.Assign):  # by far the most common, and a match is slow
-            return self._assign(node.targets, node.value)
         match node:
+            case ast.Assign(targets, value):
+                return self._assign(targets, value)
             case ast.AnnAssign(target, _, ast.expr() as value):
                 return self._assign([target], value)
             case ast.AugAssign():
@@ -85,12 +98,7 @@ class Statements:
             names = [getattr(target, "id", None) for target in first.elts]  # a, b = f(), g()
             value = collect(list(map(self._value, source.elts, names)), tuple)
         else:
-            name = first.id if isinstance(first, ast.Name) else None
-            value = self._value(source, name)
-            if isinstance(value, Invoke) and name and name[0] != "_" and len(targets) == 1:  # x = f(...)
-                self._symbols.assign(name, value.shape)
-                self._aliases.bind_fresh(name)
-                return Assign([name], value)
+            value = self._value(source, first.id if isinstance(first, ast.Name) else None)
         bound = [self._bind(target, value.shape, source) for target in targets]
         for other in bound[1:]:
             if isinstance(other, str) and isinstance(bound[0], str):

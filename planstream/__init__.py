@@ -1,6 +1,7 @@
 """Agents whose tool calls start while the model is still writing the plan."""
 
 from planstream.agent import Agent
+from planstream.gateway import plan_tool
 from planstream.plans import run_plan
 from planstream.result import Result
 from planstream.scheduler.errors import (
@@ -14,7 +15,9 @@ from planstream.scheduler.errors import (
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
 from planstream.scheduler.limits import Limits
 from planstream.workers.context import Context
+from planstream.workers.images import Image
 from planstream.workers.limiter import Limiter
+from planstream.workers.mcp.server import MCPServer
 from planstream.workers.tool import Tool, tool
 
 __all__ = [
@@ -25,9 +28,11 @@ __all__ = [
     "Context",
     "ContractError",
     "Event",
+    "Image",
     "LimitExceeded",
     "Limiter",
     "Limits",
+    "MCPServer",
     "ModelError",
     "PlanError",
     "PlanText",
@@ -36,6 +41,7 @@ __all__ = [
     "Result",
     "RunFailed",
     "Tool",
+    "plan_tool",
     "run_plan",
     "tool",
 ]

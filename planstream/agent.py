@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, TypedDict, Unpack
+from collections.abc import Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from typing import Any, Generic, Self, TypedDict, Unpack
 
+from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
 from planstream.answers import OutputType
@@ -16,17 +17,17 @@ from planstream.compiler.shown import as_text
 from planstream.extract import MODEL_TOOLS
 from planstream.models.names import as_model
 from planstream.models.protocol import Message, Model
-from planstream.nesting import nested_tool
+from planstream.nesting import check_effect, nested_tool
 from planstream.result import Result
-from planstream.scheduler.events import Listener
 from planstream.scheduler.limits import Limits
 from planstream.scope import Scope
 from planstream.strategies.names import as_strategy
 from planstream.strategies.protocol import Strategy, Task
-from planstream.streaming import Pace, Run, streamed
+from planstream.streaming import Run, Watcher, streamed
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import Tool
+from planstream.workers.toolsets import Tools, split
 
 Output = TypeVar("Output", default=str)
 
@@ -41,9 +42,9 @@ class Agent(Generic[Output]):
     """It keeps nothing of a run, so one agent can serve many at once.
 
     Args:
-        model: "openai:NAME", "local", "local:REPO_OR_PATH", or a `Model`.
-        tools: Tools, and plain functions, sync or async.
-        strategy: "compiler", or a `planstream.strategies.Compiler` with options.
+        model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.
+        tools: Tools, plain functions, LangChain tools, and `MCPServer`s.
+        strategy: "compiler", "native", or an object of `planstream.strategies` with options.
         instructions: Added to the system prompt of the planner and the joiner.
         output_type: What the answer is validated as. For `str`, any value is written as text.
         limits: Bounds on each run.
@@ -53,7 +54,7 @@ class Agent(Generic[Output]):
     def __init__(
         self,
         model: Model | str,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Tools = (),
         *,
         strategy: Strategy | str = "compiler",
         instructions: str = "",
@@ -65,13 +66,32 @@ class Agent(Generic[Output]):
         self.instructions = instructions
         self.limits = limits or Limits()
         self.name = name
-        self._catalog = Catalog(tools, MODEL_TOOLS)
+        own, self._toolsets = split(tools)
+        self._catalog = Catalog(own, MODEL_TOOLS)
+        self._held: list[tuple[object, Catalog, AsyncExitStack]] = []  # each with its event loop
         self._strategy = as_strategy(strategy)
         self._output_type = output_type
         self._output = OutputType(output_type)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r} with {len(self._catalog.tools)} tools>"
+
+    async def __aenter__(self) -> Self:
+        """Keep connections to MCP servers open for all runs on this event loop."""
+        stack = AsyncExitStack()
+        self._held.append((current_token(), await stack.enter_async_context(self._connected()), stack))
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        held = next(held for held in reversed(self._held) if held[0] == current_token())
+        self._held.remove(held)
+        await held[2].__aexit__(*exception)
+
+    def _connected(self) -> AbstractAsyncContextManager[Catalog]:
+        for loop, catalog, _ in self._held:
+            if loop == current_token():
+                return nullcontext(catalog)
+        return self._catalog.with_toolsets(self._toolsets)
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
         """Do a task.
@@ -81,7 +101,7 @@ class Agent(Generic[Output]):
             deps: Given to tools as `Context.deps`.
             run_id: Names the run. A random one by default.
         """
-        return await self._run(task, (), None, **options)
+        return await self._run(task, None, **options)
 
     def run_sync(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
         """`run`, for code that is not async. Also works where a loop is running, as in a notebook."""
@@ -89,7 +109,7 @@ class Agent(Generic[Output]):
 
     def stream(self, task: str, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
         """`run`, with its events as they happen. Leaving the block cancels the run."""
-        return streamed(lambda listener, pace: self._run(task, [listener], pace, **options))
+        return streamed(lambda watcher: self._run(task, watcher, **options))
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[CallOptions]
@@ -97,7 +117,7 @@ class Agent(Generic[Output]):
         """This agent as a tool that takes `task: str`, with any of a tool's options.
 
         Its calls join the caller's graph, usage, limits and events, and get the caller's `deps`.
-        If any of its tools is a write, so is it.
+        If any of its tools is a write, so is it. With an MCP server it is one too, unless `effect` is given.
         """
 
         async def alone(task: str) -> Output:
@@ -105,19 +125,21 @@ class Agent(Generic[Output]):
 
         async def within(scope: Scope, job: Job) -> Any:
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
-            return await scope.nested(job.call, self._catalog, self.limits, work)
+            async with self._connected() as catalog:
+                check_effect(job.tool.name, catalog, job.tool.effect)
+                return await scope.nested(job.call, catalog, self.limits, work)
 
-        tools = ", ".join(self._catalog.tools) or "none"
+        if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
+            options.setdefault("effect", "write")
+        check_effect(name or self.name, self._catalog, options.get("effect"))
+        tools = ", ".join([*self._catalog.tools, *(toolset.name for toolset in self._toolsets)]) or "none"
         description = description or f"Gives a task, in words, to an agent whose tools are: {tools}."
-        return nested_tool(
-            name or self.name, description, self._catalog, self._output_type, alone, within, **options
-        )
+        return nested_tool(name or self.name, description, self._output_type, alone, within, **options)
 
     async def _run(
         self,
         task: str,
-        listeners: Sequence[Listener],
-        pace: Pace | None,
+        watcher: Watcher | None,
         *,
         history: Sequence[Message] = (),
         deps: Any = None,
@@ -127,8 +149,12 @@ class Agent(Generic[Output]):
             raise TypeError(
                 f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
             )
-        scope = Scope.for_run(self._catalog, self.limits, deps, run_id, listeners, pace)
-        return await scope.run(lambda: self._work(scope, task, list(history or ())))
+        async with self._connected() as catalog:
+            listeners, pace = ([watcher.add], watcher.pace) if watcher else ([], None)
+            scope = Scope.for_run(catalog, self.limits, deps, run_id, listeners, pace)
+            if watcher:
+                watcher.partial = lambda: scope.result(None)
+            return await scope.run(lambda: self._work(scope, task, list(history or ())))
 
     async def _work(self, scope: Scope, task: str, history: list[Message]) -> Any:
         scope.messages += [*history, {"role": "user", "content": task}]

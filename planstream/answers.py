@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from planstream.compiler.prompt import type_text
 from planstream.compiler.shown import as_text
 from planstream.workers.annotations import LenientSchema, adapter_for, misfit
+from planstream.workers.contract import Misfit
 
 
 class OutputType:
@@ -27,6 +28,9 @@ class OutputType:
             return self._adapter.validator.validate_python(value, from_attributes=True, by_name=True)
         except ValidationError as error:
             raise misfit(error, quote=True) from None
+
+    def complaint(self, misfit: Misfit) -> str:
+        return f"the answer is not of the type asked for, at {misfit.explain('answer')}"
 
     def of_reply(self, text: str) -> Any:
         if self.is_text:

@@ -5,11 +5,12 @@ from typing import Any
 from planstream.answers import json_in, without_reasoning
 from planstream.compiler.prompt import type_text
 from planstream.compiler.shown import as_text, cut
-from planstream.models.protocol import Message, Request
-from planstream.scheduler.errors import ContractError, ModelError
+from planstream.models.protocol import Message, Request, user_message
+from planstream.scheduler.errors import ContractError
 from planstream.scope import Scope
 from planstream.workers.context import Context
 from planstream.workers.contract import Misfit
+from planstream.workers.images import images_in
 from planstream.workers.tool import tool
 
 MAX_CHARACTERS = 200_000
@@ -26,10 +27,7 @@ LLM = "Answer as briefly as you can, with no explanation."
 
 async def _ask(scope: Scope, request: Request) -> str:
     assert scope.reader is not None
-    reply = await scope.generate(scope.reader, request)
-    if reply.cut_off:
-        raise ModelError("the reply was cut off at the model's limit of output tokens")
-    return reply.text
+    return await scope.generate(scope.reader, request)
 
 
 @tool(effect="read")
@@ -39,7 +37,7 @@ async def extract(ctx: Context[Scope], value: Any, fields: dict[str, Any]) -> An
     contract = SchemaContract("extract", "", {}, returns=fields)
     messages: list[Message] = [
         {"role": "system", "content": EXTRACT.format(fields=type_text(fields, fields))},
-        {"role": "user", "content": cut(as_text(value), MAX_CHARACTERS)},
+        user_message(cut(as_text(value), MAX_CHARACTERS), list(images_in(value))),
     ]
     for _ in range(2):
         reply = await _ask(ctx.deps, Request(messages, schema=fields))

@@ -8,22 +8,24 @@ from typing import Any, Unpack
 from planstream.compiler.catalog import Catalog
 from planstream.scope import Scope
 from planstream.workers.job import Job
-from planstream.workers.options import CallOptions, Nested
+from planstream.workers.options import CallOptions, Effect, Nested
 from planstream.workers.tool import Tool
+
+
+def check_effect(name: str, catalog: Catalog, effect: Effect) -> None:
+    if catalog.has_writes and effect != "write":
+        raise ValueError(f'agent {name!r} has a tool that writes, so its own effect must be "write"')
 
 
 def nested_tool(
     name: str,
     description: str,
-    catalog: Catalog,
     output_type: Any,
     alone: Callable[[str], Awaitable[Any]],
     within: Callable[[Scope, Job], Awaitable[Any]],
     **options: Unpack[CallOptions],
 ) -> Tool[..., Awaitable[Any]]:
     """`alone` serves a direct call of the tool, and `within` one that a plan makes."""
-    if catalog.has_writes and options.setdefault("effect", "write") != "write":
-        raise ValueError(f'agent {name!r} has a tool that writes, so its own effect must be "write"')
     if options.get("worker") or options.get("hedge"):
         raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
 

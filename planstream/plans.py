@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anyio.lowlevel import checkpoint
@@ -19,6 +19,7 @@ from planstream.result import Result
 from planstream.scheduler.events import Listener
 from planstream.scheduler.limits import Limits
 from planstream.scope import Scope
+from planstream.workers.toolsets import Tools, split
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -30,7 +31,7 @@ SLICE = 65_536
 
 async def run_plan(
     plan: str | AsyncIterable[str] | nx.DiGraph[Any],
-    tools: Iterable[Callable[..., Any]] = (),
+    tools: Tools = (),
     *,
     inputs: Mapping[str, Any] | None = None,
     dialect: Dialect = "auto",
@@ -43,7 +44,7 @@ async def run_plan(
 
     Args:
         plan: Its text, a stream of its text, or a graph of calls.
-        tools: The tools and plain functions that it may call.
+        tools: The tools, plain functions and MCP servers that it may call.
         inputs: Variables that it starts with.
         dialect: Which style of step to accept. "auto" accepts them all.
         model: Needed only by `extract(...)` and `LLM[...]`.
@@ -59,7 +60,7 @@ async def run_plan(
 
 async def execute(
     source: str | AsyncIterable[str] | nx.DiGraph[Any],
-    tools: Iterable[Callable[..., Any]],
+    tools: Tools,
     inputs: Mapping[str, Any],
     dialect: Dialect,
     model: Model | str | None,
@@ -76,10 +77,7 @@ async def execute(
         raise TypeError(
             f"a plan is a str, an async iterable of str or a DiGraph, not {type(source).__name__}"
         )
-    catalog = Catalog(tools, MODEL_TOOLS if model else ())
-    scope = Scope.for_run(catalog, limits, deps, run_id, listeners)
-    scope.reader = as_model(model) if model else None
-    scope.workspace.define(inputs)
+    own, toolsets = split(tools)
 
     async def main() -> Any:
         plan = Plan(scope.workspace, dialect)
@@ -99,7 +97,11 @@ async def execute(
             raise outcome.error
         return outcome.value if isinstance(outcome, Answer) else None
 
-    return await scope.run(main)
+    async with Catalog(own, MODEL_TOOLS if model else ()).with_toolsets(toolsets) as catalog:
+        scope = Scope.for_run(catalog, limits, deps, run_id, listeners)
+        scope.reader = as_model(model) if model else None
+        scope.workspace.define(inputs)
+        return await scope.run(main)
 
 
 async def _follow(plan: Plan, stream: AsyncIterable[str]) -> None:

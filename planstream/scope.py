@@ -4,44 +4,24 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import anyio
 
 from planstream import logs
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.grammar import next_line_grammar
-from planstream.compiler.plan import Plan
 from planstream.compiler.workspace import Workspace
-from planstream.models.protocol import Finish, Message, Model, Request, closing
+from planstream.models.protocol import BrokenStream, Message, Model, Request, ToolUse
+from planstream.planning import Written
+from planstream.replies import read_reply
 from planstream.result import Result
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ModelError, PlanError, PlanstreamError, describe
+from planstream.scheduler.errors import ModelError, PlanError, PlanstreamError
 from planstream.scheduler.events import AnswerText, Listener, PlanText, Replanning
 from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import Call, Origin
 
 T = TypeVar("T")
-
-CHARACTERS_PER_TOKEN = 4  # to estimate usage where a model reports none
-# After a plan's last step, reading on gets us the usage. Reading a paragraph would delay the answer.
-TRAILING_CHARACTERS = 40
-
-
-@dataclass(slots=True)
-class Reply:
-    text: str
-    cut_off: bool
-
-
-@dataclass(slots=True)
-class Written:
-    """A plan whose planner has finished. Its calls may still be running."""
-
-    plan: Plan
-    text: str
-    error: PlanError | None
 
 
 class _ModelCall(Call):
@@ -93,14 +73,14 @@ class Scope:
         return cls(catalog, driver, Budget(limits), deps, run_id)
 
     async def run(self, main: Callable[[], Awaitable[T]]) -> Result[T]:
-        def result(output: Any) -> Result[Any]:
-            return Result(output, self.driver.calls, self.budget.usage, self.messages, self.run_id)
-
         try:
-            return result(await self.driver.drive(lambda: self._in_time(main)))
+            return self.result(await self.driver.drive(lambda: self._in_time(main)))
         except PlanstreamError as error:
-            error.result = result(None)
+            error.result = self.result(None)
             raise
+
+    def result(self, output: Any) -> Result[Any]:
+        return Result(output, self.driver.calls, self.budget.usage, self.messages, self.run_id)
 
     async def nested(
         self, caller: Call, catalog: Catalog, limits: Limits, main: Callable[[Scope], Awaitable[T]]
@@ -136,98 +116,55 @@ class Scope:
         parents: Origin = None,
     ) -> str:
         """Add a model call as a node, and return its whole reply."""
-
-        async def work() -> str:
-            reply = await self.generate(model, request, on_text)
-            if reply.cut_off:
-                raise ModelError(
-                    f"the {role}'s reply was cut off at the model's limit of output tokens. Raise it."
-                )
-            return reply.text
-
-        call = self._add_model_call(role, parents, work, pooled=True)
+        call = self._add_model_call(
+            role, parents, lambda: self.generate(model, request, on_text), pooled=True
+        )
         await self.driver.wait(call)
         if call.error:
             raise call.error
         return str(call.value)
 
-    async def plan(self, model: Model, messages: Sequence[Message], parents: Origin = None) -> Written:
-        """Add a planner as a node. Each statement that it writes adds more."""
-        plan = Plan(self.workspace)
-        pieces: list[str] = []
-        trailing = 0
+    async def plan(self, model: Model, request: Request, written: Written, parents: Origin = None) -> None:
+        """Add a planner as a node. Each step that it writes adds more, which may outlast this call."""
 
-        def on_text(text: str) -> bool:
-            nonlocal trailing
-            trailing += len(text) if plan.complete else 0
-            pieces.append(text)
-            self.driver.emit(PlanText(self.driver.now(), planner.name, text))
-            plan.feed(text)
-            return trailing > TRAILING_CHARACTERS
+        def on_chunk(chunk: str | ToolUse) -> bool:
+            if isinstance(chunk, str):
+                self.driver.emit(PlanText(self.driver.now(), planner.name, chunk))
+            return written.take(chunk)
 
         async def work() -> str:
             self.driver.begin(planner)
-            request = Request(messages, grammar=lambda: next_line_grammar(plan.parser))
-            reply = await self.generate(model, request, on_text)
-            if reply.cut_off and not plan.complete:
-                line = reply.text.count("\n") + 1
-                raise PlanError(
-                    f"plan line {line}: the reply hit its length limit here. Write a shorter plan.", line
-                )
-            plan.close()
+            reply = await read_reply(model, request, self.budget, on_chunk, self.driver.pace)
+            written.end(reply.finish)
             return reply.text
 
         # It holds no slot: at concurrency=1 the tools could not otherwise overlap with it.
         planner = self._add_model_call("planner", parents, work, pooled=False)
-        plan.written_by(planner)
+        written.plan.written_by(planner)
         await self.driver.wait(planner)
-        plan.abandon()
-        if planner.error and not isinstance(planner.error, PlanError):
-            await plan.outcome()  # calls in flight finish, and are kept
+        written.plan.abandon()
+        if isinstance(planner.error, PlanError | BrokenStream):
+            written.error = planner.error
+        elif planner.error:
+            await written.plan.outcome()  # calls in flight finish, and are kept
             raise planner.error
-        return Written(plan, "".join(pieces), planner.error if isinstance(planner.error, PlanError) else None)
 
     async def generate(
-        self, model: Model, request: Request, on_text: Callable[[str], bool | None] = lambda text: None
-    ) -> Reply:
-        """One request, for a node that is already running. `on_text` returns True to stop reading."""
-        pieces: list[str] = []
-        finish = Finish()
-        # Estimates count against the budget as they go, and the model's own figures replace them.
-        read = _tokens(sum(len(message["content"]) for message in request.messages))
-        length = written = 0
-        self.budget.admit_model_call(read)
-        try:
-            async with closing(model.stream(request)) as chunks:
-                async for chunk in chunks:
-                    if isinstance(chunk, Finish):
-                        finish = chunk
-                    elif chunk:
-                        length += len(chunk)
-                        self.budget.admit_tokens(0, _tokens(length) - written)
-                        written = _tokens(length)
-                        pieces.append(chunk)
-                        if on_text(chunk):
-                            break
-                        if self.driver.pace:
-                            await self.driver.pace()
-        except PlanstreamError:
-            raise
-        except Exception as error:
-            raise ModelError(f"the model failed: {describe(error)}") from error
-        finally:
-            self.budget.count_tokens(
-                0 if finish.input_tokens is None else finish.input_tokens - read,
-                0 if finish.output_tokens is None else finish.output_tokens - written,
-            )
-        return Reply("".join(pieces), finish.cut_off)
+        self, model: Model, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> str:
+        """One whole reply, for a node that is already running."""
+
+        def on_chunk(chunk: str | ToolUse) -> None:
+            if on_text and isinstance(chunk, str):
+                on_text(chunk)
+
+        reply = await read_reply(model, request, self.budget, on_chunk, self.driver.pace)
+        if reply.finish.cut_off:
+            raise ModelError("the reply was cut off at the model's limit of output tokens. Raise that limit.")
+        return reply.text
 
     def _add_model_call(
         self, role: str, parents: Origin, work: Callable[[], Awaitable[str]], *, pooled: bool
     ) -> Call:
         parents = [parents, self._caller.parents] if self._caller else parents
         return self.workspace.add_call(_ModelCall(self.workspace.namer.numbered(role), parents, work, pooled))
-
-
-def _tokens(characters: int) -> int:
-    return -(-characters // CHARACTERS_PER_TOKEN)

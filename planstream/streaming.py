@@ -3,85 +3,93 @@
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Generic
+from typing import Any, Generic
 
 import anyio
 
 from planstream.result import Output, Result
-from planstream.scheduler.events import Event, Listener
+from planstream.scheduler.events import Event
 from planstream.scheduler.tasks import background_tasks
 
 # With this many unread, the run starts no call and reads no model until half of them have been.
 MAX_UNREAD = 1024
 
-Pace = Callable[[], Awaitable[None]]
 
-
-class Run(Generic[Output]):
-    """Iterate over it for the events. If the run fails, its error is raised after the last one."""
+class Watcher:
+    """Stands between a run and its reader."""
 
     def __init__(self) -> None:
-        self._unread: deque[Event] = deque()
+        self.unread: deque[Event] = deque()
+        self.outcome: Result[Any] | Exception | None = None
+        self.partial: Callable[[], Result[Any]] | None = None
+        self.over = False
         self._arrival: anyio.Event | None = None
         self._room: anyio.Event | None = None
-        self._over = False
-        self._outcome: Result[Output] | Exception | None = None
 
-    def __aiter__(self) -> AsyncIterator[Event]:
-        return self
-
-    async def __anext__(self) -> Event:
-        while not (self._unread or self._over):
-            self._arrival = self._arrival or anyio.Event()
-            await self._arrival.wait()
-        if self._room and len(self._unread) <= MAX_UNREAD // 2:
-            self._room.set()
-            self._room = None
-        if self._unread:
-            return self._unread.popleft()
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        raise StopAsyncIteration
-
-    @property
-    def result(self) -> Result[Output]:
-        if self._outcome is None:
-            raise RuntimeError(
-                "the run has not finished. Read its events to the end, inside the `async with`."
-            )
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._outcome
-
-    async def _work(self, start: Callable[[Listener, Pace], Awaitable[Result[Output]]]) -> None:
+    async def watch(self, start: Callable[["Watcher"], Awaitable[Result[Any]]]) -> None:
         try:
-            self._outcome = await start(self._add, self._pace)
+            self.outcome = await start(self)
         except Exception as error:
-            self._outcome = error
+            self.outcome = error
         finally:
-            self._over = True
+            self.outcome = self.outcome or (self.partial() if self.partial else None)
+            self.over = True
             self._wake_reader()
 
-    def _add(self, event: Event) -> None:
-        self._unread.append(event)
+    def add(self, event: Event) -> None:
+        self.unread.append(event)
         self._wake_reader()
+
+    async def pace(self) -> None:
+        while len(self.unread) >= MAX_UNREAD:
+            self._room = self._room or anyio.Event()
+            await self._room.wait()
+
+    async def take(self) -> Event | None:
+        while not (self.unread or self.over):
+            self._arrival = self._arrival or anyio.Event()
+            await self._arrival.wait()
+        if self._room and len(self.unread) <= MAX_UNREAD // 2:
+            self._room.set()
+            self._room = None
+        return self.unread.popleft() if self.unread else None
 
     def _wake_reader(self) -> None:
         if self._arrival:
             self._arrival.set()
             self._arrival = None
 
-    async def _pace(self) -> None:
-        while len(self._unread) >= MAX_UNREAD:
-            self._room = self._room or anyio.Event()
-            await self._room.wait()
+
+class Run(Generic[Output]):
+    """Iterate over it for the events. If the run fails, its error is raised after the last one."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self
+
+    async def __anext__(self) -> Event:
+        if event := await self._watcher.take():
+            return event
+        if isinstance(self._watcher.outcome, Exception):
+            raise self._watcher.outcome
+        raise StopAsyncIteration
+
+    @property
+    def result(self) -> Result[Output]:
+        """If the run was cancelled, what it had done by then, with no output."""
+        outcome = self._watcher.outcome
+        if outcome is None:
+            raise RuntimeError("the run has not finished. Read its events to the end first.")
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
 
 @asynccontextmanager
-async def streamed(
-    start: Callable[[Listener, Pace], Awaitable[Result[Output]]],
-) -> AsyncIterator[Run[Output]]:
-    run: Run[Output] = Run()
+async def streamed(start: Callable[[Watcher], Awaitable[Result[Output]]]) -> AsyncIterator[Run[Output]]:
+    watcher = Watcher()
     async with background_tasks() as tasks:
-        tasks.start_soon(run._work, start)
-        yield run
+        tasks.start_soon(watcher.watch, start)
+        yield Run(watcher)

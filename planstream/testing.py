@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 import anyio
 
-from planstream.models.protocol import Request
+from planstream.models.protocol import Request, text_of
 from planstream.scheduler.errors import ModelError
 
 __all__ = ["ScriptedModel"]
@@ -46,7 +46,7 @@ class ScriptedModel:
         else:
             raise ModelError(
                 f"the scripted model has {len(self._replies)} replies, and was asked for one more, "
-                f"after: {request.messages[-1]['content']:.500}"
+                f"after: {text_of(request.messages[-1]):.500}"
             )
         if isinstance(reply, Exception):
             raise reply

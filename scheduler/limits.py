@@ -38,6 +38,8 @@ class Usage:
     tool_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0  # among the input
+    reasoning_tokens: int = 0  # among the output
 
 
 class Budget:
@@ -89,11 +91,15 @@ class Budget:
                 raise budget.exceed("tokens")
         self.count_tokens(input_tokens, output_tokens)
 
-    def count_tokens(self, input_tokens: int, output_tokens: int) -> None:
+    def count_tokens(
+        self, input_tokens: int, output_tokens: int, cached: int = 0, reasoning: int = 0
+    ) -> None:
         """With no check, and negative to correct an estimate."""
         for budget in self._chain:
             budget.usage.input_tokens += input_tokens
             budget.usage.output_tokens += output_tokens
+            budget.usage.cached_tokens += cached
+            budget.usage.reasoning_tokens += reasoning
 
     def exceed(self, limit: str) -> LimitExceeded:
         self._error = LimitExceeded(

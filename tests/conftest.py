@@ -1,5 +1,4 @@
 import asyncio
-import http.server
 import json
 import os
 import threading
@@ -12,6 +11,7 @@ import trio
 import trio.testing
 
 from tests.shop import Shop
+from tests.wire import Wire
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -64,31 +64,12 @@ def public_data():
 
 
 @pytest.fixture
-def serve(monkeypatch):
-    """Makes "openai:" a scripted loopback server that sends these chunks."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(200)
-            self.send_header("content-type", "text/event-stream")
-            self.end_headers()
-            self.wfile.write("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in server.chunks).encode())
-
-        def log_message(self, *arguments):
-            pass
-
-    def model(*chunks):
-        server.chunks = chunks
-        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
-        return "openai:any"
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+def wire(monkeypatch):
+    """Points both providers at a scripted loopback server."""
+    with Wire() as server:
+        for provider in ("OPENAI", "ANTHROPIC"):
+            monkeypatch.setenv(f"{provider}_BASE_URL", server.url)
+            monkeypatch.setenv(f"{provider}_API_KEY", "sk-secret")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield model
+        yield server
         server.shutdown()
-
-
-def delta(reason=None, **fields):
-    return {"choices": [{"delta": fields, "finish_reason": reason}]}

@@ -112,8 +112,7 @@ def test_leaving_the_stream_cancels_the_run(virtually, raises):
                     raise KeyError
         except KeyError:  # as itself, and not in a group
             pass
-        with pytest.raises(RuntimeError, match="not finished"):
-            _ = run.result
+        assert (run.result.output, run.result.nodes["wait#1"].state) == (None, "cancelled")
         return len(anyio.get_running_tasks()) - before, anyio.current_time() - began
 
     assert virtually(main) == (0, 2)
@@ -152,6 +151,7 @@ def test_importing_planstream_loads_nothing_heavy():
     script = "import sys, planstream; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "planstream.agent" in loaded
+    assert not loaded & {"anthropic", "mcp", "pydantic_ai", "distributed", "cloudpickle"}
     assert not loaded & {
         "openai",
         "networkx",

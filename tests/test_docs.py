@@ -12,11 +12,34 @@ import pytest
 
 from planstream import run_plan
 from planstream.testing import ScriptedModel
-from tests.conftest import SMALLEST_MODEL, delta
+from tests.conftest import SMALLEST_MODEL
 from tests.shop import Shop
+from tests.wire import delta
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def scripted_reply(request):
+    """What stands in for the hosted model of the examples."""
+    results = [float(message["content"]) for message in request["messages"] if message["role"] == "tool"]
+    if "Refund" in request["messages"][-1]["content"]:
+        message = {"content": blocks(ROOT / "README.md", "python plan")[0]}
+    elif results:
+        message = {"content": f"Together, {sum(results):g}."}
+    elif request.get("tools"):
+        calls = [{"name": "get_price", "arguments": f'{{"item": "{item}"}}'} for item in ("mug", "cap")]
+        message = {
+            "tool_calls": [
+                {"index": i, "id": f"c{i}", "type": "function", "function": c} for i, c in enumerate(calls)
+            ]
+        }
+    else:
+        message = {"content": """answer(f"Together, {get_price('mug') + get_price('cap'):g}.")"""}
+    chunk = delta("tool_calls" if "tool_calls" in message else "stop", role="assistant", **message)
+    if not request.get("stream"):
+        chunk["choices"][0]["message"], chunk["object"] = chunk["choices"][0].pop("delta"), "chat.completion"
+    return [chunk]
 
 
 def blocks(page, kind):
@@ -26,16 +49,20 @@ def blocks(page, kind):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_the_python_of_a_page_runs(page, serve, capsys):
-    serve(delta("stop", content=blocks(ROOT / "README.md", "python plan")[0]))  # a scripted "openai:" model
-    names = {"__name__": "__main__"}
-    for block in blocks(page, "python"):
-        running = eval(compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-        if inspect.iscoroutine(running):
-            asyncio.run(running)
-        printed = capsys.readouterr().out
-        for stated in re.findall(r"print\(.*\)  # (.*)", block):
-            assert stated in printed.splitlines()
+@pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")  # the server is scripted
+def test_the_python_of_a_page_runs(page, wire, capsys):
+    async def run():
+        names = {"__name__": "__main__"}
+        for block in blocks(page, "python"):
+            running = eval(compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+            if inspect.iscoroutine(running):
+                await running
+            printed = capsys.readouterr().out
+            for stated in re.findall(r"print\(.*\)  # (.*)", block):
+                assert stated in printed.splitlines()
+
+    wire.replies = scripted_reply
+    asyncio.run(run())
 
 
 @pytest.mark.parametrize("plan", blocks(ROOT / "docs" / "language.md", "(?:python|text) plan"))

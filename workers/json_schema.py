@@ -29,7 +29,9 @@ class SchemaContract:
 
     def __init__(self, name: str, description: str, parameters: Schema, returns: Schema | None) -> None:
         self.description = description
-        self.parameters: Schema = {"type": "object", "properties": {}, **_normalised(parameters)}
+        top = {**parameters, **resolve(parameters, parameters)}  # the whole may be a $ref
+        top.pop("$ref", None)
+        self.parameters: Schema = {"type": "object", "properties": {}, **_normalised(top)}
         self.returns: Schema = _normalised(returns or {})
         self.defaults = {
             argument: schema["default"]

@@ -177,7 +177,23 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """
     if function is None:
         return functools.partial(tool, **options)
-    return function.with_options(**options) if isinstance(function, Tool) else Tool(function, **options)
+    if isinstance(function, Tool) or hasattr(function, "ainvoke"):
+        return as_tool(function).with_options(**options)
+    return Tool(function, **options)
+
+
+def as_tool(given: Any) -> AnyTool:
+    if isinstance(given, Tool):
+        return given
+    if not hasattr(given, "ainvoke"):
+        return Tool(given)
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    async def call(**arguments: Any) -> Any:
+        return await given.ainvoke(arguments)
+
+    schema = convert_to_openai_tool(given)["function"]
+    return Tool.from_schema(given.name, schema.get("description", ""), schema.get("parameters", {}), call)
 
 
 def _own_name(function: Callable[..., Any]) -> str:

@@ -49,6 +49,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE.py",
         help="a Python file of tools; may be repeated",
     )
+    tools.add_argument(
+        "--mcp",
+        action="append",
+        default=[],
+        metavar="CONFIG.json",
+        help="a file of mcpServers; may be repeated",
+    )
     plan = argparse.ArgumentParser(add_help=False)
     plan.add_argument("plan", metavar="PLAN", help="a plan file, or - for standard input")
     plan.add_argument(
@@ -65,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument(
         "--model",
         default=os.environ.get("PLANSTREAM_MODEL") or "local",
-        help="openai:NAME, local or local:REPO_OR_PATH (default: $PLANSTREAM_MODEL, else local)",
+        help="openai:NAME, anthropic:NAME or local:SOURCE (default: $PLANSTREAM_MODEL, else local)",
     )
     running.add_argument("--json", action="store_true", help="print one object with output, nodes and usage")
     running.add_argument("--quiet", action="store_true", help="show no progress")
@@ -85,4 +92,9 @@ def _parser() -> argparse.ArgumentParser:
         "check", parents=[plan, tools], help="check a plan and draw it; call nothing"
     )
     check.set_defaults(command=commands.check)
+    serve = subcommands.add_parser(
+        "serve", parents=[tools], help="be an MCP server whose one tool runs plans"
+    )
+    serve.add_argument("--port", type=int, help="serve streamable HTTP on this loopback port, and not stdio")
+    serve.set_defaults(command=commands.serve)
     return parser

@@ -1,11 +1,11 @@
-"""What `run`, `exec` and `check` do."""
+"""What each command does."""
 
+import contextlib
 import dataclasses
 import json
 import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, TextIO
 
 from planstream.agent import Agent
@@ -19,9 +19,10 @@ from planstream.compiler.source import Line
 from planstream.compiler.steps import Dialect
 from planstream.compiler.workspace import shapes_of_inputs
 from planstream.extract import MODEL_TOOLS
-from planstream.models import Finish, LocalModel, Model, Request
+from planstream.models import LocalModel, Model, Request
 from planstream.models.names import as_model
-from planstream.models.protocol import closing
+from planstream.models.protocol import Chunk, closing
+from planstream.models.sdks import require
 from planstream.plans import execute
 from planstream.report.progress import Progress
 from planstream.report.terminal import printable
@@ -29,12 +30,14 @@ from planstream.result import Result
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
 from planstream.scheduler.events import AnswerText
 from planstream.scheduler.limits import Limits
+from planstream.workers.mcp.server import MCPServer
 from planstream.workers.threads import on_thread
+from planstream.workers.toolsets import split
 
 
 def run(arguments: Namespace, out: TextIO) -> None:
     with _setting_up():
-        agent = Agent(arguments.model, load_tools(arguments.tools), strategy=arguments.strategy)
+        agent = Agent(arguments.model, _tools(arguments), strategy=arguments.strategy)
         if isinstance(agent.model, LocalModel):
             agent.model.load()
     progress = Progress(sys.stderr)
@@ -59,31 +62,55 @@ def run(arguments: Namespace, out: TextIO) -> None:
 
 
 def exec_(arguments: Namespace, out: TextIO) -> None:
-    tools, inputs = _plan_context(arguments)
-    plan: str | AsyncIterator[str]
-    if arguments.plan == "-":
-        plan = _with_steps(stream_standard_input(), Catalog(tools, MODEL_TOOLS), arguments.dialect)
-    else:
-        plan = read_plan(arguments.plan)
-        _outline(plan, arguments, tools, inputs)  # so that a bad file calls nothing, however long it is
-    model = _LateModel(arguments.model)
+    inputs, text = _inputs(arguments), None if arguments.plan == "-" else read_plan(arguments.plan)
+    tools = _tools(arguments)
     listeners = [] if arguments.quiet else [Progress(sys.stderr)]
-    result = _finish(
-        lambda: execute(plan, tools, inputs, arguments.dialect, model, Limits(), None, None, listeners),
-        arguments,
-        out,
-    )
+
+    async def main() -> Result[Any]:
+        async with _opened(tools) as catalog:
+            if text is not None:
+                _outline(text, arguments, catalog, inputs)  # so that a bad file calls nothing, however long
+            plan = _with_steps(stream_standard_input(), catalog, arguments.dialect) if text is None else text
+            found, model = catalog.tools.values(), _LateModel(arguments.model)
+            return await execute(
+                plan, found, inputs, arguments.dialect, model, Limits(), None, None, listeners
+            )
+
+    result = _finish(main, arguments, out)
     if not arguments.json and result.output is not None:
         _write(as_text(result.output) + "\n", out)
 
 
 def check(arguments: Namespace, out: TextIO) -> None:
-    outline = _outline(read_plan(arguments.plan), arguments, *_plan_context(arguments))
+    inputs, text, tools = _inputs(arguments), read_plan(arguments.plan), _tools(arguments)
+
+    async def main() -> Outline:
+        async with _opened(tools) as catalog:
+            return _outline(text, arguments, catalog, inputs)
+
+    outline = run_blocking(main)
     _write(outline.mermaid() + "\n", out)
     print(f"The plan is valid: {outline.calls} call{'s' * (outline.calls != 1)}.", file=sys.stderr)
 
 
-@contextmanager
+def serve(arguments: Namespace, out: TextIO) -> None:
+    if not (arguments.tools or arguments.mcp):
+        raise UsageError("there is nothing to serve. Give --tools FILE.py or --mcp CONFIG.json.")
+    with _setting_up():
+        require("mcp", "mcp")
+    from planstream.cli.serve import serve
+
+    tools = _tools(arguments)
+
+    async def main() -> None:
+        async with _opened(tools) as catalog:
+            with contextlib.redirect_stdout(out):  # the SDK takes it over, and diverts what tools print
+                await serve(Catalog(catalog.tools.values()), arguments.port)
+
+    run_blocking(main)
+
+
+@contextlib.contextmanager
 def _setting_up() -> Iterator[None]:
     try:
         yield
@@ -91,15 +118,31 @@ def _setting_up() -> Iterator[None]:
         raise UsageError(str(error)) from error
 
 
-def _plan_context(arguments: Namespace) -> tuple[list[Any], dict[str, Any]]:
+def _tools(arguments: Namespace) -> list[Any]:
     with _setting_up():
-        inputs = parse_inputs(arguments.input)
-        shapes_of_inputs(inputs)
-        return list(Catalog(load_tools(arguments.tools)).tools.values()), inputs
+        return [
+            *load_tools(arguments.tools),
+            *(s for path in arguments.mcp for s in MCPServer.from_config(path)),
+        ]
 
 
-def _outline(text: str, arguments: Namespace, tools: list[Any], inputs: dict[str, Any]) -> Outline:
-    outline = Outline(text, Catalog(tools, MODEL_TOOLS), inputs, arguments.dialect)
+@contextlib.asynccontextmanager
+async def _opened(given: list[Any]) -> AsyncIterator[Catalog]:
+    async with contextlib.AsyncExitStack() as stack:
+        with _setting_up():
+            tools, toolsets = split(given)
+            catalog = await stack.enter_async_context(Catalog(tools, MODEL_TOOLS).with_toolsets(toolsets))
+        yield catalog
+
+
+def _inputs(arguments: Namespace) -> dict[str, Any]:
+    with _setting_up():
+        shapes_of_inputs(inputs := parse_inputs(arguments.input))
+        return inputs
+
+
+def _outline(text: str, arguments: Namespace, catalog: Catalog, inputs: dict[str, Any]) -> Outline:
+    outline = Outline(text, catalog, inputs, arguments.dialect)
     if not outline.has_steps:
         raise _no_step(arguments.plan)
     return outline
@@ -127,7 +170,7 @@ class _LateModel:
         self._name = name
         self._model: Model | None = None
 
-    async def stream(self, request: Request) -> AsyncIterator[str | Finish]:
+    async def stream(self, request: Request) -> AsyncIterator[Chunk]:
         model: Model = self._model or await on_thread(lambda: as_model(self._name))
         self._model = model
         async with closing(model.stream(request)) as chunks:

@@ -1,7 +1,19 @@
 """Models. None of their SDKs or runtimes is imported until it is used."""
 
+from planstream.models.anthropic import AnthropicModel
 from planstream.models.local import LocalModel
 from planstream.models.openai import OpenAIModel
-from planstream.models.protocol import Finish, Message, Model, Request
+from planstream.models.protocol import Finish, Message, Model, Request, ToolUse
+from planstream.models.pydantic_ai import PydanticAIModel
 
-__all__ = ["Finish", "LocalModel", "Message", "Model", "OpenAIModel", "Request"]
+__all__ = [
+    "AnthropicModel",
+    "Finish",
+    "LocalModel",
+    "Message",
+    "Model",
+    "OpenAIModel",
+    "PydanticAIModel",
+    "Request",
+    "ToolUse",
+]

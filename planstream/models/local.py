@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from planstream.models.extras import require
-from planstream.models.openai import plain_errors, shared_client
-from planstream.models.protocol import Finish, Request
+from planstream.models.openai import OpenAIModel
+from planstream.models.protocol import Chunk, Finish, Request, closing, text_of
+from planstream.models.sdks import check_ending, plain_errors, require, shared_client
 from planstream.scheduler.errors import ModelError
 from planstream.workers.threads import on_thread
 
@@ -72,12 +72,22 @@ class LocalModel:
                 self._server = _serve(path, self._context)
         return self._server
 
-    async def stream(self, request: Request) -> AsyncGenerator[str | Finish]:
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         server = self._server or await on_thread(self.load)
-        client = await shared_client(server.url, server.key)
+        import openai
+
+        if request.tools:  # the server's own chat endpoint knows each model's format for native calls
+            chat = OpenAIModel(
+                "local", base_url=f"{server.url}/v1", api_key=server.key, vision=False, temperature=0
+            )
+            async with closing(chat.stream(request)) as replies:
+                async for chunk in replies:
+                    yield chunk
+            return
+        client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
         input_tokens, output_tokens, cut_off = None, 0, False
-        with plain_errors("the local model", client):
-            body = {"messages": list(request.messages)}
+        with plain_errors("the local model", openai, client, lambda: False):
+            body = {"messages": [{"role": m["role"], "content": text_of(m)} for m in request.messages]}
             template: Any = await client.post("/apply-template", body=body, cast_to=object)
             prompt = template["prompt"]
             # Under a grammar, each line is a request of its own. The server has all before it cached.
@@ -87,8 +97,7 @@ class LocalModel:
                     async for last in chunks:
                         prompt += last["content"]
                         yield last["content"]
-                if not last.get("stop"):
-                    raise ModelError("the local model: the stream ended before the reply did.")
+                check_ending("the local model", ended=bool(last.get("stop")), refused=False)
                 input_tokens = input_tokens or last["tokens_evaluated"]
                 output_tokens += last["tokens_predicted"]
                 cut_off = last["stop_type"] == "limit"

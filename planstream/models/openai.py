@@ -4,46 +4,81 @@ from __future__ import annotations
 
 import importlib
 import os
-import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
-from anyio.lowlevel import current_token
-
-from planstream.models.extras import require
-from planstream.models.protocol import Finish, Request
+from planstream.models.assembly import Assembler
+from planstream.models.protocol import Chunk, Finish, Message, Request, text_of
+from planstream.models.sdks import STALL_SECONDS, check_ending, plain_errors, require, shared_client
 from planstream.scheduler.errors import ModelError
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_FIXES = {"401": " Check OPENAI_API_KEY.", "404": " Check the model's name and OPENAI_BASE_URL."}
+_OF_OTHER_PROVIDERS = ("thinking_blocks", "pydantic_ai", "is_error")
 
 
 class OpenAIModel:
     """
     Args:
         name: The model, as its server knows it.
+        client: Your own `AsyncOpenAI` or `AsyncAzureOpenAI`, in place of the next two.
         base_url: `OPENAI_BASE_URL` by default, or else OpenAI's own.
         api_key: `OPENAI_API_KEY` by default. A server at another address may need none.
-        settings: Sent with each request, such as `temperature` or `reasoning_effort`.
+        vision: False for a model that cannot see. It is then sent no images.
+        settings: Sent with each request, such as `temperature` or `timeout`. None leaves one out.
     """
 
     def __init__(
-        self, name: str, *, base_url: str | None = None, api_key: str | None = None, **settings: Any
+        self,
+        name: str,
+        *,
+        client: AsyncOpenAI | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        vision: bool = True,
+        **settings: Any,
     ) -> None:
         require("openai", "openai")
-        importlib.import_module("openai")  # now, because it takes long enough to stall a running loop
+        self._sdk = importlib.import_module("openai")  # now: it takes long enough to stall a running loop
+        if isinstance(client, self._sdk.OpenAI):
+            raise TypeError("`client` must be async: AsyncOpenAI or AsyncAzureOpenAI")
         self.name = name
+        self._client = client
         self._base_url = base_url
         self._api_key = api_key
-        self._settings = settings
+        self._vision = vision
+        settings = {
+            "stream_options": {"include_usage": True},
+            "timeout": None if client else STALL_SECONDS,
+        } | settings
+        self._settings = {key: value for key, value in settings.items() if value is not None}
 
     def __repr__(self) -> str:
         return f"<OpenAIModel {self.name}>"
 
-    async def stream(self, request: Request) -> AsyncGenerator[str | Finish]:
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
+        subject, client = f"openai:{self.name}", self._client or await self._default_client()
+        options = {
+            "model": self.name,
+            "messages": [self._message(m) for m in request.messages],
+            **self._settings,
+        }
+        if request.tools:
+            options["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        reply, chunks = _Reply(), None
+        with plain_errors(subject, self._sdk, client, lambda: chunks is not None):
+            async with await client.chat.completions.create(stream=True, **options) as chunks:
+                async for chunk in chunks:
+                    for piece in reply.read(chunk):
+                        yield piece
+        ended = reply.reason != "error" and bool(reply.reason or reply.counted_last)
+        check_ending(subject, ended=ended, refused=reply.refused or reply.reason == "content_filter")
+        for use in reply.calls.rest() if reply.reason != "length" else ():
+            yield use
+        yield reply.finish()
+
+    async def _default_client(self) -> Any:
         base_url = self._base_url or os.environ.get("OPENAI_BASE_URL") or None
         key = self._api_key or os.environ.get("OPENAI_API_KEY")
         if not (key or base_url):
@@ -51,75 +86,63 @@ class OpenAIModel:
                 f"openai:{self.name} needs a key. "
                 "Set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own."
             )
-        client = await shared_client(base_url, key or "no-key")
-        options: dict[str, Any] = {"stream_options": {"include_usage": True}, **self._settings}
-        messages: Any = list(request.messages)
-        usage, reason = None, None
-        with plain_errors(f"openai:{self.name}", client):
-            async with await client.chat.completions.create(
-                model=self.name, messages=messages, stream=True, **options
-            ) as chunks:
-                async for chunk in chunks:
-                    usage = chunk.usage or usage
-                    for choice in (chunk.choices or ())[:1]:
-                        reason = choice.finish_reason or reason
-                        if choice.delta and choice.delta.refusal:
-                            reason = "content_filter"
-                        elif choice.delta and choice.delta.content:
-                            yield choice.delta.content
-        yield _finish(f"openai:{self.name}", reason, usage)
+        return await shared_client(self._sdk.AsyncOpenAI, base_url, key or "no-key")
+
+    def _message(self, message: Message) -> Message:
+        sent = {key: value for key, value in message.items() if key not in _OF_OTHER_PROVIDERS}
+        return sent if self._vision else {**sent, "content": text_of(message)}
 
 
-def _finish(subject: str, reason: str | None, usage: Any) -> Finish:
-    # Without a reason the stream was broken off, and its last line may be half of a statement.
-    if reason in (None, "error"):
-        raise ModelError(f"{subject}: the stream ended before the reply did. Try again.")
-    if reason == "content_filter":
-        raise ModelError(f"{subject}: the model refused to reply.")
-    return Finish(usage and usage.prompt_tokens, usage and usage.completion_tokens, reason == "length")
+class _Reply:
+    def __init__(self) -> None:
+        self.calls = Assembler()
+        self.reason: str | None = None
+        self.refused = False
+        self.counted_last = False  # some servers end with the usage, and give no reason
+        self._usage: Any = None
+        self._reasoning: list[str] = []
+        self._details: list[dict[str, Any]] = []
 
+    def read(self, chunk: Any) -> list[Chunk]:
+        self._usage = chunk.usage or self._usage
+        self.counted_last = bool(chunk.usage and not chunk.choices)
+        choice = (chunk.choices or [None])[0]
+        if choice is None:
+            return []
+        self.reason = choice.finish_reason or self.reason
+        if not (delta := choice.delta):
+            return []
+        self.refused = self.refused or bool(delta.refusal)
+        self._reasoning.append(getattr(delta, "reasoning_content", None) or "")
+        for detail in getattr(delta, "reasoning_details", None) or ():
+            self._add_detail(detail)
+        pieces: list[Chunk] = [delta.content] if isinstance(delta.content, str) else []
+        for call in delta.tool_calls or ():
+            name, arguments = (getattr(call.function, key, None) for key in ("name", "arguments"))
+            signed = getattr(call, "extra_content", None)  # Gemini refuses a history that lacks it
+            pieces += self.calls.add(
+                call.index, call.id, name, arguments, signed and {"extra_content": signed}
+            )
+        return pieces
 
-@contextmanager
-def plain_errors(subject: str, client: AsyncOpenAI) -> Iterator[None]:
-    import openai
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams a block of reasoning in parts, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last.update({name: value for name, value in detail.items() if value}, **{key: text})
+        else:
+            self._details.append(dict(detail))
 
-    try:
-        yield
-    except openai.APIConnectionError as error:
-        address = client.base_url.copy_with(userinfo=b"", query=None)
-        raise ModelError(
-            f"{subject}: no reply from {address} ({error}) Check the address, and that it is up."
-        ) from error
-    except openai.APIError as error:
-        message = str(
-            error.body.get("message", error.message) if isinstance(error.body, dict) else error.message
+    def finish(self) -> Finish:
+        usage = self._usage
+        kept = {"reasoning_content": "".join(self._reasoning), "reasoning_details": self._details}
+        return Finish(
+            usage and usage.prompt_tokens,
+            usage and usage.completion_tokens,
+            self.reason == "length",
+            getattr(usage and usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+            getattr(usage and usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
+            {key: value for key, value in kept.items() if value},
         )
-        message = re.sub(rf"(?<!\w){re.escape(client.api_key)}(?!\w)", "[key]", message)
-        status = str(getattr(error, "status_code", "with an error"))
-        fix = _FIXES.get(status, "")
-        # Not chained: a server may quote the key, and a traceback would print the original.
-        raise ModelError(f"{subject}: the server answered {status}: {message:.500}{fix}") from None
-
-
-_clients: dict[tuple[object, str | None, str], tuple[AsyncOpenAI, AsyncIterator[None]]] = {}
-
-
-async def shared_client(base_url: str | None, key: str) -> AsyncOpenAI:
-    """One client for each event loop, so that connections are reused, but never on another loop."""
-    import openai
-
-    identity = (current_token(), base_url, key)
-    if identity not in _clients:
-        client = openai.AsyncOpenAI(base_url=base_url, api_key=key)
-
-        async def lifetime() -> AsyncIterator[None]:
-            # A loop finalises its suspended generators as it shuts down. It has no other such hook.
-            try:
-                yield
-            finally:
-                del _clients[identity]
-                await client.close()
-
-        _clients[identity] = client, (alive := lifetime())
-        await anext(alive)
-    return _clients[identity][0]

@@ -1,34 +1,48 @@
-"""All that planstream needs of a model: messages in, a stream of text out."""
+"""All that planstream needs of a model: messages in, a stream of text and tool calls out."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypedDict, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import anyio
+
+from planstream.scheduler.errors import ModelError
+from planstream.workers.images import Image
 
 T = TypeVar("T")
 
 SECONDS_TO_CLOSE = 1
+MAX_IMAGES = 20
 
-
-class Message(TypedDict):
-    role: Literal["system", "user", "assistant"]
-    content: str
+# A message of OpenAI's Chat Completions. An assistant's may also have what `Finish.kept` gave.
+Message: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """The messages say all that is wanted. The rest is for a model that can constrain its output.
+    """The messages say all that is wanted. `grammar` and `schema` are for a model that can be held to them.
 
     Attributes:
         grammar: Gives GBNF for the next line, after the lines yielded so far, or None at the end.
         schema: The JSON Schema of the reply.
+        tools: For native calls. Each has a `name`, a `description` and `parameters`.
     """
 
     messages: Sequence[Message]
     grammar: Callable[[], str | None] | None = None
     schema: dict[str, Any] | None = None
+    tools: Sequence[dict[str, Any]] = ()
+
+
+@dataclass(slots=True)
+class ToolUse:
+    """A native call, yielded as soon as its arguments are complete."""
+
+    name: str
+    arguments: str  # JSON
+    id: str = ""
+    kept: dict[str, Any] = field(default_factory=dict)  # goes back to the provider with the call
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +52,35 @@ class Finish:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cut_off: bool = False  # it stopped at a length limit
+    cached_tokens: int = 0  # among the input
+    reasoning_tokens: int = 0  # among the output
+    kept: dict[str, Any] = field(default_factory=dict)  # goes back to the provider with the message
+
+
+Chunk: TypeAlias = str | ToolUse | Finish
 
 
 class Model(Protocol):
-    def stream(self, request: Request, /) -> AsyncIterator[str | Finish]: ...
+    def stream(self, request: Request, /) -> AsyncIterator[Chunk]: ...
+
+
+class BrokenStream(ModelError):
+    """A reply stalled or broke off, so asking again may well succeed."""
+
+
+def user_message(text: str, images: Sequence[Image] = ()) -> Message:
+    parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images[:MAX_IMAGES]]
+    return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
+
+
+def image_urls(message: Message) -> list[str]:
+    content = message.get("content")
+    return [p["image_url"]["url"] for p in content if "image_url" in p] if isinstance(content, list) else []
 
 
 @asynccontextmanager

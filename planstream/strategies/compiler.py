@@ -1,22 +1,27 @@
 """The planner streams a plan. It answers by itself, or the joiner reads its results and does."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from planstream.answers import without_reasoning
-from planstream.compiler.plan import Answer, Failed, Join
-from planstream.compiler.shown import Shown, as_text
+from planstream.compiler.grammar import next_line_grammar
+from planstream.compiler.plan import Answer, Failed, Join, Plan
+from planstream.compiler.shown import Results, Shown, as_text
 from planstream.models.names import as_model
-from planstream.models.protocol import Model
+from planstream.models.protocol import Model, Request, user_message
+from planstream.planning import Written
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
-from planstream.scope import Scope, Written
+from planstream.scope import Scope
 from planstream.strategies import compiler_prompts as prompts
+from planstream.strategies.offers import Offer
 from planstream.strategies.protocol import Task
 from planstream.workers.contract import Misfit
 
 _REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
+_MORE_TOOLS = re.compile(r"^\W*MORE_TOOLS\W*(.*)", re.MULTILINE)
 _UNOPENED_REASONING = re.compile(r"^</think>", re.MULTILINE)
 _REASONING = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 
@@ -38,6 +43,7 @@ class Compiler:
         planner_prompt: Replaces the description of the plan language. The tools are added after it.
         joiner_prompt: Replaces the joiner's system prompt.
         max_shown: About how many characters of results a model is shown at once.
+        max_tools: With more tools than this, the planner is told of only so many, and may ask for others.
     """
 
     def __init__(
@@ -49,6 +55,7 @@ class Compiler:
         planner_prompt: str | None = None,
         joiner_prompt: str | None = None,
         max_shown: int = 40_000,
+        max_tools: int = 30,
     ) -> None:
         self._planner, self._joiner, self._extractor = (
             as_model(model) if model else None for model in (planner, joiner, extractor)
@@ -56,15 +63,26 @@ class Compiler:
         self._planner_prompt = planner_prompt
         self._joiner_prompt = joiner_prompt
         self._max_shown = max_shown
+        self._max_tools = max_tools
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
         planner = self._planner or task.model
         scope.reader = self._extractor or task.model
-        messages = prompts.planning(task, scope.workspace.catalog, planner, self._planner_prompt)
-        origin = None
-        replans = scope.budget.replans
+        offer = Offer(
+            scope.workspace.catalog,
+            task,
+            min(self._max_tools, 8) if prompts.is_small(planner) else self._max_tools,
+        )
+        messages = prompts.planning(task, offer, planner, self._planner_prompt)
+        results, replans = Results(), scope.budget.replans
         while True:
-            written = await scope.plan(planner, messages, origin)
+            written = Written(Plan(scope.workspace))
+            grammar = functools.partial(next_line_grammar, written.plan.parser, offer.tools)
+            await scope.plan(planner, Request(messages, grammar), written, results.origin)
+            messages = [*messages, {"role": "assistant", "content": written.text.strip() or "(nothing)"}]
+            if offer.requests_left and (wanted := _MORE_TOOLS.search(written.plan.parser.reply or "")):
+                messages.append(user_message(prompts.more_tools(offer.more(wanted[1]), offer)))
+                continue
             outcome = await self._conclude(scope, task, written, may_replan=replans > 0)
             if isinstance(outcome, Answer):
                 return outcome.value
@@ -74,13 +92,9 @@ class Compiler:
             scope.replanning(outcome.reason)
             written.plan.hand_over()
             shown = self._shown(scope, planner)
-            results, origin = await shown.results(outcome.shown) if outcome.shown else ("", None)
-            report = prompts.replanning(outcome.reason, results, shown.writes(), scope.workspace.shapes)
-            messages = [
-                *messages,
-                {"role": "assistant", "content": written.text or "(nothing)"},
-                {"role": "user", "content": report},
-            ]
+            results = await shown.results(outcome.shown) if outcome.shown else Results()
+            report = prompts.replanning(outcome.reason, results.text, shown.writes(), scope.workspace.shapes)
+            messages.append(user_message(report, results.images))
 
     async def _conclude(
         self, scope: Scope, task: Task, written: Written, *, may_replan: bool
@@ -94,18 +108,18 @@ class Compiler:
         if isinstance(outcome, Failed):
             return _Setback(failures, outcome.error, Join([]))
         if isinstance(outcome, Answer):
-            return _accept(scope, lambda: task.output.of_value(outcome.value), None)
+            return _accept(scope, task, lambda: task.output.of_value(outcome.value), None)
         reply = written.plan.parser.reply
-        if reply is None:
+        if reply is None or written.steps:
             return await self._join(scope, task, outcome, may_replan=may_replan)
         if not reply:
             return _Setback("Your reply was empty.", ModelError("the planner's reply was empty."), None)
-        return _accept(scope, lambda: task.output.of_reply(reply), None)
+        return _accept(scope, task, lambda: task.output.of_reply(reply), None)
 
     async def _join(self, scope: Scope, task: Task, join: Join, *, may_replan: bool) -> Answer | _Setback:
         joiner = self._joiner or task.model
         shown = self._shown(scope, joiner)
-        results, origin = await shown.results(join)
+        results = await shown.results(join)
         request = prompts.joining(
             task,
             results,
@@ -115,7 +129,7 @@ class Compiler:
             may_replan=may_replan,
         )
         stream = _AnswerStream(scope.say if task.output.is_text else lambda text: None)
-        whole = await scope.ask("joiner", joiner, request, stream.feed, origin)
+        whole = await scope.ask("joiner", joiner, request, stream.feed, results.origin)
         reply = _REASONING.sub("", whole).strip()
         if _UNOPENED_REASONING.search(reply):  # too late to keep it out of the stream
             reply = without_reasoning(reply)
@@ -127,7 +141,7 @@ class Compiler:
             return _Setback(f"The results are not enough: {reason}", error, join)
         if not reply:
             return _Setback("The results gave no answer.", ModelError("the joiner's reply was empty."), join)
-        return _accept(scope, lambda: task.output.of_reply(reply), join, said=stream.said)
+        return _accept(scope, task, lambda: task.output.of_reply(reply), join, said=stream.said)
 
     def _shown(self, scope: Scope, model: Model) -> Shown:
         return Shown(
@@ -135,11 +149,13 @@ class Compiler:
         )
 
 
-def _accept(scope: Scope, convert: Callable[[], Any], shown: Join | None, said: int = 0) -> Answer | _Setback:
+def _accept(
+    scope: Scope, task: Task, convert: Callable[[], Any], shown: Join | None, said: int = 0
+) -> Answer | _Setback:
     try:
         output = convert()
     except Misfit as misfit:
-        reason = f"the answer is not of the type asked for, at {misfit.explain('answer')}"
+        reason = task.output.complaint(misfit)
         return _Setback(reason, RunFailed(reason), shown)
     scope.say(as_text(output)[said:])
     return Answer(output)

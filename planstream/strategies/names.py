@@ -1,9 +1,12 @@
 """Strategies by name."""
 
+from collections.abc import Callable
+
 from planstream.strategies.compiler import Compiler
+from planstream.strategies.native import Native
 from planstream.strategies.protocol import Strategy
 
-STRATEGIES = {"compiler": Compiler}
+STRATEGIES: dict[str, Callable[[], Strategy]] = {"compiler": Compiler, "native": Native}
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:

@@ -3,6 +3,7 @@
 import datetime
 from typing import Annotated, Literal
 
+import openai
 import pytest
 from pydantic import BaseModel, Field
 
@@ -13,7 +14,7 @@ from planstream.compiler.parser import Parser
 from planstream.compiler.symbols import Namer, Symbols
 from planstream.extract import MODEL_TOOLS
 from planstream.models import LocalModel, Request
-from planstream.models.openai import shared_client
+from planstream.models.sdks import shared_client
 
 
 def population(city: str) -> int:
@@ -69,7 +70,7 @@ def book(
 async def test_even_random_text_under_the_grammar_compiles(local_model, shop, seed):
     """At this temperature the model is noise, so llama.cpp draws plans from the grammar itself."""
     server = local_model.load()
-    client = await shared_client(server.url, server.key)
+    client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
     tools = [*shop.tools, book, tool(lambda text="": 0, name="a.b-c")]
     parser = Parser(Symbols(Catalog(tools, MODEL_TOOLS), {}, Namer()))
     text = ["", "o = get_order(1)\n", "o = get_order(1)\nfor i in o.items:\n    if i.qty > 1:\n"][seed % 3]
@@ -83,7 +84,7 @@ async def test_even_random_text_under_the_grammar_compiles(local_model, shop, se
         "logit_bias": [['"', 400], [" =", 400], [")", 200], ["]", 200]],
     }
     for turn in range(4):
-        if grammar := next_line_grammar(parser):
+        if grammar := next_line_grammar(parser, list(parser.symbols.catalog.tools.values())):
             body = {"prompt": "x", "grammar": grammar, "seed": seed * 9 + turn, "n_predict": 400, **options}
             line = (await client.post("/completion", body=body, cast_to=object))["content"]
             text += line

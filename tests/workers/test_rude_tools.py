@@ -77,7 +77,7 @@ def test_a_slow_reader_holds_the_run_back_and_misses_nothing(virtually, monkeypa
         async with Agent(model, [tick]).stream("task") as run:
             async for event in run:
                 await anyio.sleep(1)
-                most, seen = max(most, len(run._unread)), seen + isinstance(event, CallStarted)
+                most, seen = max(most, len(run._watcher.unread)), seen + isinstance(event, CallStarted)
         return most, seen, run.result.output
 
     most, seen, output = virtually(main)

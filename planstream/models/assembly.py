@@ -1,0 +1,85 @@
+"""Puts native tool calls together from their fragments, however a server labels those.
+
+Indexes and ids may be missing, blank or repeated. What can be relied on is that a call begins with
+its name, and that its arguments are one JSON object.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from planstream.models.protocol import ToolUse
+
+_MARK = re.compile(r'["\\{}]')
+
+
+@dataclass(slots=True)
+class _Partial:
+    use: ToolUse
+    index: int | None
+    echo: bool  # repeats the label of a finished call, and may be no call at all
+    pieces: list[str] = field(default_factory=list)
+    depth: int = 0
+    in_string: bool = False
+    escaped: bool = False
+    done: bool = False
+
+    def add(self, text: str) -> None:
+        self.pieces.append(text)
+        skip = 0 if self.escaped else -1
+        for mark in _MARK.finditer(text):
+            if mark.start() == skip:
+                continue
+            if mark[0] == "\\":
+                skip = mark.end()
+            elif mark[0] == '"':
+                self.in_string = not self.in_string
+            elif not self.in_string:
+                self.depth += 1 if mark[0] == "{" else -1
+                self.done = self.done or not self.depth
+        self.escaped = skip == len(text)
+
+    def finished(self) -> ToolUse:
+        self.done = True
+        self.use.arguments = "".join(self.pieces).strip() or "{}"
+        return self.use
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self._calls: list[_Partial] = []
+
+    def add(
+        self,
+        index: int | None,
+        id: str | None,
+        name: str | None,
+        arguments: Any,
+        kept: dict[str, Any] | None = None,
+    ) -> list[ToolUse]:
+        """Take one fragment. Returns the call, if this completes it."""
+        text = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+        call = self._owner(index, id)
+        if call is None or (name and call.use.name and self._is_another(call, id, name)):
+            echo = call is not None and (call.use.name, call.use.id) == (name, id or "")
+            self._calls.append(call := _Partial(ToolUse("", "", id or ""), index, echo))
+        call.use.name = call.use.name or name or ""
+        call.use.kept |= kept or {}
+        if call.done and call.use.arguments:
+            return []
+        call.add(text)
+        return [call.finished()] if call.done and call.use.name else []
+
+    def rest(self) -> list[ToolUse]:
+        """At the end of a whole reply: calls with no arguments, or with ones that are not valid."""
+        left = [call for call in self._calls if not call.use.arguments and call.use.name]
+        return [call.finished() for call in left if not call.echo or "".join(call.pieces).strip()]
+
+    def _owner(self, index: int | None, id: str | None) -> _Partial | None:
+        same = [call for call in reversed(self._calls) if index is None or call.index == index]
+        return next((call for call in same if id and call.use.id == id), same[0] if same else None)
+
+    @staticmethod
+    def _is_another(call: _Partial, id: str | None, name: str) -> bool:
+        return call.done or name != call.use.name or bool(id and call.use.id and id != call.use.id)

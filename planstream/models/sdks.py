@@ -1,0 +1,100 @@
+"""What the OpenAI and Anthropic SDKs have in common: how their clients live, and how they fail."""
+
+import importlib.util
+import re
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, TypeVar
+
+from anyio.lowlevel import current_token
+
+from planstream.models.protocol import BrokenStream
+from planstream.scheduler.errors import ModelError
+
+C = TypeVar("C")
+
+STALL_SECONDS = 300.0  # a reasoning model may be silent for minutes
+
+
+def require(extra: str, *modules: str) -> None:
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise ModelError(
+                f"this needs planstream's `{extra}` extra, for the package {module}. "
+                f'In a clone of planstream, run: pip install ".[{extra}]"'
+            )
+
+
+_clients: dict[Hashable, tuple[Any, AsyncIterator[None]]] = {}
+
+
+async def shared_client(make: Callable[..., C], base_url: str | None, key: str) -> C:
+    """One client for each event loop, so that connections are reused, but never on another loop."""
+    identity = (current_token(), make, base_url, key)
+    if identity not in _clients:
+        client: Any = make(base_url=base_url, api_key=key)
+
+        async def lifetime() -> AsyncIterator[None]:
+            # A loop finalises its suspended generators as it shuts down. It has no other such hook.
+            try:
+                yield
+            finally:
+                del _clients[identity]
+                await client.close()
+
+        _clients[identity] = client, (alive := lifetime())
+        await anext(alive)
+    shared: C = _clients[identity][0]
+    return shared
+
+
+@contextmanager
+def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[], bool]) -> Iterator[None]:
+    """The SDK has already retried what failed before the reply had `begun`."""
+    try:
+        yield
+    except Exception as error:
+        lost = isinstance(error, sdk.APIConnectionError) or type(error).__module__.startswith("httpx")
+        if lost and begun():
+            raise BrokenStream(
+                f"{subject}: the reply stalled or broke off ({type(error).__name__})."
+            ) from error
+        if lost:
+            address = client.base_url.copy_with(userinfo=b"", query=None)
+            raise ModelError(f"{subject}: no reply from {address} ({error}) Check that it is up.") from error
+        if not isinstance(error, sdk.APIError):
+            raise
+        message = _message(error)
+        if key := getattr(client, "api_key", None):
+            message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", message)
+        status = getattr(error, "status_code", 200)
+        said = (
+            f"{subject}: the server answered {'with an error' if status == 200 else status}: {message:.500}"
+        )
+        # Not chained: a server may quote the key, and a traceback would print the original.
+        raise (BrokenStream if begun() else ModelError)(
+            said + _fix(status, message, sdk.__name__.upper())
+        ) from None
+
+
+def _message(error: Any) -> str:
+    body = error.body.get("error", error.body) if isinstance(error.body, dict) else None
+    return str(body.get("message", error.message) if isinstance(body, dict) else error.message)
+
+
+def _fix(status: int, message: str, prefix: str) -> str:
+    if re.search(r"context[ _](?:length|size|window)|too long", message):
+        return " Pass less history or fewer tools, or lower the strategy's max_shown."
+    return {
+        401: f" Check {prefix}_API_KEY.",
+        404: f" Check the model's name and {prefix}_BASE_URL.",
+        429: " It was retried. Lower Limits.concurrency, or raise your quota.",
+    }.get(status, "")
+
+
+def check_ending(subject: str, *, ended: bool, refused: bool) -> None:
+    if refused:
+        raise ModelError(f"{subject}: the model refused to reply.")
+    if not ended:  # its last line may be half of a statement
+        raise BrokenStream(f"{subject}: the stream ended before the reply did.")
