@@ -8,27 +8,22 @@ import ast
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from planstream.compiler.calls import dotted_name
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.shapes import ANY, Shape
+from planstream.compiler.references import References
+from planstream.compiler.shapes import Shape
 from planstream.compiler.source import Line, Where, suggest
-from planstream.compiler.syntax import Syntax, outside_strings
+from planstream.compiler.syntax import Syntax
 from planstream.scheduler.errors import PlanError
 from planstream.workers.contract import resolve
 from planstream.workers.tool import AnyTool
 
-# In text, "$15", "$1.50" and "$1,000" are prices unless there is such a step.
-_IN_TEXT = {
-    "numbered": re.compile(r"\$(?:\{(\d+)(?P<inside>(?:\.\w+)*)\}|(\d++)(?![.,]\d))"),
-    "rewoo": re.compile(r"#(E\d+)"),
-}
-_IN_CODE = {
-    "numbered": outside_strings(r"\$\{\d+\}|\$\d+"),
-    "rewoo": outside_strings(r"#E\d+"),
-}
 _FENCES = re.compile(r"^```\w*$", re.MULTILINE)
-_FIELD = re.compile(r"\.([a-zA-Z]\w*)")
+_QUOTED = re.compile(r"""\s*(?:"[^"]*"|'[^']*')\s*""")
+_WITHOUT_VALUE = ("answer", "join", "print")
 _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\](.*)", re.DOTALL)
 
 
@@ -54,10 +49,12 @@ class Dialects:
             self._awaiting_input = line
             return []
 
-        if line.style == "numbered" and (named := re.match(r"(\w+) *= *(?!=)", line.code)):  # 2. x = f($1)
-            value = self._expression(line._replace(code=line.code[named.end() :]), line.code[named.end() :])
-            return [ast.Assign([ast.Name(named[1]), ast.Name(line.label)], value)]
+        return [self._step(line)]
 
+    def _step(self, line: Line) -> ast.stmt:
+        if line.style == "numbered" and (named := re.match(r"(\w+) *= *(?!=)", line.code)):  # 2. x = f($1)
+            rest = line._replace(code=line.code[named.end() :])
+            return ast.Assign([ast.Name(named[1]), ast.Name(line.label)], self._expression(rest, rest.code))
         bracketed = None if line.style == "numbered" else _BRACKETED.fullmatch(line.code)
         if bracketed and bracketed[3].strip(" .`"):
             raise Where(line).error("there is text after the closing bracket. Put it on its own line.")
@@ -66,10 +63,10 @@ class Dialects:
             if bracketed
             else self._expression(line, line.code)
         )
-        ends = isinstance(call, ast.Call) and getattr(call.func, "id", "") in ("join", "answer", "print")
-        if not line.label or (ends and not self._catalog.find(getattr(call, "func").id)):  # noqa: B009
-            return [ast.Expr(call)]
-        return [ast.Assign([ast.Name(line.label)], call)]
+        callee = dotted_name(call.func) if isinstance(call, ast.Call) else ""
+        is_statement = callee.removeprefix("functions.") in _WITHOUT_VALUE or callee.endswith(".append")
+        has_value = self._catalog.find(callee) or not is_statement
+        return ast.Assign([ast.Name(line.label)], call) if line.label and has_value else ast.Expr(call)
 
     def close(self) -> None:
         if self._awaiting_input:
@@ -78,137 +75,66 @@ class Dialects:
             )
 
     def _expression(self, line: Line, code: str) -> ast.expr:
-        if line.style in _IN_CODE:  # as long as the original, so that columns stay right
-            code = _IN_CODE[line.style](lambda ref: f"_{ref.strip('#${}')}".ljust(len(ref)), code)
-        match self.syntax.parse(line, code):
+        references = References(line, self._known)
+        match self.syntax.parse(line, references.disguised(code)):
             case [ast.Expr(value)]:
                 pass
             case _:
                 raise Where(line).error('a step in this style must be one call, such as search("x").')
-        if isinstance(value, ast.Call) and isinstance(value.func, ast.Name):
-            if line.style != "numbered" and (tool := self._catalog.find_any_case(value.func.id)):
-                value.func.id = tool.name
-            self._keep_text_as_text(line, value)
-        try:
-            return _References(self, line).visit(value) if line.style in _IN_TEXT else value
-        except RecursionError:
-            raise Where(line).error("this step is nested too deeply. Split it into several.") from None
-
-    def _keep_text_as_text(self, line: Line, call: ast.Call) -> None:
-        """`search("$1")` passes the value itself, unless the tool takes only text there."""
-        tool = self._catalog.find(ast.unparse(call.func))
-        if tool is None or line.style not in _IN_TEXT:
-            return
-        names = tool.parameters["properties"]
-        call.args = [
-            self._argument(line, tool, n, a)
-            for n, a in zip([*names, *[""] * len(call.args)], call.args, strict=False)
-        ]
-        for keyword in call.keywords:
-            keyword.value = self._argument(line, tool, keyword.arg or "", keyword.value)
-
-    def _argument(self, line: Line, tool: AnyTool, name: str, node: ast.expr) -> ast.expr:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and _takes_text(tool, name):
-            return self.template(line, node.value, as_text=True)
-        return node
+        if isinstance(value, ast.Call):
+            find = self._catalog.find if line.style == "numbered" else self._catalog.find_any_case
+            if tool := find(dotted_name(value.func)):
+                value.func = ast.copy_location(ast.Name(tool.name), value.func)
+                _keep_text_as_text(value, tool, references)
+        return references.resolved(value)
 
     def _text_call(self, line: Line, name: str, text: str) -> ast.expr:
-        """`Search[x]`, whose argument has no quotes."""
-        tool = self._catalog.find_any_case(name)
+        """`Search[x]`, whose argument has no quotes. It may also be JSON, or Python arguments."""
+        references, tool = References(line, self._known), self._catalog.find_any_case(name)
         if tool is None:
             if name.lower() == "finish":
-                return _call("answer", self.template(line, text))
+                return _call("answer", references.template(text))
             if name == "LLM":
                 return _call(name)  # the checks say what it needs
             hint = suggest(name.lower(), self._catalog.tools, "tools")
             raise Where(line, end=len(name)).error(f"there is no tool {name!r}. {hint}")
         names = list(tool.parameters["properties"])
-        if (given := _json_object(text)) is not None and (
-            given.keys() <= set(names) or not names or len(names) > 1 or _takes_text(tool, names[0])
-        ):
-            values = [
-                ast.keyword(key, self._argument(line, tool, key, _literal(v))) for key, v in given.items()
-            ]
-            call = ast.Call(ast.Name(tool.name), [], values)
-            return _References(self, line).visit(call) if line.style in _IN_TEXT else call
+        takes_text = bool(names) and _takes_text(tool, names[0])
+        given = _json_object(text)
+        # For a tool that takes one object, such JSON is that object and not the arguments.
+        if given is not None and (given.keys() <= set(names) or len(names) != 1 or takes_text):
+            call = ast.Call(ast.Name(tool.name), [], [ast.keyword(k, _literal(v)) for k, v in given.items()])
+            _keep_text_as_text(call, tool, references)
+            return references.resolved(call)
         if not names and text.strip() in ("", "None", "null"):
             return _call(tool.name)
-        single = len(tool.parameters.get("required", ())) <= 1
-        quoted = re.fullmatch(r"""\s*(?:"[^"]*"|'[^']*')\s*""", text)
-        if (
-            not (names and single and _takes_text(tool, names[0]))
-            or quoted
-            or text.startswith(f"{names[0]}=")
-        ):
-            try:
-                call_node = self._expression(line, f"{tool.name}({text})")
-            except PlanError:
-                if not single:
-                    raise
-            else:
-                words = (
-                    n.id
-                    for a in getattr(call_node, "args", ())
-                    for n in ast.walk(a)
-                    if isinstance(n, ast.Name)
-                )
-                if not single or all(
-                    word in self._known or word in ("true", "false", "null") for word in words
-                ):
-                    return call_node
-        return _call(
-            tool.name, self.template(line, text.strip(), as_text=bool(names) and _takes_text(tool, names[0]))
-        )
+        if len(tool.parameters.get("required", ())) > 1:
+            return self._expression(line, f"{tool.name}({text})")
+        if not takes_text or _QUOTED.fullmatch(text) or text.startswith(f"{names[0]}="):
+            with suppress(PlanError):
+                if self._means_something(parsed := self._expression(line, f"{tool.name}({text})")):
+                    return parsed
+        return _call(tool.name, references.template(text.strip(), as_text=takes_text))
 
-    def template(self, line: Line, text: str, *, as_text: bool = False) -> ast.expr:
-        """`text`, with each reference to an earlier step replaced by that step's value."""
-        parts: list[ast.expr] = []
-        position = 0
-        for match in _IN_TEXT[line.style].finditer(text) if line.style in _IN_TEXT else ():
-            label = match[1] or match[3]
-            if label not in self._known:
-                if match[0] == f"${label}":
-                    continue
-                raise Where(line).error(f"{match[0]} refers to a step that does not come before this one.")
-            value, end = self._with_fields(label, match, text)
-            if (match.start(), end) == (0, len(text)) and not as_text:
-                return value
-            parts += [
-                ast.Constant(text[position : match.start()]),
-                ast.FormattedValue(value, -1, None),
-            ]
-            position = end
-        return ast.JoinedStr([*parts, ast.Constant(text[position:])]) if parts else ast.Constant(text)
-
-    def _with_fields(self, label: str, match: re.Match[str], text: str) -> tuple[ast.expr, int]:
-        """`$1.id` is a field if step 1 may have one, but `$1.txt` after a str is a file's name."""
-        value: ast.expr = ast.Name(label)
-        shape, end = self._known[label], match.end()
-        for name in _FIELD.findall(match.groupdict().get("inside") or ""):
-            value, shape = ast.Attribute(value, name), ANY
-        while (field := _FIELD.match(text, end)) and shape.kind in ("any", "object"):
-            value, end = ast.Attribute(value, field[1]), field.end()
-            shape = (shape.fields or {}).get(field[1], ANY)
-        return value, end
+    def _means_something(self, call: ast.expr) -> bool:
+        """`lookup[mug]` parses as Python too, but `mug` is a word and no variable."""
+        nodes = (node for argument in getattr(call, "args", ()) for node in ast.walk(argument))
+        words = {node.id for node in nodes if isinstance(node, ast.Name)}
+        return all(word in self._known for word in words - {"true", "false", "null"})
 
 
-class _References(ast.NodeTransformer):
-    def __init__(self, dialects: Dialects, line: Line) -> None:
-        self._dialects = dialects
-        self._line = line
+def _keep_text_as_text(call: ast.Call, tool: AnyTool, references: References) -> None:
+    """`search("$1")` passes the value itself, unless the tool takes only text there."""
 
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        if re.fullmatch(r"_E?\d+", node.id):
-            node.id = node.id[1:]
+    def filled(name: str | None, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and _takes_text(tool, name or ""):
+            return ast.copy_location(references.template(node.value, as_text=True), node)
         return node
 
-    def visit_Constant(self, node: ast.Constant) -> ast.expr:
-        if not isinstance(node.value, str):
-            return node
-        return ast.copy_location(self._dialects.template(self._line, node.value), node)
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
-        return node  # in f"${total}" the dollar is money
+    names = iter(tool.parameters["properties"])
+    call.args = [filled(next(names, None), argument) for argument in call.args]
+    for keyword in call.keywords:
+        keyword.value = filled(keyword.arg, keyword.value)
 
 
 def _call(name: str, *arguments: ast.expr) -> ast.expr:

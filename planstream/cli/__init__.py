@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     out = sys.stdout
     if isinstance(out, io.TextIOWrapper):
-        out.reconfigure(errors="backslashreplace")
+        out.reconfigure(encoding="utf-8" if out.encoding == "ascii" else None, errors="backslashreplace")
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what a tool prints is not the answer
             arguments.command(arguments, out)

@@ -151,3 +151,9 @@ def test_a_stream_with_no_step_is_bad_usage(cli):
     with start("exec", "-") as process:
         assert "holds no step" in process.communicate("Just words.")[1]
     assert process.returncode == 2
+
+
+def test_the_answer_is_utf_8_in_an_ascii_locale(cli, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert subprocess.check_output([*COMMAND, "exec", "-"], input="answer('é')".encode()) == "é\n".encode()

@@ -46,6 +46,7 @@ REPLIES = {
     "two fences": "```py\nx = add(1, 2)\n```\nThen:\n~~~python\nanswer(x)\n~~~",
     "numbered": "1. x = add(1)\n2) y = add(x)\nStep 3: answer(y)",
     "bullets and backticks": "- `x = add(1, 2)`\n* answer(x)",
+    "a numbered append": "1. xs = [1]\n2. xs.append(2)\n3. answer(sum(xs))",
     "a numbered block": "1. if add(1) > 1:\n2.     answer(3)\n3. answer(0)",
     "indented": "    x = add(1, 2)\n    answer(x)",
     "think on one line": "<think>refund(1, 5.0)</think>answer(add(1, 2))",
