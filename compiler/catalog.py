@@ -1,13 +1,17 @@
 """The tools that plans may call, by the names that models write."""
 
 import functools
+import math
 import re
 import zlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 
+import anyio
+
 from planstream.compiler.selection import ToolIndex
 from planstream.compiler.shapes import Shape, shape_of_schema
+from planstream.scheduler.limits import Budget, Limits
 from planstream.workers.tool import AnyTool
 from planstream.workers.toolsets import Tools, Toolset, opened, split
 
@@ -42,13 +46,17 @@ class Catalog:
         self._shapes: dict[str, Shape] = {}
 
     @asynccontextmanager
-    async def with_toolsets(self, toolsets: Sequence[Toolset]) -> AsyncIterator["Catalog"]:
+    async def with_toolsets(self, toolsets: Sequence[Toolset], limits: Limits) -> AsyncIterator["Catalog"]:
         """This catalog and the tools of these toolsets, for as long as those are open."""
         if not toolsets:
             yield self
             return
-        async with opened(list(self.tools.values()), toolsets, RESERVED) as tools:
-            yield Catalog(tools, self.supplied.values())
+        with anyio.move_on_after(limits.seconds) as connecting:
+            async with opened(list(self.tools.values()), toolsets, RESERVED) as tools:
+                connecting.deadline = math.inf
+                yield Catalog(tools, self.supplied.values())
+            return
+        raise Budget(limits).exceed("seconds")
 
     def find(self, name: str) -> AnyTool | None:
         return self._all.get(name) or self._all.get(name.removeprefix("functions."))

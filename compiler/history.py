@@ -41,7 +41,7 @@ class History:
         """The second equal call of this plan stands for the second of those before, and so on."""
         for key in _keys(call):
             twins = self._effects.get(key)
-            while twins:
+            while twins and _same_tool(twins[0], call):
                 if (twin := twins.popleft()) not in self._retold:
                     self._retold.add(twin)
                     return twin
@@ -78,6 +78,11 @@ def identity_of(call: ToolCall) -> Hashable:
 def _keys(call: ToolCall) -> tuple[Hashable, Hashable]:
     """As the plan gave them too, since validation may add a random default, or keep 5 apart from 5.0."""
     return identity_of(call), (call.tool, identity(call.callee.contract, call.args, loose=True), "as given")
+
+
+def _same_tool(first: ToolCall, second: ToolCall) -> bool:
+    """Two agents may each have a tool of the same name."""
+    return first.callee.policy is second.callee.policy or first.callee.function == second.callee.function
 
 
 def _site(call: ToolCall) -> str:

@@ -46,7 +46,7 @@ class Failed:
 class Plan:
     """Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`.
 
-    If it is no `replan` but the next turn of a conversation, only earlier writes are not made again.
+    If it is no `replan` but the next turn of a conversation, only a write that failed is not made again.
     """
 
     def __init__(self, workspace: Workspace, dialect: Dialect = "auto", *, replan: bool = True) -> None:
@@ -54,7 +54,7 @@ class Plan:
         self._driver = workspace.driver
         symbols = Symbols(workspace.catalog, workspace.shapes, workspace.namer)
         symbols.lost = workspace.lost
-        workspace.reuse.begin_plan(symbols.last_write, only_writes=not replan)
+        workspace.reuse.begin_plan(symbols.last_write, workspace.nested_writes(), replan=replan)
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._lowering = Lowering(workspace, self._order)
@@ -89,6 +89,10 @@ class Plan:
                 yield
 
         self._lower(changes())
+
+    def is_write(self, native_name: str) -> bool:
+        tool = self._workspace.catalog.find_native(native_name)
+        return tool is not None and tool.effect == "write"
 
     def add_native(self, name: str, arguments: Any, number: int) -> Call:
         """Take a provider's own tool call. A wrong one stops the plan's writes, but not its other reads."""

@@ -22,23 +22,42 @@ class Reuse:
         # Indexed by hash alone, so that no second copy of the arguments is kept.
         self._reads: defaultdict[str | None, dict[int, ToolCall]] = defaultdict(dict)
         self._history: History | None = None
+        self._nested: History | None = None
+        self.inherited: list[History] = []  # from the plans outside a nested agent
         self._written: set[str | None] = set()  # the resources that this plan has changed
         self._last_write: Mapping[str, int] = {}
 
-    def begin_plan(self, last_write: Mapping[str, int], *, only_writes: bool = False) -> None:
-        """`last_write` fills, as the plan arrives, with the last line that calls each write tool."""
-        if only_writes:
+    def begin_plan(self, last_write: Mapping[str, int], nested: list[ToolCall], *, replan: bool) -> None:
+        """`last_write` fills, as the plan arrives, with the last line that calls each write tool.
+
+        `nested` are the writes that nested agents have made. If this is no replan, its author has
+        seen what succeeded, and means what it asks for.
+        """
+        log = self._log
+        if not replan:
             self._reads.clear()
-        log = self.writes if only_writes else self._log
+            log, nested = (
+                [write for write in writes if write.state != DONE] for writes in (self.writes, nested)
+            )
         self._history = History(log) if log else None
+        self._nested = History(nested) if nested else None
         self._written.clear()
         self._last_write = last_write
 
+    @property
+    def histories(self) -> list[History]:
+        """Where a write of this plan, or of an agent that it calls, may have been made before."""
+        return [history for history in (self._history, self._nested, *self.inherited) if history]
+
     def dispatch(self, call: ToolCall) -> None:
-        if self._history and self._reuse_earlier(call, self._history):
+        effect = call.callee.effect
+        if (
+            self._reuse_write(call)
+            if effect == "write"
+            else self._history and self._reuse(call, self._history)
+        ):
             return
         self._log.append(call)
-        effect = call.callee.effect
         if effect == "read":
             mine = identity_of(call)
             twin = self._reads[call.resource].get(key := hash(mine))
@@ -78,18 +97,24 @@ class Reuse:
         self._driver.note_wait(call, "twin")
         self._driver.unit.wait(call, [twin], tolerant=True)
 
-    def _reuse_earlier(self, call: ToolCall, history: History) -> bool:
-        effect, written = call.callee.effect, self._written
-        if effect != "write" and written and (call.resource is None or written & {None, call.resource}):
+    def _reuse_write(self, call: ToolCall) -> bool:
+        for history in self.histories:
+            if twin := history.retell(call):
+                if twin.state != DONE and call.callee.idempotent:
+                    call.key, twin.superseded = twin.key, True
+                    return False
+                if history in self.inherited:  # so that this agent's own replans find it too
+                    self._log.append(call)
+                self._follow(call, twin)
+                return True
+        return False
+
+    def _reuse(self, call: ToolCall, history: History) -> bool:
+        if self._written and (call.resource is None or self._written & {None, call.resource}):
             return False  # it must see what this plan has written
-        if effect == "read":
+        if call.callee.effect == "read":
             return self._reuse_read(call, history)
-        twin = history.retell(call)
-        if twin and twin.state != DONE and call.callee.idempotent:
-            call.key = twin.key
-            twin.superseded = True
-            return False
-        if twin:
+        if twin := history.retell(call):
             self._follow(call, twin)
         return twin is not None
 

@@ -128,7 +128,7 @@ class Shown:
                 problem = self._problem(write) if write.error else "it did not finish"
                 outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
                 lines.append(f"{self._heading(write)}: {outcome}")
-        lines += filter(None, (Shown(child, self._limit).writes() for child in self._workspace.children))
+        lines += filter(None, (Shown(child, self._limit).writes() for _, child in self._workspace.children))
         return "\n".join(lines)
 
     def _problem(self, call: Call) -> str:

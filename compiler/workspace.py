@@ -5,6 +5,8 @@ from typing import Any
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.frames import Variables
+from planstream.compiler.history import History
+from planstream.compiler.nodes import ToolCall
 from planstream.compiler.reuse import Reuse
 from planstream.compiler.shapes import Shape, shape_of_value
 from planstream.compiler.symbols import Namer
@@ -22,7 +24,7 @@ class Workspace:
         self.driver = host.driver
         self.budget = budget
         self.calls: list[Call] = []
-        self.children: list[Workspace] = []
+        self.children: list[tuple[Call, Workspace]] = []  # of nested agents, each with its caller
         self.variables = Variables()
         self.shapes: dict[str, Shape] = {}
         self.lost: set[str] = set()
@@ -36,6 +38,16 @@ class Workspace:
         call.nested = bool(self.namer.prefix)
         self.calls.append(call)
         return self.driver.add_call(call)
+
+    def adopt(self, caller: Call, child: "Workspace") -> None:
+        """A nested agent repeats no write of an earlier plan, or of an earlier try of the same call."""
+        tried = self.nested_writes(caller) if caller.attempts > 1 else []
+        child.reuse.inherited = [History(tried), *self.reuse.histories]
+        self.children.append((caller, child))
+
+    def nested_writes(self, caller: Call | None = None) -> list[ToolCall]:
+        children = (child for call, child in self.children if caller in (None, call))
+        return [write for child in children for write in (*child.reuse.writes, *child.nested_writes())]
 
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))

@@ -91,7 +91,7 @@ class Agent(Generic[Output]):
         for loop, catalog, _ in self._held:
             if loop == current_token():
                 return nullcontext(catalog)
-        return self._catalog.with_toolsets(self._toolsets)
+        return self._catalog.with_toolsets(self._toolsets, self.limits)
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
         """Do a task.
@@ -132,6 +132,12 @@ class Agent(Generic[Output]):
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
             options.setdefault("effect", "write")
         check_effect(name or self.name, self._catalog, options.get("effect"))
+        if (limiter := options.get("limiter")) in [
+            t.policy.shared for t in self._catalog.tools.values()
+        ] and limiter:
+            raise ValueError(
+                "an agent cannot share a limiter with its own tools: they would wait for it for ever"
+            )
         tools = ", ".join([*self._catalog.tools, *(toolset.name for toolset in self._toolsets)]) or "none"
         description = description or f"Gives a task, in words, to an agent whose tools are: {tools}."
         return nested_tool(name or self.name, description, self._output_type, alone, within, **options)

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Plan
 from planstream.models.protocol import BrokenStream, Finish, ToolUse
 from planstream.scheduler.errors import PlanError
@@ -31,6 +32,8 @@ class Written:
     steps: list[Step] = field(default_factory=list)
     finish: Finish = field(default_factory=Finish)
     error: PlanError | BrokenStream | None = None
+    ids: set[str] = field(default_factory=set)  # of the conversation's calls
+    _waiting: list[ToolUse] = field(default_factory=list)
     _pieces: list[str] = field(default_factory=list)
     _trailing: int = 0
 
@@ -41,7 +44,8 @@ class Written:
     def take(self, chunk: str | ToolUse) -> bool:
         """True once there is no need to read on."""
         if isinstance(chunk, ToolUse):
-            self.steps.append(Step(chunk, self._add(chunk)))
+            self._waiting.append(chunk)
+            self._add_in_order()
             return False
         self._pieces.append(chunk)
         if not self.native:
@@ -54,14 +58,26 @@ class Written:
         if finish.cut_off and not self.plan.complete:
             line = self.text.count("\n") + 1
             raise PlanError(f"plan line {line}: the reply hit its length limit here. Write less.", line)
+        self._add_in_order(all_came=True)
         self.plan.close()
         for step in self.steps if not self.native else ():
             if isinstance(step.outcome, PlanError):
                 raise step.outcome
 
+    def _add_in_order(self, *, all_came: bool = False) -> None:
+        """A call may overtake one that is still incomplete, unless either is a write."""
+        added = {step.use for step in self.steps}
+        for use in sorted(self._waiting, key=lambda use: len(use.earlier)):
+            overtaken = [other for other in use.earlier if other not in added]
+            if all_came or not (overtaken and any(self.plan.is_write(u.name) for u in (use, *overtaken))):
+                self._waiting.remove(use)
+                self.steps.append(Step(use, self._add(use)))
+                added.add(use)
+
     def _add(self, use: ToolUse) -> Call | PlanError:
-        if not use.id or any(step.use.id == use.id for step in self.steps):
+        if not use.id or use.id in self.ids:
             use.id = f"call_{uuid.uuid4().hex[:24]}"
+        self.ids.add(use.id)
         try:
             arguments: Any = json.loads(use.arguments)
         except (ValueError, RecursionError):
@@ -71,4 +87,5 @@ class Written:
         try:
             return self.plan.add_native(use.name, arguments, len(self.steps) + 1)
         except PlanError as error:
+            use.name = wire_name(use.name)
             return error

@@ -97,7 +97,7 @@ async def execute(
             raise outcome.error
         return outcome.value if isinstance(outcome, Answer) else None
 
-    async with Catalog(own, MODEL_TOOLS if model else ()).with_toolsets(toolsets) as catalog:
+    async with Catalog(own, MODEL_TOOLS if model else ()).with_toolsets(toolsets, limits) as catalog:
         scope = Scope.for_run(catalog, limits, deps, run_id, listeners)
         scope.reader = as_model(model) if model else None
         scope.workspace.define(inputs)

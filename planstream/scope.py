@@ -87,7 +87,7 @@ class Scope:
     ) -> T:
         """Do the work of a running call in a scope of its own, of which nothing outlives it."""
         child = Scope(catalog, self.driver, Budget(limits, self.budget), self.deps, self.run_id, caller)
-        self.workspace.children.append(child.workspace)
+        self.workspace.adopt(caller, child.workspace)
         try:
             return await child._in_time(lambda: main(child))
         finally:

@@ -40,6 +40,10 @@ class Pool:
         self._workers = 0
         self._busy = 0
 
+    @property
+    def has_room(self) -> bool:
+        return self._busy + self.queue.size < self._size
+
     def hire(self) -> None:
         """See that every queued call has a worker, as far as the bound allows."""
         while self._workers < self._size and self._workers < self._busy + self.queue.size:

@@ -5,6 +5,7 @@ from planstream import (
     AnswerText,
     CallStarted,
     Context,
+    Limiter,
     LimitExceeded,
     Limits,
     RunFailed,
@@ -115,3 +116,30 @@ async def test_an_idempotent_write_that_failed_is_tried_again_by_a_replan_with_i
         "task"
     )
     assert (len(keys), len(set(keys))) == (2, 1)
+
+
+async def test_a_reworded_task_in_a_replan_does_not_repeat_a_childs_write(shop):
+    child = obeying(shop.tools, limits=Limits(replans=0)).as_tool(name="child")
+    plans = ["child('refund(1, 5)\\nbroken()')", "answer(child('refund(1, 5)\\nrefund(2, 5)\\nanswer(1)'))"]
+    await Agent(ScriptedModel(plans), [child]).run("task")
+    assert shop.writes == [["refund", 1, 5.0], ["refund", 2, 5.0]]
+
+
+async def test_two_children_of_one_plan_both_write(shop):
+    await run_plan(
+        "[child('refund(1, 5)\\nanswer(1)') for i in range(2)]", [obeying(shop.tools).as_tool("child")]
+    )
+    assert len(shop.writes) == 2
+
+
+def test_a_retried_child_does_not_repeat_its_write(virtually):
+    model = ScriptedModel(["write(1)\nfail()", "w = write(1)\nanswer(1)"])
+    child = Agent(model, TOOLS, limits=Limits(replans=0)).as_tool("child", idempotent=True, retries=1)
+    result = result_of(virtually, "c = child('go')\nanswer(c)", tools=[child])
+    assert (result.output, result.nodes["c#2/w"].reused) == ("1", True)
+
+
+def test_a_child_cannot_share_a_limiter_with_its_own_tools():
+    limiter = Limiter(concurrency=1)
+    with pytest.raises(ValueError, match="share a limiter"):
+        obeying([tool(len, limiter=limiter)]).as_tool(limiter=limiter)

@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import re
 import threading
 
 DROP = object()  # closes the connection in the middle of the body
@@ -113,6 +114,7 @@ def assert_acceptable(messages):
         assert not unanswered
         for call in message.get("tool_calls", ()):
             assert call["id"]
+            assert re.fullmatch(r"[\w-]{1,64}", call["function"]["name"])
             assert call["id"] not in unanswered
             assert isinstance(json.loads(call["function"]["arguments"]), dict)
             unanswered.append(call["id"])

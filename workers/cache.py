@@ -45,6 +45,7 @@ _writes = _Writes()
 def invalidating(run: Run) -> Run:
     async def write(job: Job) -> Any:
         _writes.count(job.resource)
+        job.on_late_end = lambda: _writes.count(job.resource)
         try:
             return await run(job)
         finally:

@@ -39,6 +39,7 @@ class Job:
     attempt: int = 1
     is_hedge: bool = False
     on_start: Callable[[], None] | None = None
+    on_late_end: Callable[[], None] | None = None  # for work that goes on after it was given up
     race: anyio.CancelScope | None = None  # ends the tries that a hedge has made needless
     timer: anyio.CancelScope | None = None
 

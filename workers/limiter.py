@@ -39,6 +39,7 @@ class Limiter:
             raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
         self._concurrency = concurrency or math.inf
         self._count, self._period = (math.inf, 0.0) if rate is None else _parse(rate)
+        self.bound: Wait | None = "rate" if rate else "concurrency" if concurrency else None
         self._lock = threading.Lock()
         self._queue: OrderedDict[object, Signal] = OrderedDict()  # only the first has a timer
         self._held = 0
@@ -55,9 +56,7 @@ class Limiter:
                 with self._lock:
                     delay = self._delay() if next(iter(self._queue), me) is me else math.inf
                     if delay <= 0:
-                        self._held += 1
-                        self._unstarted += 1
-                        return Permit()
+                        return self._take()
                     signal = self._queue[me] = Signal()
                 waiting(self._reason)
                 with anyio.move_on_after(delay):
@@ -66,6 +65,16 @@ class Limiter:
             with self._lock:
                 if self._queue.pop(me, None):
                     self._wake()
+
+    def take_if_free(self) -> Permit | None:
+        """Ahead of the queue, for one who has had a turn and gave it up."""
+        with self._lock:
+            return self._take() if self._delay() <= 0 else None
+
+    def _take(self) -> Permit:
+        self._held += 1
+        self._unstarted += 1
+        return Permit()
 
     def start(self, permit: Permit) -> None:
         with self._lock:

@@ -13,7 +13,7 @@ async def run_here(job: Job) -> Any:
     if job.tool.is_async:
         result = await supervised(job.bound()(), job)
     else:
-        result = await on_thread(job.bound())
+        result = await on_thread(job.bound(), job.on_late_end)
         if inspect.isawaitable(result) or inspect.isasyncgen(result):
             result = await supervised(finished(result), job)
     return job.tool.accept(result)

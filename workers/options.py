@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from planstream.scheduler.node import Timing
-from planstream.workers.admission import admitted
+from planstream.workers.admission import Admission
 from planstream.workers.cache import Cache, invalidating
 from planstream.workers.hedging import hedged
 from planstream.workers.job import Run
@@ -69,12 +69,13 @@ class Policy:
         service = []
         if concurrency is not None or rate is not None or retries:  # retries too, for the sake of a 429
             service.append(Limiter(concurrency=options.get("concurrency"), rate=options.get("rate")))
-        if shared := options.get("limiter"):
-            service.append(shared)
+        self.shared = options.get("limiter")
+        if self.shared:
+            service.append(self.shared)
         nested = isinstance(worker, Nested)
         self.pooled = not (service or machine or nested or hedge or cache is not None)
         if not self.pooled:
-            run = admitted(run, service, machine, takes_slot=not nested)
+            run = Admission(run, service, machine, takes_slot=not nested)
         if delay := options.get("hedge"):
             run = hedged(run, delay)
         if retries:

@@ -7,6 +7,7 @@ Idle processes are kept for later calls of any run.
 import atexit
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -50,6 +51,9 @@ class _Process:
         raise WorkerDied(f"its worker process died, with exit status {self.popen.wait()}")
 
     def stop(self) -> None:
+        if hasattr(os, "killpg") and self.popen.returncode is None:
+            with suppress(OSError):
+                os.killpg(self.popen.pid, signal.SIGKILL)  # and whatever the tool has started
         self.popen.kill()
         self.popen.wait()
         for pipe in (self.popen.stdin, self.popen.stdout):

@@ -7,12 +7,16 @@ import anyio
 import anyio.to_thread
 
 
-async def on_thread(function: Callable[[], Any]) -> Any:
+async def on_thread(function: Callable[[], Any], afterwards: Callable[[], None] | None = None) -> Any:
     """The caller's context variables carry over. If it is cancelled, the result is dropped."""
 
     def call() -> Any:
-        result = function()
-        return list(result) if isinstance(result, Iterator) else result  # a generator blocks too
+        try:
+            result = function()
+            return list(result) if isinstance(result, Iterator) else result  # a generator blocks too
+        finally:
+            if afterwards:
+                afterwards()
 
     # The run's pool is the bound. anyio's shared limiter would add a lower one, of 40.
     return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

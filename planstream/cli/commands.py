@@ -131,7 +131,9 @@ async def _opened(given: list[Any]) -> AsyncIterator[Catalog]:
     async with contextlib.AsyncExitStack() as stack:
         with _setting_up():
             tools, toolsets = split(given)
-            catalog = await stack.enter_async_context(Catalog(tools, MODEL_TOOLS).with_toolsets(toolsets))
+            catalog = await stack.enter_async_context(
+                Catalog(tools, MODEL_TOOLS).with_toolsets(toolsets, Limits())
+            )
         yield catalog
 
 

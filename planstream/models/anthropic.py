@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
-from planstream.models.protocol import Chunk, Finish, Message, Request, image_urls, text_of
+from planstream.models.protocol import Chunk, Finish, Message, Request, ToolUse, image_urls, text_of
 from planstream.models.sdks import STALL_SECONDS, check_ending, plain_errors, require, shared_client
 from planstream.scheduler.errors import ModelError
 
@@ -60,6 +60,8 @@ class AnthropicModel:
             async with await client.messages.create(stream=True, **options) as events:
                 async for event in events:
                     for piece in reply.read(event):
+                        if isinstance(piece, ToolUse):
+                            piece.kept_so_far = reply.finish().kept
                         yield piece
         check_ending(subject, ended=reply.reason is not None, refused=reply.reason == "refusal")
         finish = reply.finish()

@@ -17,8 +17,9 @@ _MARK = re.compile(r'["\\{}]')
 @dataclass(slots=True)
 class _Partial:
     use: ToolUse
+    id: str  # as the server gave it; the reader may change that of `use`
     index: int | None
-    echo: bool  # repeats the label of a finished call, and may be no call at all
+    echo: ToolUse | None  # the finished call whose label it repeats, so that it may be no call at all
     pieces: list[str] = field(default_factory=list)
     depth: int = 0
     in_string: bool = False
@@ -62,14 +63,19 @@ class Assembler:
         text = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
         call = self._owner(index, id)
         if call is None or (name and call.use.name and self._is_another(call, id, name)):
-            echo = call is not None and (call.use.name, call.use.id) == (name, id or "")
-            self._calls.append(call := _Partial(ToolUse("", "", id or ""), index, echo))
+            echo = call is not None and (call.use.name, call.id) == (name, id or "")
+            use = ToolUse("", "", id or "", earlier=[c.use for c in self._calls if not c.echo])
+            self._calls.append(call := _Partial(use, id or "", index, call.use if call and echo else None))
         call.use.name = call.use.name or name or ""
         call.use.kept |= kept or {}
         if call.done and call.use.arguments:
             return []
         call.add(text)
-        return [call.finished()] if call.done and call.use.name else []
+        if not (call.done and call.use.name):
+            return []
+        use = call.finished()
+        resent = call.echo and use.id and index is not None and call.echo.arguments == use.arguments
+        return [] if resent else [use]
 
     def rest(self) -> list[ToolUse]:
         """At the end of a whole reply: calls with no arguments, or with ones that are not valid."""
@@ -78,8 +84,8 @@ class Assembler:
 
     def _owner(self, index: int | None, id: str | None) -> _Partial | None:
         same = [call for call in reversed(self._calls) if index is None or call.index == index]
-        return next((call for call in same if id and call.use.id == id), same[0] if same else None)
+        return next((call for call in same if id and call.id == id), same[0] if same else None)
 
     @staticmethod
     def _is_another(call: _Partial, id: str | None, name: str) -> bool:
-        return call.done or name != call.use.name or bool(id and call.use.id and id != call.use.id)
+        return call.done or name != call.use.name or bool(id and call.id and id != call.id)

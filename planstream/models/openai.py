@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
-from planstream.models.protocol import Chunk, Finish, Message, Request, text_of
+from planstream.models.protocol import Chunk, Finish, Message, Request, ToolUse, text_of
 from planstream.models.sdks import STALL_SECONDS, check_ending, plain_errors, require, shared_client
 from planstream.scheduler.errors import ModelError
 
@@ -71,6 +71,8 @@ class OpenAIModel:
             async with await client.chat.completions.create(stream=True, **options) as chunks:
                 async for chunk in chunks:
                     for piece in reply.read(chunk):
+                        if isinstance(piece, ToolUse):
+                            piece.kept_so_far = reply.finish().kept
                         yield piece
         ended = reply.reason != "error" and bool(reply.reason or reply.counted_last)
         check_ending(subject, ended=ended, refused=reply.refused or reply.reason == "content_filter")

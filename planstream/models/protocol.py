@@ -35,7 +35,7 @@ class Request:
     tools: Sequence[dict[str, Any]] = ()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class ToolUse:
     """A native call, yielded as soon as its arguments are complete."""
 
@@ -43,6 +43,8 @@ class ToolUse:
     arguments: str  # JSON
     id: str = ""
     kept: dict[str, Any] = field(default_factory=dict)  # goes back to the provider with the call
+    earlier: Sequence["ToolUse"] = ()  # the calls that began before it, complete or not
+    kept_so_far: dict[str, Any] = field(default_factory=dict)  # stands for `Finish.kept` if the stream breaks
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ async def shared_client(make: Callable[..., C], base_url: str | None, key: str) 
     """One client for each event loop, so that connections are reused, but never on another loop."""
     identity = (current_token(), make, base_url, key)
     if identity not in _clients:
-        client: Any = make(base_url=base_url, api_key=key)
+        client: Any = make(base_url=base_url, api_key=key.strip())
 
         async def lifetime() -> AsyncIterator[None]:
             # A loop finalises its suspended generators as it shuts down. It has no other such hook.
@@ -51,7 +51,10 @@ async def shared_client(make: Callable[..., C], base_url: str | None, key: str) 
 
 @contextmanager
 def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[], bool]) -> Iterator[None]:
-    """The SDK has already retried what failed before the reply had `begun`."""
+    """The SDK has already retried what failed before the reply had `begun`.
+
+    Its errors are not chained: they may quote the key, and a traceback would print them.
+    """
     try:
         yield
     except Exception as error:
@@ -59,10 +62,10 @@ def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[],
         if lost and begun():
             raise BrokenStream(
                 f"{subject}: the reply stalled or broke off ({type(error).__name__})."
-            ) from error
+            ) from None
         if lost:
             address = client.base_url.copy_with(userinfo=b"", query=None)
-            raise ModelError(f"{subject}: no reply from {address} ({error}) Check that it is up.") from error
+            raise ModelError(f"{subject}: no reply from {address} ({error}) Check that it is up.") from None
         if not isinstance(error, sdk.APIError):
             raise
         message = _message(error)
@@ -72,7 +75,6 @@ def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[],
         said = (
             f"{subject}: the server answered {'with an error' if status == 200 else status}: {message:.500}"
         )
-        # Not chained: a server may quote the key, and a traceback would print the original.
         raise (BrokenStream if begun() else ModelError)(
             said + _fix(status, message, sdk.__name__.upper())
         ) from None

@@ -27,7 +27,6 @@ MORE_TOOLS = {
 }
 NOT_RUN = "Not run, because an earlier call of this turn failed, or the turn was cut short."
 CUT_SHORT = "Cancelled before it finished. It may have taken effect."
-NOT_REPEATED = "This same change was made earlier, and was not made again. Its result was: "
 
 
 class Native:
@@ -51,9 +50,10 @@ class Native:
         )
         repairs = scope.budget.replans
         calls: list[Call] = []
+        ids = {call["id"] for message in scope.messages for call in message.get("tool_calls") or ()}
         while True:
             tools = [*map(_specification, offer.tools), *([MORE_TOOLS] if offer.requests_left > 0 else [])]
-            turn = Written(Plan(scope.workspace, replan=False), native=True)
+            turn = Written(Plan(scope.workspace, replan=False), native=True, ids=ids)
             try:
                 await scope.plan(
                     task.model,
@@ -78,6 +78,8 @@ class Native:
                     raise error
                 repairs -= 1
                 scope.replanning(str(error))
+                if turn.text.strip() and not turn.steps:
+                    scope.messages.append({"role": "assistant", "content": turn.text})
                 scope.messages.append(user_message(f"That reply could not be used: {error}"))
 
     def _record(self, turn: Written, offer: Offer) -> list[Message]:
@@ -93,7 +95,12 @@ class Native:
             for use in (step.use for step in turn.steps)
         ]
         messages: list[Message] = [
-            {"role": "assistant", "content": turn.text or None, "tool_calls": calls, **turn.finish.kept}
+            {
+                "role": "assistant",
+                "content": turn.text or None,
+                "tool_calls": calls,
+                **(turn.finish.kept or turn.steps[-1].use.kept_so_far),
+            }
         ]
         share = max(self._max_shown // len(calls), 200)
         messages += [
@@ -118,8 +125,7 @@ def _result(step: Step, offer: Offer) -> str:
             return f"Added: {', '.join(wire_name(tool.name) for tool in added) or 'none'}"
         return f"Error: {str(call).partition(': ')[2].splitlines()[0]}"
     if call.state == DONE:
-        repeated = call.reused and call.callee.effect == "write"  # type: ignore[attr-defined]
-        return NOT_REPEATED * repeated + (as_text(as_fetched(call.value)) or '""')
+        return as_text(as_fetched(call.value)) or '""'
     if call.error:
         return f"Error: {describe(call.error)}"
     return NOT_RUN if call.started is None else CUT_SHORT

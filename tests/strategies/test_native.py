@@ -54,6 +54,10 @@ QUIRKS = {
         fragment(None, A[5:], id="x"),
         fragment(None, B[5:], id="y"),
     ],
+    "a call sent twice": [
+        *[fragment("search", A, index=0, id="x")] * 2,
+        fragment("search", B, index=1, id="y"),
+    ],
     "the label on every fragment": [
         *(fragment("search", part, index=0, id="x") for part in (A[:5], A[5:], "")),
         *(fragment("search", part, index=1, id="y") for part in (B[:5], B[5:], "")),
@@ -113,7 +117,7 @@ async def test_the_first_tool_starts_before_the_second_calls_arguments_are_sent(
 async def test_bad_calls_get_errors_and_hold_back_the_turns_writes(wire, shop):
     calls = [
         ("add", '{"a": 1}'),
-        ("serch", A),
+        ("ser ch", A),
         ("add", '{"a": "x"}'),
         ("refund", '{"order_id": 1, "amount": 2}'),
     ]
@@ -137,15 +141,57 @@ async def test_bad_calls_get_errors_and_hold_back_the_turns_writes(wire, shop):
     assert_acceptable(result.messages)
 
 
-async def test_a_later_turn_reads_afresh_but_does_not_repeat_a_write(wire, shop):
+async def test_a_later_turn_makes_its_calls_afresh_under_ids_of_their_own(wire, shop):
     turn = [fragment("broken", "", index=0, id="a"), END]
     pay = [fragment("refund", '{"order_id": 1, "amount": 2}', index=0, id="b"), END]
     poll = [fragment("get_stock", '{"sku": "mug"}', index=0, id="c"), END]
     wire.replies = [turn, poll, poll, pay, pay, says("Done.")]
     result = await Agent("openai:any", shop.tools, strategy="native").run("task")
-    assert (result.usage.tool_calls, shop.writes) == (4, [["refund", 1, 2.0]])
+    assert (result.usage.tool_calls, shop.writes) == (5, [["refund", 1, 2.0]] * 2)
     assert result.messages[2]["content"] == "Error: ConnectionError: service is down"
-    assert "not made again" in result.messages[-2]["content"]
+    assert len({message["tool_call_id"] for message in result.messages if message["role"] == "tool"}) == 5
+
+
+async def test_a_later_turn_does_not_repeat_a_write_that_failed(wire):
+    charges = []
+
+    @tool(effect="write")
+    def charge():
+        charges.append(1)
+        raise TimeoutError
+
+    wire.replies = [[fragment("charge", "{}", index=0, id="a"), END]] * 3 + [says("Sorry.")]
+    result = await Agent("openai:any", [charge], strategy="native").run("task")
+    assert charges == [1]
+    assert "not repeated" in result.messages[-2]["content"]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+async def test_a_write_with_no_arguments_keeps_its_place(wire, provider):
+    cart = ["old"]
+    tools = [
+        tool(lambda: cart.clear(), name="clear", effect="write"),
+        tool(lambda query: cart.append(query), name="add", effect="write"),
+    ]
+    wire.replies = {
+        "openai": [
+            [fragment("clear", "", index=0, id="x"), fragment("add", A, index=1, id="y"), END],
+            says("Ok."),
+        ],
+        "anthropic": [
+            claude(use_block("x", "clear", ""), use_block("y", "add", A)),
+            claude(text_block("Ok.")),
+        ],
+    }[provider]
+    await Agent(f"{provider}:any", tools, strategy="native").run("task")
+    assert cart == ["a"]
+
+
+async def test_signed_thinking_survives_a_stream_that_breaks(wire, shop):
+    thinking = ({"type": "thinking", "thinking": "Hm.", "signature": "sig"},)
+    wire.replies = [[*claude(thinking, use_block("x", "search", A))[:-2], DROP], claude(text_block("Ok."))]
+    await Agent("anthropic:any", shop.tools, strategy="native").run("task")
+    assert wire.requests[1]["messages"][1]["content"][0] == thinking[0]
 
 
 async def test_a_broken_stream_keeps_finished_calls_and_runs_no_write_or_half_call(wire, shop):

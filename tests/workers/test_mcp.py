@@ -8,7 +8,7 @@ import anyio
 import psutil
 import pytest
 
-from planstream import Agent, MCPServer, PlanError, RunFailed, run_plan
+from planstream import Agent, LimitExceeded, Limits, MCPServer, PlanError, RunFailed, run_plan
 from planstream.testing import ScriptedModel
 from tests.servers import serving
 
@@ -127,3 +127,20 @@ def test_a_bad_config_file_is_a_clear_error(tmp_path, text, says):
     (tmp_path / "mcp.json").write_text(text)
     with pytest.raises(ValueError, match=says):
         MCPServer.from_config(tmp_path / "mcp.json")
+
+
+async def test_a_server_that_died_while_idle_is_started_again_before_the_next_call():
+    async with on_stdio().open_tools() as tools:
+        first = (await run_plan("answer(pid())", tools[:3])).output
+        psutil.Process(first).kill()
+        with anyio.fail_after(60):
+            while psutil.pid_exists(first):
+                await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()
+        assert (await run_plan("answer(save())", tools[:3])).output == "out of stock"
+
+
+async def test_the_time_limit_covers_connecting():
+    silent = MCPServer(command=sys.executable, args=["-c", "import sys; sys.stdin.read()"], startup=600)
+    with pytest.raises(LimitExceeded):
+        await run_plan("", [silent], limits=Limits(seconds=0.1))

@@ -5,6 +5,7 @@ import email.utils
 import itertools
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
@@ -279,3 +280,32 @@ def test_every_node_says_why_it_waited(virtually):
 def test_an_option_that_makes_no_sense_is_refused(options):
     with pytest.raises((TypeError, ValueError), match=f"tool 'wait': {next(iter(options))}"):
         tool(wait, **options)
+
+
+def test_a_call_that_waits_for_a_slot_holds_no_permit(virtually):
+    one = tool(wait, name="one", concurrency=1)
+
+    async def outer():
+        await run_plan("one(1)", [one])
+
+    result = result_of(
+        virtually, "a = outer()\nb = one(1)", tools=[outer, one], limits=Limits(concurrency=1, seconds=99)
+    )
+    assert (result.error, result.nodes["b"].ended) == (None, 2)
+
+
+async def test_a_write_that_lands_after_its_timeout_still_ends_a_cache_entry():
+    store, go = [0], threading.Event()
+
+    def late():
+        go.wait(60)
+        store[0] = 1
+
+    with ThreadPoolExecutor(1) as executor:
+        tools = [
+            tool(late, effect="write", timeout=0.01, worker=executor),
+            tool(lambda: store[0], name="get", effect="read", cache=99),
+        ]
+        assert (await run_plan("attempt(late(), 0)\nanswer(get())", tools)).output == 0
+        go.set()
+    assert (await run_plan("answer(get())", tools)).output == store[0]

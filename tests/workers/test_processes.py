@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -32,13 +33,20 @@ async def test_a_call_runs_in_another_process_which_is_kept():
 async def test_a_timeout_really_stops_the_work(tmp_path):
     @tool(worker="process", timeout=1)
     def spin():
-        (tmp_path / "pid").write_text(str(os.getpid()))
+        (tmp_path / "pid").write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '600']).pid}")
         while True:
             pass
 
     with pytest.raises(RunFailed, match="timeout"):
         await run_plan("spin()", [spin])
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    worker, its_child = map(int, (tmp_path / "pid").read_text().split())
+    assert not psutil.pid_exists(worker)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for _ in range(6000):
+            if psutil.Process(its_child).status() == psutil.STATUS_ZOMBIE:
+                return
+            time.sleep(0.01)
+        pytest.fail("the tool's own child is still running")
 
 
 async def test_a_dead_process_fails_only_its_own_call():

@@ -3,7 +3,7 @@
 import base64
 import json
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -36,13 +36,18 @@ class _Connection:
         self._lock = anyio.Lock()
         self._client: mcp.Client | None = None
         self._stop = anyio.Event()
+        self._has_exited: Callable[[], bool] = lambda: False
         self._closed: list[anyio.Event] = []
 
     async def client(self) -> mcp.Client:
         """Connects again, if the server has died since the last call."""
         async with self._lock:
+            if self._has_exited():
+                self._client = None
+                self._stop.set()
             if self._client is None:
-                self._client = await self._tasks.start(self._hold)
+                with anyio.fail_after(self._server.startup):
+                    self._client = await self._tasks.start(self._hold)
             assert self._client is not None
             return self._client
 
@@ -63,6 +68,13 @@ class _Connection:
         with anyio.move_on_after(SECONDS_TO_CLOSE, shield=True):
             for closed in self._closed:
                 await closed.wait()
+
+    @asynccontextmanager
+    async def _watched(self, transport: Any) -> AsyncIterator[Any]:
+        """So that a call is not sent, and then left in doubt, when the process has long since gone."""
+        async with transport as (reading, writing):
+            self._has_exited = lambda: not reading.statistics().open_send_streams
+            yield reading, writing
 
     async def _hold(self, task_status: TaskStatus[mcp.Client]) -> None:
         server, client = self._server, None
@@ -88,7 +100,7 @@ class _Connection:
                         cwd=None if server.cwd is None else str(server.cwd),
                     )
                     # A notebook's sys.stderr is not a file that a process can write to.
-                    transport = mcp.stdio_client(command, sys.__stderr__ or sys.stderr)
+                    transport = self._watched(mcp.stdio_client(command, sys.__stderr__ or sys.stderr))
                 client = await stack.enter_async_context(mcp.Client(transport, validate_tool_results=False))
                 task_status.started(client)
                 await stop.wait()
