@@ -43,11 +43,8 @@ class Native:
     async def __call__(self, scope: Scope, task: Task) -> Any:
         offer = Offer(scope.workspace.catalog, task, self._max_tools)
         wanted = "" if task.output.is_text else f"Give your final answer as JSON alone: {task.output.written}"
-        system = (
-            [{"role": "system", "content": text}]
-            if (text := f"{task.instructions}\n\n{wanted}".strip())
-            else []
-        )
+        prompt = f"{task.instructions}\n\n{wanted}".strip()
+        system = [{"role": "system", "content": prompt}] if prompt else []
         repairs = scope.budget.replans
         calls: list[Call] = []
         ids = {call["id"] for message in scope.messages for call in message.get("tool_calls") or ()}
