@@ -15,6 +15,7 @@ from planstream.compiler.cost import Cost, check_exportable
 from planstream.compiler.frames import Frame, Growing, Variables
 from planstream.compiler.lowering import Lowering, Merge, appendable
 from planstream.compiler.nodes import Gather, ToolCall
+from planstream.compiler.order import NEVER
 from planstream.compiler.shapes import ANY
 from planstream.scheduler.fetch_unit import FetchUnit
 from planstream.scheduler.node import DONE, Node
@@ -129,7 +130,7 @@ class Blocks:
         inner.variables.outer = frame.variables.capture(uses.names | uses.assigned)
         self._lowering.hold(region, uses, frame)
         if region.settled and region.state != DONE:  # before it was known what it might write
-            self._order.lose_writes(uses.writes, inner.prefix, inner.guard)
+            self._order.lose_writes(uses.writes, inner.prefix + NEVER, inner.guard)
         for name in uses.assigned:
             frame.variables[name] = self._merged(name, region, inner.variables)
 

@@ -94,3 +94,8 @@ def test_the_graph_has_calls_only_and_does_not_depend_on_timing(virtually):
 def test_the_critical_path_follows_waits_for_order_too(virtually):
     result = result_of(virtually, "a = read(1)\nb = read(5)\nc = write(1, a)\nd = read(1, 2)")
     assert result.critical_path == ["b", "c", "d"]
+
+
+def test_an_answer_in_a_block_that_is_still_arriving_gets_its_read(virtually):
+    plan = "for x in wait(2.5, [1]):\n    write(1)\n    answer(read(1, 'seen'))\ny = 1\n"
+    assert result_of(virtually, plan, pause=1).output == "seen"
