@@ -51,11 +51,7 @@ class Reuse:
 
     def dispatch(self, call: ToolCall) -> None:
         effect = call.callee.effect
-        if (
-            self._reuse_write(call)
-            if effect == "write"
-            else self._history and self._reuse(call, self._history)
-        ):
+        if self._reuse_write(call) if effect == "write" else self._reuse(call):
             return
         self._log.append(call)
         if effect == "read":
@@ -109,7 +105,9 @@ class Reuse:
                 return True
         return False
 
-    def _reuse(self, call: ToolCall, history: History) -> bool:
+    def _reuse(self, call: ToolCall) -> bool:
+        if (history := self._history) is None:
+            return False
         if self._written and (call.resource is None or self._written & {None, call.resource}):
             return False  # it must see what this plan has written
         if call.callee.effect == "read":

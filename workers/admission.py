@@ -96,8 +96,7 @@ class Admission:
                     waiting("slot")
                     await taken.enter_async_context(pool.slot(job.call))
                 await checkpoint_if_cancelled()  # its turn and its cancellation may have come together
-                if not any(
-                    limiter.paused_for() for limiter in self._limiters
-                ):  # a 429 may have come meanwhile
+                # A 429 may have come meanwhile.
+                if not any(limiter.paused_for() for limiter in self._limiters):
                     held.push_async_exit(taken.pop_all())
                     return permits

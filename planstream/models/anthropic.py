@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
 import re
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
 from planstream.models.protocol import Chunk, Finish, Message, Request, ToolUse, image_urls, text_of
-from planstream.models.sdks import STALL_SECONDS, check_ending, plain_errors, require, shared_client
-from planstream.scheduler.errors import ModelError
+from planstream.models.sdks import STALL_SECONDS, check_ending, default_client, plain_errors, require
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -53,7 +51,10 @@ class AnthropicModel:
         return f"<AnthropicModel {self.name}>"
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        subject, client = f"anthropic:{self.name}", self._client or await self._default_client()
+        subject = f"anthropic:{self.name}"
+        client = self._client or await default_client(
+            "ANTHROPIC", self._sdk.AsyncAnthropic, self._base_url, self._api_key
+        )
         reply, events = _Reply(), None
         with plain_errors(subject, self._sdk, client, lambda: events is not None):
             options = {"model": self.name, **_body(request), **self._settings}
@@ -68,15 +69,6 @@ class AnthropicModel:
         for use in () if finish.cut_off else reply.calls.rest():
             yield use
         yield finish
-
-    async def _default_client(self) -> Any:
-        base_url = self._base_url or os.environ.get("ANTHROPIC_BASE_URL") or None
-        key = self._api_key or os.environ.get("ANTHROPIC_API_KEY")
-        if not (key or base_url):
-            raise ModelError(
-                f"anthropic:{self.name} needs a key. Set ANTHROPIC_API_KEY, or pass your own client."
-            )
-        return await shared_client(self._sdk.AsyncAnthropic, base_url, key or "no-key")
 
 
 def _body(request: Request) -> dict[str, Any]:

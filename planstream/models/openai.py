@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
 from planstream.models.protocol import Chunk, Finish, Message, Request, ToolUse, text_of
-from planstream.models.sdks import STALL_SECONDS, check_ending, plain_errors, require, shared_client
-from planstream.scheduler.errors import ModelError
+from planstream.models.sdks import STALL_SECONDS, check_ending, default_client, plain_errors, require
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -58,7 +56,10 @@ class OpenAIModel:
         return f"<OpenAIModel {self.name}>"
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        subject, client = f"openai:{self.name}", self._client or await self._default_client()
+        subject = f"openai:{self.name}"
+        client = self._client or await default_client(
+            "OPENAI", self._sdk.AsyncOpenAI, self._base_url, self._api_key
+        )
         options = {
             "model": self.name,
             "messages": [self._message(m) for m in request.messages],
@@ -79,16 +80,6 @@ class OpenAIModel:
         for use in reply.calls.rest() if reply.reason != "length" else ():
             yield use
         yield reply.finish()
-
-    async def _default_client(self) -> Any:
-        base_url = self._base_url or os.environ.get("OPENAI_BASE_URL") or None
-        key = self._api_key or os.environ.get("OPENAI_API_KEY")
-        if not (key or base_url):
-            raise ModelError(
-                f"openai:{self.name} needs a key. "
-                "Set OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own."
-            )
-        return await shared_client(self._sdk.AsyncOpenAI, base_url, key or "no-key")
 
     def _message(self, message: Message) -> Message:
         sent = {key: value for key, value in message.items() if key not in _OF_OTHER_PROVIDERS}

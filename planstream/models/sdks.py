@@ -1,6 +1,7 @@
 """What the OpenAI and Anthropic SDKs have in common: how their clients live, and how they fail."""
 
 import importlib.util
+import os
 import re
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -47,6 +48,17 @@ async def shared_client(make: Callable[..., C], base_url: str | None, key: str) 
         await anext(alive)
     shared: C = _clients[identity][0]
     return shared
+
+
+async def default_client(prefix: str, make: Callable[..., C], base_url: str | None, key: str | None) -> C:
+    """What is not given comes from the environment. A server of the user's own may need no key."""
+    base_url = base_url or os.environ.get(f"{prefix}_BASE_URL") or None
+    key = key or os.environ.get(f"{prefix}_API_KEY")
+    if not (key or base_url):
+        raise ModelError(
+            f"this model needs a key. Set {prefix}_API_KEY, or {prefix}_BASE_URL for a server of your own."
+        )
+    return await shared_client(make, base_url, key or "no-key")
 
 
 @contextmanager
