@@ -1,5 +1,5 @@
-from benchmarks import latency, load, makespan, overhead, reading, selection
+from benchmarks import latency, load, makespan, overhead, reading, selection, strategies
 
 if __name__ == "__main__":
-    for benchmark in (latency, makespan, reading, load, selection, overhead):
+    for benchmark in (latency, strategies, makespan, reading, load, selection, overhead):
         benchmark.main()

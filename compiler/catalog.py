@@ -38,7 +38,7 @@ class Catalog:
                     f"tool {tool.name!r}: resource={tool.resource!r} names {unknown[0]!r}, "
                     f"which is not one of its arguments ({', '.join(names)})"
                 )
-        self.supplied = {tool.name: tool for tool in supplied if tool.name not in self.tools}
+        self.supplied = {tool.name: tool for tool in supplied if self.tools.get(tool.name, tool) is tool}
         self.has_writes = any(tool.effect == "write" for tool in self.tools.values())
         self.has_cluster = any(tool.policy.on_cluster for tool in self.tools.values())
         self._all = self.tools | self.supplied
@@ -57,6 +57,13 @@ class Catalog:
                 yield Catalog(tools, self.supplied.values())
             return
         raise Budget(limits).exceed("seconds")
+
+    def only(self, names: Iterable[str]) -> "Catalog":
+        """Tools that planstream has added, such as `choose`, stay."""
+        names = [*names, *(name for name in self.tools if name in self.supplied)]
+        if unknown := [name for name in names if name not in self.tools]:
+            raise ValueError(f"there is no tool {unknown[0]!r}. The tools are: {', '.join(self.tools)}")
+        return Catalog([self.tools[name] for name in names], self.supplied.values())
 
     def find(self, name: str) -> AnyTool | None:
         return self._all.get(name) or self._all.get(name.removeprefix("functions."))

@@ -42,6 +42,9 @@ class History:
         for key in _keys(call):
             twins = self._effects.get(key)
             while twins and _same_tool(twins[0], call):
+                if twins[0].state != DONE and not twins[0].callee.idempotent:
+                    self._retold.add(twins[0])
+                    return twins[0]  # however often it is asked for
                 if (twin := twins.popleft()) not in self._retold:
                     self._retold.add(twin)
                     return twin

@@ -9,6 +9,7 @@ from planstream.compiler.cost import check_exportable
 from planstream.compiler.ir import Invoke
 from planstream.compiler.order import Order
 from planstream.scheduler.driver import Driver
+from planstream.scheduler.errors import ContractError
 from planstream.scheduler.node import DONE, Call, Node, Origin
 from planstream.workers.job import Job
 from planstream.workers.remote import remotes_in
@@ -106,7 +107,10 @@ class Expand(Node):
 class ToolCall(Call):
     """Checks its arguments, waits for its turn, and then runs unless it can reuse a result."""
 
-    __slots__ = ("_workspace", "callee", "checked", "key", "order", "resource", "superseded", "twin")
+    __slots__ = (
+        "_failure", "_gate", "_gates_passed", "advice", "callee", "checked", "corrected", "key", "order",
+        "resource", "superseded", "twin", "workspace",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -128,10 +132,15 @@ class ToolCall(Call):
         self.pooled = site.tool.policy.pooled
         self.timing = site.tool.policy.timing
         self.order = order
-        self._workspace = workspace
+        self.workspace = workspace
         self.checked: dict[str, Any] | None = None
         self.twin: ToolCall | None = None  # the equal call whose outcome this one shares
         self.resource = self._early_resource()
+        self.advice = ""  # a critic's, on its failure
+        self.corrected = False  # a critic replaced its arguments
+        self._gates_passed = 0
+        self._gate: Node | None = None  # what a gate, or a rescue, has it wait for
+        self._failure: Exception | None = None  # while a rescue holds it
 
     def _early_resource(self) -> str | None:
         """Known now if the arguments that it names are, so that others need not wait to find out."""
@@ -153,12 +162,59 @@ class ToolCall(Call):
 
     def step(self, driver: Driver) -> None:
         if self.twin:
-            self._workspace.reuse.share(self, self.twin)
+            self.workspace.reuse.share(self, self.twin)
+            return
+        if self._gate:
+            self._after_gate(driver, self._gate)
             return
         if self.checked is None:
             self._check()
         if self.order.may_start(self, self.callee.effect, self.resource):
-            self._workspace.reuse.dispatch(self)
+            self.workspace.reuse.dispatch(self)
+
+    def pass_gates(self, driver: Driver) -> None:
+        """Its turn has come, and it has no result to reuse."""
+        for gate in self.workspace.gates[self._gates_passed :]:
+            self._gates_passed += 1
+            if node := gate(self):
+                self._wait_for(driver, node)
+                return
+        driver.submit(self)
+
+    def work_failed(self, driver: Driver, error: BaseException) -> None:
+        rescue = self.workspace.rescue
+        if rescue and isinstance(error, Exception) and not self.settled and (node := rescue(self, error)):
+            self._failure = error
+            self._wait_for(driver, node)
+        else:
+            driver.unit.fail(self, error)
+
+    def correct(self, arguments: dict[str, Any]) -> None:
+        """Raises `ContractError` unless they fit, and touch what the call has waited its turn for."""
+        required = self.callee.parameters.get("required", ())
+        checked = self.callee.check(arguments)
+        if any(name not in checked for name in required) or self.callee.resource_of(checked) != self.resource:
+            raise ContractError(f"these arguments cannot replace those of {self.name}")
+        self.args, self.checked, self.corrected = arguments, checked, True
+        self._gates_passed = 0
+
+    def _wait_for(self, driver: Driver, node: Node) -> None:
+        self._gate = node
+        driver.unit.wait(self, [node], tolerant=True)
+
+    def _after_gate(self, driver: Driver, node: Node) -> None:
+        failure, self._failure, self._gate = self._failure, None, None
+        self.held_by = [self.held_by, node.origin]
+        if failure and not node.value:
+            driver.unit.fail(self, failure)
+        elif node.state == DONE:
+            is_another_write = self.callee.effect == "write" and not self._gates_passed  # by `correct`
+            if not (is_another_write and self.workspace.reuse.reuse_write(self)):
+                self.pass_gates(driver)
+        elif node.error:
+            driver.unit.fail(self, node.error)
+        else:
+            driver.unit.cancel(self)
 
     def _check(self) -> None:
         for name, operand in self.args.items():
@@ -179,7 +235,7 @@ class ToolCall(Call):
     def work(self) -> Awaitable[Any]:
         assert self.checked is not None
         tool = self.callee
-        return tool.policy.run(Job(tool, self.checked, self, self._workspace.host, self.key, self.resource))
+        return tool.policy.run(Job(tool, self.checked, self, self.workspace.host, self.key, self.resource))
 
     def on_settled(self) -> None:
         if self.checked is None:  # never got its inputs: the record keeps those that exist

@@ -86,10 +86,11 @@ class Parser:
             if self.root.closed:
                 return
 
-    def add_alone(self, line: Line, node: ast.stmt) -> None:
-        """Take a statement that is no part of the text, and so of no block."""
+    def add_action(self, line: Line, node: ast.expr, variable: str) -> None:
+        """Take an expression that is no part of the text, and so of no block."""
         self._close_blocks_from(None)
-        self.add(line, node)
+        self.symbols.line = line
+        self.root.statements.append(self._checks.action(node, variable))
 
     def add(self, line: Line, node: ast.stmt) -> None:
         """Check one statement, and put it in the innermost open block."""

@@ -1,7 +1,7 @@
 """One plan, from its first character to its outcome."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from planstream.compiler import ir
 from planstream.compiler.blocks import Blocks
 from planstream.compiler.frames import UNBOUND, Frame
 from planstream.compiler.lowering import Lowering
-from planstream.compiler.nodes import value_of
+from planstream.compiler.nodes import ToolCall, value_of
 from planstream.compiler.order import Order
 from planstream.compiler.parser import Parser
 from planstream.compiler.source import Line, Where, suggest
@@ -32,6 +32,16 @@ class Join:
 
 
 @dataclass(slots=True)
+class Action:
+    """A step that was added alone: a native call, or an action of ReAct."""
+
+    line: Line
+    variable: str
+    operand: Any
+    calls: list[ToolCall]
+
+
+@dataclass(slots=True)
 class Failed:
     failures: list[tuple[Node, Where]]  # in plan order
 
@@ -49,7 +59,9 @@ class Plan:
     If it is no `replan` but the next turn of a conversation, only a write that failed is not made again.
     """
 
-    def __init__(self, workspace: Workspace, dialect: Dialect = "auto", *, replan: bool = True) -> None:
+    def __init__(
+        self, workspace: Workspace, dialect: Dialect = "auto", *, replan: bool = True, after: Origin = None
+    ) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
         symbols = Symbols(workspace.catalog, workspace.shapes, workspace.namer)
@@ -58,15 +70,22 @@ class Plan:
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._lowering = Lowering(workspace, self._order)
-        frame = Frame(workspace.variables, self._order.root)
+        frame = Frame(workspace.variables, self._order.root, control=after)
         self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)
         self._unfinished: set[str] = set()
         self._passed = True
+        self._actions = 0
 
     @property
     def complete(self) -> bool:
         """Whether the plan has ended, so that further text would be ignored."""
         return self.parser.root.closed
+
+    @property
+    def failed(self) -> Failed | None:
+        """The failures so far that Python would have come to."""
+        failures = sorted(f for f in self._order.root.failures if f[0] < self._order.ended_at)
+        return Failed([(node, where) for _, node, where in failures]) if failures else None
 
     def written_by(self, planner: Call) -> None:
         self._order.arrived.origin = planner.name
@@ -94,26 +113,44 @@ class Plan:
         tool = self._workspace.catalog.find_native(native_name)
         return tool is not None and tool.effect == "write"
 
-    def add_native(self, name: str, arguments: Any, number: int) -> Call:
-        """Take a provider's own tool call. A wrong one stops the plan's writes, but not its other reads."""
+    def add_native(self, name: str, arguments: Any, wanted: Sequence[str] = ()) -> Action:
+        """Take a call that has no text. With `wanted`, its value is only those fields."""
         catalog = self._workspace.catalog
-        line = Line(number, "", f"{name}({arguments!r:.200})")
+        line = Line(self._actions + 1, "", f"{name}({arguments!r:.200})")
+        if (tool := catalog.find_native(name)) is None:
+            problem = f"there is no tool {name!r}. {suggest(name, catalog.tools, 'tools')}"
+            raise self.refuse(Where(line).error(problem))
+        if not isinstance(arguments, dict):
+            raise self.refuse(Where(line).error(f"the arguments of {name}() are not a JSON object."))
+        keywords = [ast.keyword(key, ast.Constant(value)) for key, value in arguments.items()]
+        node = ast.Call(ast.Name(tool.name), [], keywords)
+        if wanted and catalog.result_shape(tool).kind == "string":
+            node = ast.Call(ast.Name("extract"), [node], [ast.keyword(f, ast.Name("str")) for f in wanted])
+        elif wanted:
+            node = ast.Call(ast.Name("keep"), [node, *map(ast.Constant, wanted)], [])
+        return self.add_action(line, node)
+
+    def add_action(self, line: Line, node: ast.expr) -> Action:
+        """Take one expression. A wrong one stops the plan's writes, but not its other reads."""
+        workspace = self._workspace
+        self._actions += 1
+        variable = workspace.namer.fresh_variable("result")
         try:
-            if (tool := catalog.find_native(name)) is None:
-                raise Where(line).error(f"there is no tool {name!r}. {suggest(name, catalog.tools, 'tools')}")
-            if not isinstance(arguments, dict):
-                raise Where(line).error(f"the arguments of {name}() are not a JSON object.")
             if self.complete:
                 raise Where(line).error("this call comes after the end of the plan.")
-            keywords = [ast.keyword(key, ast.Constant(value)) for key, value in arguments.items()]
-            self.parser.add_alone(line, ast.Expr(ast.Call(ast.Name(tool.name), [], keywords)))
-        except PlanError:
-            self._passed = False
-            raise
+            self.parser.add_action(line, node, variable)
+        except PlanError as error:
+            raise self.refuse(error) from None
+        before = len(workspace.calls)
         self._blocks.resume()
-        call = self._workspace.calls[-1]
+        calls = [call for call in workspace.calls[before:] if isinstance(call, ToolCall)]
         self._driver.advance()
-        return call
+        return Action(line, variable, workspace.variables[variable], calls)
+
+    def refuse(self, error: PlanError) -> PlanError:
+        """A step was wrong, so none of the plan's writes will run."""
+        self._passed = False
+        return error
 
     def abandon(self) -> None:
         """No more text will come. The steps so far go on, except for writes."""
@@ -142,9 +179,8 @@ class Plan:
         await self._driver.wait(self._order.finished)
         if exceeded := self._workspace.budget.exceeded:  # even inside an attempt()
             raise exceeded
-        failures = sorted(f for f in self._order.root.failures if f[0] < self._order.ended_at)
-        if failures:
-            return Failed([(node, where) for _, node, where in failures])
+        if failed := self.failed:
+            return failed
         ending = self._blocks.ending
         if ending is None:
             return Join([])
@@ -174,4 +210,5 @@ def explain_failure(node: Node, where: Where, *, quote: bool = True) -> str:
     problem = describe(node.error) if quote else type(node.error).__name__
     if isinstance(node, Call) and not (quote and isinstance(node.error, ContractError)):
         problem = f"{node.tool}() failed: {problem}"
-    return where.explain(problem if len(problem) <= 1000 else problem[:1000] + " [cut]")
+    advice = f" {node.advice}" if isinstance(node, ToolCall) and node.advice else ""
+    return where.explain((problem if len(problem) <= 1000 else problem[:1000] + " [cut]") + advice)

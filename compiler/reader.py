@@ -32,8 +32,10 @@ class Break(enum.Enum):
 
 
 class Reader:
-    def __init__(self, callables: Collection[str], dialect: Dialect = "auto") -> None:
-        self._steps = StepFinder(callables, dialect)
+    def __init__(
+        self, callables: Collection[str], dialect: Dialect = "auto", *, one_turn: bool = False
+    ) -> None:
+        self._steps = StepFinder(callables, dialect, one_turn=one_turn)
         self._pieces: list[str] = []
         self._after_return = False
         self._length = 0
@@ -50,6 +52,14 @@ class Reader:
     def ended(self) -> bool:
         """Whether the text has said that the plan is over."""
         return self._steps.ended
+
+    @property
+    def turn_is_over(self) -> bool:
+        """Whether the text after an action is already plainly not another, even if its line has not ended."""
+        if not self.begun or self._open:
+            return False
+        start = "".join(self._pieces[:20]).lstrip(" *`")[: len("Action")]
+        return self.ended or not "Action".startswith(start)
 
     @property
     def reply(self) -> str | None:

@@ -4,7 +4,6 @@ Within a plan, equal reads with no write between them run once. A replan gets th
 calls that earlier plans finished, and never repeats a write that was started.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 from planstream.compiler.history import History, identity_of
@@ -13,14 +12,19 @@ from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, FAILED
 
+# By resource, then by hash alone, so that no second copy of the arguments is kept.
+Reads = dict[str | None, dict[int, ToolCall]]
+
 
 class Reuse:
-    def __init__(self, driver: Driver) -> None:
+    """`shared_reads`, if given, merges equal reads across scopes and turns. Those scopes must not write."""
+
+    def __init__(self, driver: Driver, shared_reads: Reads | None = None) -> None:
         self._driver = driver
+        self.shared_reads = shared_reads
         self._log: list[ToolCall] = []  # each call that ran, or got a result as good as if it had
         self.writes: list[ToolCall] = []
-        # Indexed by hash alone, so that no second copy of the arguments is kept.
-        self._reads: defaultdict[str | None, dict[int, ToolCall]] = defaultdict(dict)
+        self._reads: Reads = {}
         self._history: History | None = None
         self._nested: History | None = None
         self.inherited: list[History] = []  # from the plans outside a nested agent
@@ -51,28 +55,37 @@ class Reuse:
 
     def dispatch(self, call: ToolCall) -> None:
         effect = call.callee.effect
-        if self._reuse_write(call) if effect == "write" else self._reuse(call):
+        if self.reuse_write(call) if effect == "write" else self._reuse(call):
             return
         self._log.append(call)
         if effect == "read":
             mine = identity_of(call)
-            twin = self._reads[call.resource].get(key := hash(mine))
+            reads = (self._reads if self.shared_reads is None else self.shared_reads).setdefault(
+                call.resource, {}
+            )
+            twin = reads.get(key := hash(mine))
             if twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine:
                 self._follow(call, twin)
                 return
-            self._reads[call.resource][key] = call
+            reads[key] = call
         elif effect == "write":
             self.writes.append(call)
             self._written.add(call.resource)
             for resource in list(self._reads) if call.resource is None else (None, call.resource):
                 self._reads.pop(resource, None)
         call.order.places[call].committed = True
-        self._driver.submit(call)
+        call.pass_gates(self._driver)
+
+    def has_made(self, call: ToolCall) -> bool:
+        """Whether an earlier plan or turn started an equal call."""
+        earlier = (c for c in self._log if c.tool == call.tool and c.order is not call.order)
+        return any(c.started is not None and identity_of(c) == identity_of(call) for c in earlier)
 
     def share(self, call: ToolCall, twin: ToolCall) -> None:
         """Give `call` the outcome of its twin, which has settled."""
         unit = self._driver.unit
         call.started, call.reused = self._driver.now(), True
+        call.advice = twin.advice
         if twin.state == DONE:
             unit.finish(call, twin.value)
         elif call.callee.effect == "write":
@@ -93,7 +106,7 @@ class Reuse:
         self._driver.note_wait(call, "twin")
         self._driver.unit.wait(call, [twin], tolerant=True)
 
-    def _reuse_write(self, call: ToolCall) -> bool:
+    def reuse_write(self, call: ToolCall) -> bool:
         for history in self.histories:
             if twin := history.retell(call):
                 if twin.state != DONE and call.callee.idempotent:

@@ -11,8 +11,7 @@ from pydantic_core import to_jsonable_python
 from planstream.compiler.data import as_mapping, field_names
 from planstream.compiler.fetching import fetched
 from planstream.compiler.nodes import Narrowed, ToolCall, value_of
-from planstream.compiler.plan import Failed, Join, explain_failure
-from planstream.compiler.source import Where
+from planstream.compiler.plan import Action, Failed, Join, explain_failure
 from planstream.compiler.workspace import Workspace
 from planstream.scheduler.errors import describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
@@ -23,6 +22,9 @@ from planstream.workers.remote import as_fetched
 MAX_FAILURES = 5
 SHORTEST_CUT = 80
 ARGUMENT_LIMIT = 100
+
+NOT_RUN = "Not run, because an earlier call of this turn failed, or the turn was cut short."
+CUT_SHORT = "Cancelled before it finished. It may have taken effect."
 
 
 def jsonable(value: Any) -> Any:
@@ -67,7 +69,7 @@ class Results:
 class Shown:
     """Lines of `name = value`, within about `limit` characters in all."""
 
-    def __init__(self, workspace: Workspace, limit: int) -> None:
+    def __init__(self, workspace: Workspace, limit: int = 40_000) -> None:
         self._workspace = workspace
         self._limit = limit
 
@@ -81,7 +83,7 @@ class Shown:
         withheld = self._withheld
         calls = [call for call in workspace.calls if isinstance(call, ToolCall) and call.state == DONE]
         entries = [
-            (self._heading(call), as_fetched(call.value)) for call in calls if call.name not in withheld
+            (self.heading(call), as_fetched(call.value)) for call in calls if call.name not in withheld
         ]
         entries += [
             (self._local(name), value_of(kept)) for name, kept in workspace.kept.items() if _exists(kept)
@@ -98,15 +100,24 @@ class Shown:
     def _results(self, entries: list[tuple[str, Any]], origin: Origin) -> Results:
         return Results(self._fit(entries), origin, list(images_in([value for _, value in entries])))
 
-    def failures(self, failed: Failed) -> str:
-        def explain(node: Node, where: Where) -> str:
-            if not isinstance(node, Call):
-                return explain_failure(node, where, quote=not self._is_derived(node.origin))
-            return explain_failure(
-                node, where, quote=node.kind == "model" or not self._is_derived(node.parents)
-            )
+    def observation(self, action: Action, failed: Failed | None) -> str:
+        if _exists(action.operand):
+            return cut(as_text(as_fetched(value_of(action.operand))) or '""', self._limit)
+        for node, where in failed.failures if failed else ():
+            if where.line is action.line and node.error:
+                problem = describe(node.error) if self._may_quote(node) else type(node.error).__name__
+                advice = node.advice if isinstance(node, ToolCall) else ""
+                return f"Error: {cut(problem, self._limit)} {advice}".rstrip()
+        return CUT_SHORT if any(call.started is not None for call in action.calls) else NOT_RUN
 
-        return "\n".join(explain(*failure) for failure in failed.failures[:MAX_FAILURES])
+    def failures(self, failed: Failed) -> str:
+        first = failed.failures[:MAX_FAILURES]
+        return "\n".join(explain_failure(node, where, quote=self._may_quote(node)) for node, where in first)
+
+    def _may_quote(self, failed: Node) -> bool:
+        if isinstance(failed, Call):
+            return failed.kind == "model" or not self._is_derived(failed.parents)
+        return not self._is_derived(failed.origin)
 
     @functools.cached_property
     def _withheld(self) -> set[str]:
@@ -125,17 +136,16 @@ class Shown:
         lines = []
         for write in self._workspace.reuse.writes:
             if write.started is not None:
-                problem = self._problem(write) if write.error else "it did not finish"
+                problem = self.problem(write, write.error) if write.error else "it did not finish"
                 outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
-                lines.append(f"{self._heading(write)}: {outcome}")
-        lines += filter(None, (Shown(child, self._limit).writes() for _, child in self._workspace.children))
+                lines.append(f"{self.heading(write)}: {outcome}")
+        lines += filter(None, (Shown(child, self._limit).writes() for child in self._workspace.children))
         return "\n".join(lines)
 
-    def _problem(self, call: Call) -> str:
-        assert call.error is not None
-        return type(call.error).__name__ if self._is_derived(call.parents) else cut(describe(call.error), 200)
+    def problem(self, call: Call, error: BaseException) -> str:
+        return cut(describe(error), 200) if self._may_quote(call) else type(error).__name__
 
-    def _heading(self, call: Call) -> str:
+    def heading(self, call: Call) -> str:
         # An argument can be the very text that keep() or extract() was there to hold back.
         careful = call.kind == "model" or self._is_derived(call.parents)
 

@@ -71,6 +71,11 @@ class Statements:
         self._aliases.bind_fresh(name)
         return Assign([name], call)
 
+    def action(self, node: ast.expr, variable: str) -> Statement:
+        """An assignment whose calls are named after their tools, and not after the variable."""
+        value = self._value(node)
+        return Assign([self._bind(ast.Name(variable), value.shape, node)], value)
+
     def check(self, node: ast.stmt) -> Statement | None:
         self._symbols.uses.size += 1
         match node:

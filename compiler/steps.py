@@ -48,7 +48,8 @@ _OTHER_LANGUAGES = re.compile(
 
 
 class StepFinder:
-    def __init__(self, callables: Collection[str], dialect: Dialect) -> None:
+    def __init__(self, callables: Collection[str], dialect: Dialect, *, one_turn: bool = False) -> None:
+        self._one_turn = one_turn  # of ReAct: only actions are steps, and whatever follows them ends it
         self._callables = callables
         self._dialect = dialect
         self._fence: str | None = None  # the language of the fence that we are in
@@ -76,6 +77,8 @@ class StepFinder:
         indent = text[: len(text) - len(code)]
         if not code:
             return None
+        if self._one_turn:
+            return self._in_turn(number, code)
         # Nearly every line of a plan passes this test, and needs none of those below.
         if self._fence in (None, *_PYTHON_FENCES) and code[0].islower() and _ASSIGNMENT.match(code):
             return self._found(Line(number, indent, code))
@@ -106,6 +109,11 @@ class StepFinder:
             self._note_prose(Line(number, indent, code), listed=bool(marker))
         self._last = None
         return None
+
+    def _in_turn(self, number: int, code: str) -> Line | None:
+        line = self._in_text_dialect(number, code)
+        self.ended = line is None and self.begun
+        return line and self._found(line, marked=True)
 
     def is_cut_short(self, text: str) -> bool:
         """Whether the stream's last words are the start of a tool's name."""

@@ -24,6 +24,10 @@ class Namer:
         self._counts[stem] += 1
         return f"{self.prefix}{stem}#{self._counts[stem]}"
 
+    def fresh_variable(self, stem: str) -> str:
+        self._counts[f"={stem}"] += 1
+        return f"{stem}{self._counts[f'={stem}']}"
+
     def variable(self, name: str) -> str:
         if name in self.taken:
             self._counts[name] = max(self._counts[name], 1)

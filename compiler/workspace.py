@@ -1,57 +1,99 @@
-"""What the plans of one run share, so that a replan builds on the plan before it."""
+"""What the plans of one scope share, so that a replan builds on the plan before it."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.frames import Variables
+from planstream.compiler.gates import Gate, Rescue
 from planstream.compiler.history import History
 from planstream.compiler.nodes import ToolCall
 from planstream.compiler.reuse import Reuse
 from planstream.compiler.shapes import Shape, shape_of_value
 from planstream.compiler.symbols import Namer
 from planstream.scheduler.limits import Budget
-from planstream.scheduler.node import Call, Origin
+from planstream.scheduler.node import DONE, Call, Node, Origin
 from planstream.workers.job import Host
 
 
 class Workspace:
-    """`prefix` begins the names of its calls, if it is a nested agent's."""
+    """One inside an `outer` begins the names of its calls with `prefix`."""
 
-    def __init__(self, catalog: Catalog, host: Host, budget: Budget, prefix: str = "") -> None:
+    def __init__(
+        self, catalog: Catalog, host: Host, budget: Budget, outer: Workspace | None = None, prefix: str = ""
+    ) -> None:
         self.catalog = catalog
         self.host = host
         self.driver = host.driver
         self.budget = budget
+        self.outer = outer
         self.calls: list[Call] = []
-        self.children: list[tuple[Call, Workspace]] = []  # of nested agents, each with its caller
+        self.children: list[Workspace] = []
+        self.caller: Call | None = None  # if it is a nested agent's
         self.variables = Variables()
         self.shapes: dict[str, Shape] = {}
         self.lost: set[str] = set()
         self.namer = Namer(prefix)
-        self.reuse = Reuse(host.driver)
+        self.reuse: Reuse = Reuse(host.driver, outer.reuse.shared_reads if outer else None)
         self.kept: dict[str, Any] = {}  # the operand that each keep() gave
         self.withheld: list[Origin] = []  # of what went into keep() and extract()
+        self.after: Origin = outer.after if outer else None  # what its strategy last waited for
+        self.gates: Sequence[Gate] = outer.gates if outer else ()
+        self.rescue: Rescue | None = outer.rescue if outer else None
+        self.closed: bool = bool(outer and outer.closed)
+        self.on_close: Callable[[], None] | None = None
 
     def add_call(self, call: Call) -> Call:
         call.budget = self.budget
-        call.nested = bool(self.namer.prefix)
+        call.nested = self.outer is not None
         self.calls.append(call)
-        return self.driver.add_call(call)
+        self.driver.add_call(call)
+        if self.closed:  # its strategy has been cancelled, and has yet to notice
+            self.driver.unit.cancel(call)
+        return call
 
-    def adopt(self, caller: Call, child: "Workspace") -> None:
-        """A nested agent repeats no write of an earlier plan, or of an earlier try of the same call."""
-        tried = self.nested_writes(caller) if caller.attempts > 1 else []
-        child.reuse.inherited = [History(tried), *self.reuse.histories]
-        self.children.append((caller, child))
+    def close(self) -> None:
+        """Cancel all that is still going on in it."""
+        calls = []
+        for workspace in self.family():
+            if not workspace.closed or workspace.on_close:
+                workspace.closed = True
+                calls += workspace.calls
+                if workspace.on_close:
+                    workspace.on_close()
+        self.driver.cancel(calls)
 
-    def nested_writes(self, caller: Call | None = None) -> list[ToolCall]:
-        children = (child for call, child in self.children if caller in (None, call))
-        return [write for child in children for write in (*child.reuse.writes, *child.nested_writes())]
+    def family(self) -> Iterator[Workspace]:
+        yield self
+        for child in self.children:
+            yield from child.family()
+
+    def adopt(
+        self, child: Workspace, *, caller: Call | None = None, redone: Sequence[Workspace] = ()
+    ) -> None:
+        """The child will repeat no write of what it redoes, of an earlier plan, or that failed."""
+        child.caller = caller
+        if child.catalog.has_writes:
+            if caller and caller.attempts > 1:
+                redone = [tried for tried in self.children if tried.caller is caller]
+            made = [write for old in redone for inner in old.family() for write in inner.reuse.writes]
+            failed = [] if caller else [write for write in self.nested_writes() if write.error]
+            child.reuse.inherited = [History(list(dict.fromkeys([*made, *failed]))), *self.reuse.histories]
+        self.children.append(child)
+
+    def nested_writes(self) -> list[ToolCall]:
+        return [write for child in self.children for inner in child.family() for write in inner.reuse.writes]
 
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))
         self.variables.update(inputs)
+
+    def define_from(self, name: str, node: Node) -> None:
+        if node.state == DONE:
+            self.define({name: node.value})
+            self.variables[name] = node
 
 
 def shapes_of_inputs(inputs: Mapping[str, Any]) -> dict[str, Shape]:

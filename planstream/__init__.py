@@ -2,6 +2,7 @@
 
 from planstream.agent import Agent
 from planstream.gateway import plan_tool
+from planstream.interpreter import sandbox_tool
 from planstream.plans import run_plan
 from planstream.result import Result
 from planstream.scheduler.errors import (
@@ -14,6 +15,8 @@ from planstream.scheduler.errors import (
 )
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
 from planstream.scheduler.limits import Limits
+from planstream.scope import Scope
+from planstream.task import Task
 from planstream.workers.context import Context
 from planstream.workers.images import Image
 from planstream.workers.limiter import Limiter
@@ -40,8 +43,11 @@ __all__ = [
     "Replanning",
     "Result",
     "RunFailed",
+    "Scope",
+    "Task",
     "Tool",
     "plan_tool",
     "run_plan",
+    "sandbox_tool",
     "tool",
 ]

@@ -13,17 +13,18 @@ from typing_extensions import TypeVar
 from planstream.answers import OutputType
 from planstream.blocking import run_blocking
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.shown import as_text
 from planstream.extract import MODEL_TOOLS
 from planstream.models.names import as_model
 from planstream.models.protocol import Message, Model
 from planstream.nesting import check_effect, nested_tool
 from planstream.result import Result
+from planstream.runs import outermost_scope, result_of, run_scope
 from planstream.scheduler.limits import Limits
-from planstream.scope import Scope
+from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy
-from planstream.strategies.protocol import Strategy, Task
+from planstream.strategies.reflection import review_marked_tools
 from planstream.streaming import Run, Watcher, streamed
+from planstream.task import Task
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import Tool
@@ -44,8 +45,8 @@ class Agent(Generic[Output]):
     Args:
         model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.
         tools: Tools, plain functions, LangChain tools, and `MCPServer`s.
-        strategy: "compiler", "native", or an object of `planstream.strategies` with options.
-        instructions: Added to the system prompt of the planner and the joiner.
+        strategy: A name such as "react", an object of `planstream.strategies`, or your own function.
+        instructions: Added to the system prompt of each role.
         output_type: What the answer is validated as. For `str`, any value is written as text.
         limits: Bounds on each run.
         name: What `as_tool` calls it by default.
@@ -64,12 +65,12 @@ class Agent(Generic[Output]):
     ) -> None:
         self.model = as_model(model)
         self.instructions = instructions
-        self.limits = limits or Limits()
+        self._strategy = as_strategy(strategy)
+        self.limits: Limits = limits or getattr(self._strategy, "limits", None) or Limits()
         self.name = name
         own, self._toolsets = split(tools)
         self._catalog = Catalog(own, MODEL_TOOLS)
         self._held: list[tuple[object, Catalog, AsyncExitStack]] = []  # each with its event loop
-        self._strategy = as_strategy(strategy)
         self._output_type = output_type
         self._output = OutputType(output_type)
 
@@ -123,11 +124,13 @@ class Agent(Generic[Output]):
         async def alone(task: str) -> Output:
             return (await self.run(task)).output
 
+        alone.__annotations__ = {"task": str, "return": self._output_type}
+
         async def within(scope: Scope, job: Job) -> Any:
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
-                return await scope.nested(job.call, catalog, self.limits, work)
+                return await scope.within(job.call, catalog, self.limits, work)
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
             options.setdefault("effect", "write")
@@ -140,7 +143,7 @@ class Agent(Generic[Output]):
             )
         tools = ", ".join([*self._catalog.tools, *(toolset.name for toolset in self._toolsets)]) or "none"
         description = description or f"Gives a task, in words, to an agent whose tools are: {tools}."
-        return nested_tool(name or self.name, description, self._output_type, alone, within, **options)
+        return nested_tool(name or self.name, description, alone, within, **options)
 
     async def _run(
         self,
@@ -157,13 +160,12 @@ class Agent(Generic[Output]):
             )
         async with self._connected() as catalog:
             listeners, pace = ([watcher.add], watcher.pace) if watcher else ([], None)
-            scope = Scope.for_run(catalog, self.limits, deps, run_id, listeners, pace)
+            scope = outermost_scope(catalog, self.limits, deps, run_id, listeners, pace)
             if watcher:
-                watcher.partial = lambda: scope.result(None)
-            return await scope.run(lambda: self._work(scope, task, list(history or ())))
+                watcher.partial = lambda: result_of(scope, None)
+            return await run_scope(scope, lambda: self._work(scope, task, list(history or ())))
 
     async def _work(self, scope: Scope, task: str, history: list[Message]) -> Any:
-        scope.messages += [*history, {"role": "user", "content": task}]
-        output = await self._strategy(scope, Task(task, history, self.instructions, self._output, self.model))
-        scope.messages.append({"role": "assistant", "content": as_text(output)})
-        return output
+        scope.own_model, scope.reader = self.model, None
+        review_marked_tools(scope)
+        return await scope.perform(self._strategy, Task(task, history, self.instructions, self._output))

@@ -1,15 +1,16 @@
 """Makes an answer of the type that the caller asked for."""
 
+import functools
 import json
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, WithJsonSchema
 
 from planstream.compiler.prompt import type_text
 from planstream.compiler.shown import as_text
 from planstream.workers.annotations import LenientSchema, adapter_for, misfit
-from planstream.workers.contract import Misfit
+from planstream.workers.contract import Misfit, Schema, resolve
 
 
 class OutputType:
@@ -20,6 +21,17 @@ class OutputType:
         self._adapter = adapter_for(annotation)
         self.schema = self._adapter.json_schema(schema_generator=LenientSchema)
         self.written = type_text(self.schema, self.schema)
+
+    @property
+    def as_field(self) -> Any:
+        """Any JSON value, with this type's schema. It is checked afterwards, by `of_value`."""
+        return Annotated[
+            Any, WithJsonSchema({"anyOf": [_inlined(self.schema, self.schema), {"type": "null"}]})
+        ]
+
+    @property
+    def allows_none(self) -> bool:
+        return not self.is_text and self._adapter.validator.isinstance_python(None)
 
     def of_value(self, value: Any) -> Any:
         if self.is_text:
@@ -40,6 +52,26 @@ class OutputType:
         except ValueError:
             value = text  # a bare word may still be a member of an enum, or a date
         return self.of_value(value)
+
+
+def _inlined(part: Any, root: Schema, depth: int = 0) -> Any:
+    """Without references, which would lead nowhere inside another schema. Recursion is cut off."""
+    if isinstance(part, list):
+        return [_inlined(item, root, depth) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if "$ref" in part:
+        return _inlined(resolve(part, root), root, depth + 1) if depth < 4 else {}
+    return {key: _inlined(value, root, depth) for key, value in part.items() if key != "$defs"}
+
+
+def output_of(annotation: Any) -> OutputType:
+    if isinstance(annotation, OutputType):
+        return annotation
+    return _output_of_class(annotation) if isinstance(annotation, type) else OutputType(annotation)
+
+
+_output_of_class = functools.lru_cache(128)(OutputType)
 
 
 def without_reasoning(text: str) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from planstream.answers import json_in, without_reasoning
+from planstream.asking import generate
 from planstream.compiler.prompt import type_text
 from planstream.compiler.shown import as_text, cut
 from planstream.models.protocol import Message, Request, user_message
@@ -26,8 +27,7 @@ LLM = "Answer as briefly as you can, with no explanation."
 
 
 async def _ask(scope: Scope, request: Request) -> str:
-    assert scope.reader is not None
-    return await scope.generate(scope.reader, request)
+    return await generate(scope.workspace, scope.reader or scope.model, request)
 
 
 @tool(effect="read")

@@ -6,9 +6,10 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompt import SYNTAX, describe_tools
 from planstream.compiler.shown import Shown, as_text, cut
+from planstream.prompts import MAX_SHOWN
+from planstream.runs import outermost_scope, run_scope
 from planstream.scheduler.errors import PlanstreamError, RunFailed
 from planstream.scheduler.limits import Limits
-from planstream.scope import Scope
 from planstream.workers.toolsets import Tools
 
 DESCRIPTION = f"""\
@@ -20,7 +21,6 @@ End with answer(x) to get x back. With no answer, you get every result.
 
 Tools:
 """
-MAX_SHOWN = 40_000
 
 
 def plan_tool(
@@ -48,7 +48,7 @@ def describe(catalog: Catalog) -> str:
 
 async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: object) -> str:
     """The text of an error names every write that was started, since the caller may send the plan again."""
-    scope = Scope.for_run(catalog, limits, deps, None)
+    scope = outermost_scope(catalog, limits, deps)
 
     async def main() -> str:
         plan = Plan(scope.workspace)
@@ -66,7 +66,7 @@ async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: objec
         return (await shown.results(outcome)).text
 
     try:
-        return (await scope.run(main)).output
+        return (await run_scope(scope, main)).output
     except PlanstreamError as error:
         if writes := Shown(scope.workspace, MAX_SHOWN).writes():
             raise RunFailed(

@@ -1,4 +1,4 @@
-"""An agent as another agent's tool. Its calls are nodes of the same run."""
+"""A tool, such as an agent, whose own calls are nodes of the same run."""
 
 from __future__ import annotations
 
@@ -20,24 +20,19 @@ def check_effect(name: str, catalog: Catalog, effect: Effect) -> None:
 def nested_tool(
     name: str,
     description: str,
-    output_type: Any,
-    alone: Callable[[str], Awaitable[Any]],
+    alone: Callable[..., Awaitable[Any]],
     within: Callable[[Scope, Job], Awaitable[Any]],
     **options: Unpack[CallOptions],
 ) -> Tool[..., Awaitable[Any]]:
-    """`alone` serves a direct call of the tool, and `within` one that a plan makes."""
+    """`alone` gives the signature and serves a direct call. `within` serves one that a plan makes."""
     if options.get("worker") or options.get("hedge"):
         raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
-
-    async def ask(task: str) -> Any:
-        return await alone(task)
 
     async def run(job: Job) -> Any:
         assert isinstance(job.host, Scope)
         return await within(job.host, job)
 
-    ask.__doc__ = description
-    ask.__annotations__ = {"task": str, "return": output_type}
+    alone.__doc__ = description
     options["worker"] = Nested(run)
-    made: Tool[..., Awaitable[Any]] = Tool(ask, name=name, **options)
+    made: Tool[..., Awaitable[Any]] = Tool(alone, name=name, **options)
     return made

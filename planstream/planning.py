@@ -6,33 +6,37 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.compiler.catalog import wire_name
-from planstream.compiler.plan import Plan
+from planstream.compiler.plan import Action, Plan
 from planstream.models.protocol import BrokenStream, Finish, ToolUse
 from planstream.scheduler.errors import PlanError
-from planstream.scheduler.node import Call
 
 # After a plan's last step, reading on gets us the usage. Reading a paragraph would delay the answer.
 TRAILING_CHARACTERS = 40
 
 
+WANT = "want"  # the argument in which a native call names the fields that it wants back
+
+
 @dataclass(slots=True)
 class Step:
-    """A native call, and the node that it became or the reason why it did not."""
+    """A native call or a written action, and what it became or the reason why it did not."""
 
-    use: ToolUse
-    outcome: Call | PlanError
+    use: ToolUse | None
+    outcome: Action | PlanError
+    text: str = ""
 
 
 @dataclass(slots=True)
 class Written:
-    """What a planner has written so far. If `native`, its text is no plan but only words."""
+    """What a planner has written so far."""
 
     plan: Plan
-    native: bool = False
+    ids: set[str] = field(default_factory=set)  # of the conversation's calls
+    filtered: bool = False  # native calls may have a `WANT`
     steps: list[Step] = field(default_factory=list)
     finish: Finish = field(default_factory=Finish)
     error: PlanError | BrokenStream | None = None
-    ids: set[str] = field(default_factory=set)  # of the conversation's calls
+    author: str | None = None  # the planner's node
     _waiting: list[ToolUse] = field(default_factory=list)
     _pieces: list[str] = field(default_factory=list)
     _trailing: int = 0
@@ -48,21 +52,26 @@ class Written:
             self._add_in_order()
             return False
         self._pieces.append(chunk)
-        if not self.native:
-            self._trailing += len(chunk) if self.plan.complete else 0
-            self.plan.feed(chunk)
+        return self.read(chunk)
+
+    def read(self, text: str) -> bool:
+        self._trailing += len(text) if self.plan.complete else 0
+        self.plan.feed(text)
         return self._trailing > TRAILING_CHARACTERS
 
     def end(self, finish: Finish) -> None:
+        self.close(finish)
+        for step in self.steps:
+            if isinstance(step.outcome, PlanError):
+                raise step.outcome
+
+    def close(self, finish: Finish) -> None:
         self.finish = finish
         if finish.cut_off and not self.plan.complete:
             line = self.text.count("\n") + 1
             raise PlanError(f"plan line {line}: the reply hit its length limit here. Write less.", line)
         self._add_in_order(all_came=True)
         self.plan.close()
-        for step in self.steps if not self.native else ():
-            if isinstance(step.outcome, PlanError):
-                raise step.outcome
 
     def _add_in_order(self, *, all_came: bool = False) -> None:
         """A call may overtake one that is still incomplete, unless either is a write."""
@@ -74,7 +83,7 @@ class Written:
                 self.steps.append(Step(use, self._add(use)))
                 added.add(use)
 
-    def _add(self, use: ToolUse) -> Call | PlanError:
+    def _add(self, use: ToolUse) -> Action | PlanError:
         if not use.id or use.id in self.ids:
             use.id = f"call_{uuid.uuid4().hex[:24]}"
         self.ids.add(use.id)
@@ -85,7 +94,17 @@ class Written:
         if not isinstance(arguments, dict):
             use.arguments = "{}"  # no provider accepts a history with anything else
         try:
-            return self.plan.add_native(use.name, arguments, len(self.steps) + 1)
+            return self.plan.add_native(use.name, arguments, self._wanted(use.name, arguments))
         except PlanError as error:
             use.name = wire_name(use.name)
             return error
+
+    def _wanted(self, name: str, arguments: Any) -> list[str]:
+        tool = self.plan.parser.symbols.catalog.find_native(name)
+        if (
+            not (self.filtered and tool and isinstance(arguments, dict))
+            or WANT in tool.parameters["properties"]
+        ):
+            return []
+        wanted = arguments.pop(WANT, None) or []
+        return [str(path) for path in (wanted if isinstance(wanted, list) else [wanted])]

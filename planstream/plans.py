@@ -16,9 +16,9 @@ from planstream.extract import MODEL_TOOLS
 from planstream.models.names import as_model
 from planstream.models.protocol import Model, closing
 from planstream.result import Result
+from planstream.runs import outermost_scope, run_scope
 from planstream.scheduler.events import Listener
 from planstream.scheduler.limits import Limits
-from planstream.scope import Scope
 from planstream.workers.toolsets import Tools, split
 
 if TYPE_CHECKING:
@@ -98,10 +98,10 @@ async def execute(
         return outcome.value if isinstance(outcome, Answer) else None
 
     async with Catalog(own, MODEL_TOOLS if model else ()).with_toolsets(toolsets, limits) as catalog:
-        scope = Scope.for_run(catalog, limits, deps, run_id, listeners)
-        scope.reader = as_model(model) if model else None
+        scope = outermost_scope(catalog, limits, deps, run_id, listeners)
+        scope.own_model = as_model(model) if model else None
         scope.workspace.define(inputs)
-        return await scope.run(main)
+        return await run_scope(scope, main)
 
 
 async def _follow(plan: Plan, stream: AsyncIterable[str]) -> None:

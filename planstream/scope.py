@@ -1,43 +1,70 @@
-"""What a strategy works with: it adds model calls and plans to a run, and awaits them."""
+"""What a strategy works with: it adds calls, plans and branches to a run, and awaits them."""
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+import dataclasses
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, overload
 
 import anyio
 
-from planstream import logs
+from planstream.answers import OutputType, output_of
+from planstream.asking import OnText, ask_for_plan, ask_for_value
+from planstream.branches import Branch, FunctionCall, failure_of
 from planstream.compiler.catalog import Catalog
+from planstream.compiler.fetching import fetched
+from planstream.compiler.gates import Rule, refusing
+from planstream.compiler.plan import Answer, Failed, Join, Plan
+from planstream.compiler.prompt import LANGUAGE, describe_tools
+from planstream.compiler.shown import Shown, as_text
 from planstream.compiler.workspace import Workspace
-from planstream.models.protocol import BrokenStream, Message, Model, Request, ToolUse
+from planstream.models.protocol import Message, Model, Request
 from planstream.planning import Written
-from planstream.replies import read_reply
-from planstream.result import Result
+from planstream.prompts import compose, paragraphs, room_of
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ModelError, PlanError, PlanstreamError
-from planstream.scheduler.events import AnswerText, Listener, PlanText, Replanning
+from planstream.scheduler.errors import ModelError, PlanstreamError, RunFailed
+from planstream.scheduler.events import AnswerText, Replanning
 from planstream.scheduler.limits import Budget, Limits
-from planstream.scheduler.node import Call, Origin
+from planstream.scheduler.node import DONE, Call
+from planstream.task import Task
+from planstream.workers.contract import Misfit
+from planstream.workers.tool import AnyTool
 
 T = TypeVar("T")
 
 
-class _ModelCall(Call):
-    __slots__ = ("_work",)
+class Strategy(Protocol):
+    async def __call__(self, scope: Scope, task: Task, /) -> Any: ...
 
-    def __init__(self, name: str, parents: Origin, work: Callable[[], Awaitable[str]], pooled: bool) -> None:
-        super().__init__(name, "model", "model", (), parents)
-        self._work = work
-        self.pooled = pooled
 
-    def work(self) -> Awaitable[str]:
-        return self._work()
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """What came of `Scope.plan`.
+
+    Attributes:
+        text: What the planner wrote.
+        answered: Whether it gave an answer, by `answer(...)` or by a reply with no step.
+        answer: That answer.
+        evidence: The results, failures and writes, as a model may read them.
+        error: What was wrong with the text, if it was no valid plan.
+    """
+
+    text: str
+    answered: bool
+    answer: Any
+    evidence: str
+    error: PlanstreamError | None
 
 
 class Scope:
-    """A run, or the part of one that a nested agent does. Make one with `for_run` or `nested`."""
+    """A run, or a part of one. Await one thing at a time on it, and `start` a branch for each other.
+
+    Attributes:
+        deps: What the run was given as `deps`.
+        run_id: The run's name.
+    """
 
     def __init__(
         self,
@@ -46,125 +73,229 @@ class Scope:
         budget: Budget,
         deps: Any,
         run_id: str,
-        caller: Call | None = None,
+        outer: Workspace | None = None,
+        prefix: str = "",
     ) -> None:
         self.driver = driver
         self.budget = budget
         self.deps = deps
         self.run_id = run_id
         self.messages: list[Message] = []
-        self.reader: Model | None = None  # the model that extract() asks
-        self._caller = caller
-        again = f"#{caller.attempts}" if caller and caller.attempts > 1 else ""
-        self.workspace = Workspace(catalog, self, budget, f"{caller.name}{again}/" if caller else "")
+        self.workspace = Workspace(catalog, self, budget, outer, prefix)
+        self.task: Task | None = None
+        self.own_model: Model | None = None
+        self.reader: Model | None = None  # the model that extract() asks, if not `model`
+        self.said = 0  # characters of the answer
+        self._room = anyio.Semaphore(budget.limits.concurrency, fast_acquire=True)
 
-    @classmethod
-    def for_run(
-        cls,
-        catalog: Catalog,
-        limits: Limits,
-        deps: Any,
-        run_id: str | None,
-        listeners: Sequence[Listener] = (),
-        pace: Callable[[], Awaitable[None]] | None = None,
-    ) -> Scope:
-        run_id = run_id or uuid.uuid4().hex
-        driver = Driver(limits.concurrency, [*listeners, *logs.listeners(run_id)], pace)
-        return cls(catalog, driver, Budget(limits), deps, run_id)
+    @property
+    def model(self) -> Model:
+        """The model of each role that is not given its own."""
+        if self.own_model is None:
+            raise ModelError("this run has no model. Pass one as `model`.")
+        return self.own_model
 
-    async def run(self, main: Callable[[], Awaitable[T]]) -> Result[T]:
+    @property
+    def tools(self) -> Mapping[str, AnyTool]:
+        return self.workspace.catalog.tools
+
+    async def call(self, tool: str, /, **arguments: Any) -> Any:
+        """Call a tool. Raises `PlanError` if the call is wrong, and `RunFailed` if it fails."""
+        plan = Plan(self.workspace, replan=False, after=self.workspace.after)
         try:
-            return self.result(await self.driver.drive(lambda: self._in_time(main)))
-        except PlanstreamError as error:
-            error.result = self.result(None)
-            raise
+            call = plan.add_native(tool, arguments).calls[-1]
+        finally:
+            plan.close()
+        await plan.outcome()
+        self.workspace.after = call.name
+        if call.state != DONE:
+            raise failure_of(call)
+        return await fetched(call.value) if self.workspace.catalog.has_cluster else call.value
 
-    def result(self, output: Any) -> Result[Any]:
-        return Result(output, self.driver.calls, self.budget.usage, self.messages, self.run_id)
+    async def compute(self, name: str, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        """Call a function of your own as a node, a sync one on a thread. Raises `RunFailed` if it fails."""
+        call = FunctionCall(self.workspace, name, functools.partial(function, *arguments), self._room)
+        await self.driver.wait(self.workspace.add_call(call))
+        self.workspace.after = call.name
+        if call.state != DONE:
+            raise failure_of(call)
+        return call.value
 
-    async def nested(
+    @overload
+    async def ask(self, prompt: str, /, **options: Any) -> str: ...
+    @overload
+    async def ask(self, prompt: str, output_type: type[T], /, **options: Any) -> T: ...
+    @overload
+    async def ask(self, prompt: str, output_type: OutputType, /, **options: Any) -> Any: ...
+    async def ask(
+        self,
+        prompt: str,
+        output_type: Any = str,
+        /,
+        *,
+        role: str = "model",
+        model: Model | None = None,
+        sample: int | None = None,
+        check: Callable[[Any], object] | None = None,
+        on_text: OnText | None = None,
+        turns: Sequence[Message] = (),
+        **sections: Any,
+    ) -> Any:
+        """Ask a model that has no tools. Raises `ModelError` after two replies of no use.
+
+        Args:
+            prompt: The system prompt.
+            role: Names the node.
+            sample: Which of several independent samples this is.
+            check: Raises `ValueError` to send a reply back, with the reason.
+            on_text: Gets the reply as it streams.
+            turns: Messages that follow the sections, to go on with a conversation.
+            sections: What the model reads, each under its name.
+        """
+        model, output = model or self.model, output_of(output_type)
+        wanted = "" if output.is_text else f"Reply with JSON alone, of this type: {output.written}"
+        messages = compose(paragraphs(prompt, wanted), sections, room_of(model))
+        request = Request(
+            [*messages, *turns], schema=None if output.is_text else output.schema, sample=sample
+        )
+        return await ask_for_value(self.workspace, role, model, request, output, check, on_text)
+
+    async def plan(
+        self, prompt: str = LANGUAGE, /, *, model: Model | None = None, **sections: Any
+    ) -> Planned:
+        """Have a model write a plan, in any dialect, whose calls start as it streams."""
+        model, workspace = model or self.model, self.workspace
+        system = paragraphs(prompt, f"Tools:\n{describe_tools(self.tools.values())}")
+        written = Written(Plan(workspace))
+        await ask_for_plan(workspace, model, Request(compose(system, sections, room_of(model))), written)
+        outcome = await written.plan.outcome()
+        written.plan.hand_over()
+        if written.error:  # no results: the step that was to filter them may be the one that is wrong
+            return Planned(written.text, False, None, "", written.error)
+        if (reply := written.plan.parser.reply) is not None and not written.steps:
+            return Planned(written.text, bool(reply), reply, "", None if reply else ModelError("no reply"))
+        if isinstance(outcome, Answer):
+            return Planned(written.text, True, outcome.value, as_text(outcome.value), None)
+        shown = Shown(workspace, room_of(model))
+        results = await shown.results(outcome if isinstance(outcome, Join) else Join([]))
+        workspace.after = [written.author, results.origin]
+        failures, writes = shown.failures(outcome) if isinstance(outcome, Failed) else "", shown.writes()
+        evidence = paragraphs(results.text, failures, writes and f"Changes made:\n{writes}")
+        return Planned(written.text, False, None, evidence, None)
+
+    def start(
+        self,
+        name: str,
+        work: Callable[..., Awaitable[T]],
+        /,
+        *arguments: Any,
+        model: Model | None = None,
+        tools: Iterable[str] | None = None,
+        inputs: Mapping[str, Branch[Any]] | None = None,
+        rule: Rule | None = None,
+        redoes: Sequence[Branch[Any]] = (),
+        limits: Limits | None = None,
+    ) -> Branch[T]:
+        """Start `work(scope, *arguments)` in a scope of its own. It is cancelled if this scope ends first.
+
+        Args:
+            name: Begins the names of its nodes.
+            model: Its `Scope.model`.
+            tools: The names of the only tools that it has.
+            inputs: Finished branches whose values are variables of its plans.
+            rule: Given each call's tool and arguments first. A reason that it returns fails the call.
+            redoes: Earlier branches, none of whose writes it will repeat.
+            limits: Bounds of its own, inside the run's.
+        """
+        catalog = self.workspace.catalog if tools is None else self.workspace.catalog.only(tools)
+        budget = Budget(limits, self.budget) if limits else self.budget
+        child = self._child(self.workspace.namer.variable(name), catalog, budget)
+        child.own_model = model or self.own_model
+        self.workspace.adopt(child.workspace, redone=[branch.workspace for branch in redoes])
+        for variable, branch in (inputs or {}).items():
+            child.workspace.define_from(variable, branch.node)
+        if rule:
+            child.workspace.gates = (refusing(rule), *child.workspace.gates)
+        main = functools.partial(work, child, *arguments)
+        return Branch(child.workspace, functools.partial(child.in_time, main) if limits else main)
+
+    def nested(self, name: str, strategy: Strategy, task: Task, **options: Any) -> Branch[Any]:
+        """Start a strategy on a task, one level deeper. It takes the options of `start`."""
+        options.setdefault("limits", dataclasses.replace(self.budget.limits, seconds=None))
+        return self.start(name, Scope.perform, strategy, task, **options)
+
+    async def wait(self, branches: Iterable[Branch[Any]]) -> None:
+        """Return once all have ended. A failure stays in its branch, but the run's limits raise."""
+        branches = list(branches)
+        await self.driver.wait(*(branch.node for branch in branches))
+        self._heard_from(branches)
+
+    async def all(self, branches: Iterable[Branch[T]]) -> list[T]:
+        """Their values, once all have ended. Raises the error of the first in the list that failed."""
+        await self.wait(branches := list(branches))
+        return [branch.value for branch in branches]
+
+    async def first(self, branches: Iterable[Branch[T]]) -> Branch[T]:
+        """One that has ended, as soon as any has. The others go on."""
+        if not (branches := list(branches)):
+            raise ValueError("first() needs at least one branch")
+        await self.driver.wait(*(branch.node for branch in branches), only_one=True)
+        ended = next(branch for branch in branches if branch.ended)
+        self._heard_from([ended])
+        return ended
+
+    def say(self, text: str) -> None:
+        """Stream some of the answer, ahead of returning it. Only the outermost scope is heard."""
+        self.said += len(text)
+        if text and not self.workspace.outer:
+            self.driver.emit(AnswerText(self.driver.now(), text))
+
+    def replanning(self, reason: str) -> None:
+        """Tell the run's listeners that another plan follows."""
+        self.driver.emit(Replanning(self.driver.now(), reason))
+
+    # What follows is for planstream's own use.
+
+    async def perform(self, strategy: Strategy, task: Task) -> Any:
+        self.task = task
+        self.messages += [*task.history, {"role": "user", "content": task.text}]
+        try:
+            output = task.output.of_value(await strategy(self, task))
+        except Misfit as misfit:
+            raise RunFailed(task.output.complaint(misfit)) from None
+        self.say(as_text(output)[self.said :])
+        self.messages.append({"role": "assistant", "content": as_text(output)})
+        return output
+
+    async def within(
         self, caller: Call, catalog: Catalog, limits: Limits, main: Callable[[Scope], Awaitable[T]]
     ) -> T:
         """Do the work of a running call in a scope of its own, of which nothing outlives it."""
-        child = Scope(catalog, self.driver, Budget(limits, self.budget), self.deps, self.run_id, caller)
-        self.workspace.adopt(caller, child.workspace)
+        again = f"#{caller.attempts}" if caller.attempts > 1 else ""
+        child = self._child(caller.name + again, catalog, Budget(limits, self.budget))
+        child.workspace.after = caller.parents
+        self.workspace.adopt(child.workspace, caller=caller)
         try:
-            return await child._in_time(lambda: main(child))
+            return await child.in_time(lambda: main(child))
         finally:
-            self.driver.cancel(child.workspace.calls)
-            caller.parents = [caller.parents, [call.name for call in child.workspace.calls]]
+            child.workspace.close()
+            caller.parents = [caller.parents, child.workspace.after, [c.name for c in child.workspace.calls]]
 
-    async def _in_time(self, main: Callable[[], Awaitable[T]]) -> T:
+    async def in_time(self, main: Callable[[], Awaitable[T]]) -> T:
         with anyio.move_on_after(self.budget.limits.seconds):
             return await main()
         raise self.budget.exceed("seconds")
 
-    def say(self, text: str) -> None:
-        """Stream some of the answer. A nested agent's answer is only a result."""
-        if text and not self._caller:
-            self.driver.emit(AnswerText(self.driver.now(), text))
+    def _child(self, name: str, catalog: Catalog, budget: Budget) -> Scope:
+        child = Scope(catalog, self.driver, budget, self.deps, self.run_id, self.workspace, f"{name}/")
+        child.task, child.own_model, child.reader = self.task, self.own_model, self.reader
+        if budget is self.budget:
+            child._room = self._room
+        return child
 
-    def replanning(self, reason: str) -> None:
-        self.driver.emit(Replanning(self.driver.now(), reason))
-
-    async def ask(
-        self,
-        role: str,
-        model: Model,
-        request: Request,
-        on_text: Callable[[str], None],
-        parents: Origin = None,
-    ) -> str:
-        """Add a model call as a node, and return its whole reply."""
-        call = self._add_model_call(
-            role, parents, lambda: self.generate(model, request, on_text), pooled=True
-        )
-        await self.driver.wait(call)
-        if call.error:
-            raise call.error
-        return str(call.value)
-
-    async def plan(self, model: Model, request: Request, written: Written, parents: Origin = None) -> None:
-        """Add a planner as a node. Each step that it writes adds more, which may outlast this call."""
-
-        def on_chunk(chunk: str | ToolUse) -> bool:
-            if isinstance(chunk, str):
-                self.driver.emit(PlanText(self.driver.now(), planner.name, chunk))
-            return written.take(chunk)
-
-        async def work() -> str:
-            self.driver.begin(planner)
-            reply = await read_reply(model, request, self.budget, on_chunk, self.driver.pace)
-            written.end(reply.finish)
-            return reply.text
-
-        # It holds no slot: at concurrency=1 the tools could not otherwise overlap with it.
-        planner = self._add_model_call("planner", parents, work, pooled=False)
-        written.plan.written_by(planner)
-        await self.driver.wait(planner)
-        written.plan.abandon()
-        if isinstance(planner.error, PlanError | BrokenStream):
-            written.error = planner.error
-        elif planner.error:
-            await written.plan.outcome()  # calls in flight finish, and are kept
-            raise planner.error
-
-    async def generate(
-        self, model: Model, request: Request, on_text: Callable[[str], None] | None = None
-    ) -> str:
-        """One whole reply, for a node that is already running."""
-
-        def on_chunk(chunk: str | ToolUse) -> None:
-            if on_text and isinstance(chunk, str):
-                on_text(chunk)
-
-        reply = await read_reply(model, request, self.budget, on_chunk, self.driver.pace)
-        if reply.finish.cut_off:
-            raise ModelError("the reply was cut off at the model's limit of output tokens. Raise that limit.")
-        return reply.text
-
-    def _add_model_call(
-        self, role: str, parents: Origin, work: Callable[[], Awaitable[str]], *, pooled: bool
-    ) -> Call:
-        parents = [parents, self._caller.parents] if self._caller else parents
-        return self.workspace.add_call(_ModelCall(self.workspace.namer.numbered(role), parents, work, pooled))
+    def _heard_from(self, branches: Sequence[Branch[Any]]) -> None:
+        if exceeded := self.budget.exceeded:
+            raise exceeded
+        for branch in branches:
+            branch.raise_if_fatal()
+        self.workspace.after = [self.workspace.after, [branch.node.origin for branch in branches]]

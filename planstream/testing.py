@@ -1,21 +1,26 @@
 """A scripted model, for tests and latency benchmarks. Its answers say nothing of accuracy."""
 
+import dataclasses
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import anyio
 
-from planstream.models.protocol import Request, text_of
+from planstream.models.protocol import Request, ToolUse, text_of
 from planstream.scheduler.errors import ModelError
 
 __all__ = ["ScriptedModel"]
+
+Reply = str | Sequence[str | ToolUse]
+_TOKEN = re.compile(r"[^\n]{0,3}\n|[^\n]{1,4}")
 
 
 class ScriptedModel:
     """Streams the given replies, one for each call, in tokens of up to four characters.
 
     Args:
-        replies: Each is a text, or an exception to raise. Or one function from a request to its reply.
+        replies: Each is a text, a list of texts and `ToolUse`s, or an exception to raise. Or one function
+            from a request to its reply.
         first_token: Seconds before a reply begins.
         tokens_per_second: The pace after that. None is as fast as it can be read.
 
@@ -25,7 +30,7 @@ class ScriptedModel:
 
     def __init__(
         self,
-        replies: Iterable[str | Exception] | Callable[[Request], str],
+        replies: Iterable[Reply | Exception] | Callable[[Request], Reply],
         *,
         first_token: float = 0.0,
         tokens_per_second: float | None = None,
@@ -37,10 +42,10 @@ class ScriptedModel:
         self._interval = 1 / tokens_per_second if tokens_per_second else 0.0
         self.requests: list[Request] = []
 
-    async def stream(self, request: Request) -> AsyncIterator[str]:
+    async def stream(self, request: Request) -> AsyncIterator[str | ToolUse]:
         self.requests.append(request)
         if callable(self._replies):
-            reply: str | Exception = self._replies(request)
+            reply: Reply | Exception = self._replies(request)
         elif len(self.requests) <= len(self._replies):
             reply = self._replies[len(self.requests) - 1]
         else:
@@ -52,6 +57,13 @@ class ScriptedModel:
             raise reply
         # Against deadlines, so that the lateness of each sleep does not add up.
         begins = anyio.current_time() + self._first_token
-        for count, token in enumerate(re.finditer(r"[^\n]{0,3}\n|[^\n]{1,4}", reply)):
-            await anyio.sleep_until(begins + count * self._interval)
-            yield token[0]
+        count = 0
+        for part in [reply] if isinstance(reply, str) else reply:
+            if isinstance(part, ToolUse):
+                count += len(_TOKEN.findall(part.name + part.arguments))
+                await anyio.sleep_until(begins + (count - 1) * self._interval)
+                yield dataclasses.replace(part)
+            for token in _TOKEN.finditer(part) if isinstance(part, str) else ():
+                await anyio.sleep_until(begins + count * self._interval)
+                count += 1
+                yield token[0]

@@ -124,12 +124,15 @@ class Driver:
         self._announce_settled()
         self.advance()
 
-    async def wait(self, node: Node) -> None:
-        """Return once `node` has settled, in any state. The waiter holds no slot."""
-        alarm = _Alarm()
-        self.unit.wait(alarm, [node], tolerant=True)
+    async def wait(self, *nodes: Node, only_one: bool = False) -> None:
+        """Return once the nodes have settled, in any state. The waiter holds no slot."""
+        rung = anyio.Event()
+        alarms = [_Alarm(rung) for _ in (nodes if only_one else [nodes])]
+        for alarm, needs in zip(alarms, zip(nodes) if only_one else [nodes], strict=True):
+            self.unit.wait(alarm, needs, tolerant=True)
         self.advance()
-        await alarm.rung.wait()
+        await rung.wait()
+        await self._backend.checkpoint_if_cancelled()  # what cancelled the nodes may have cancelled it too
 
     def advance(self) -> None:
         """Step nodes until none is ready."""
@@ -187,17 +190,17 @@ class Driver:
         except BaseException as error:
             # If the run is not being cancelled, even CancelledError is just this call's failure.
             await self._backend.checkpoint_if_cancelled()
-            self.unit.fail(call, error)
+            call.work_failed(self, error)
         else:
             self.unit.finish(call, value)
 
 
 class _Alarm(Node):
-    __slots__ = ("rung",)
+    __slots__ = ("_rung",)
 
-    def __init__(self) -> None:
+    def __init__(self, rung: anyio.Event) -> None:
         super().__init__()
-        self.rung = anyio.Event()
+        self._rung = rung
 
     def step(self, driver: Driver) -> None:
-        self.rung.set()
+        self._rung.set()

@@ -16,6 +16,11 @@ class PlanError(PlanstreamError):
         super().__init__(message)
         self.line = line
 
+    @property
+    def problem(self) -> str:
+        """The message, without the line that it is about."""
+        return str(self).partition(": ")[2].partition("\n")[0]
+
 
 class RunFailed(PlanstreamError):
     """A call or an expression failed. `__cause__` is its exception."""

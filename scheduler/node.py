@@ -20,7 +20,7 @@ SKIPPED: Final = "skipped"
 CANCELLED: Final = "cancelled"
 
 Kind: TypeAlias = Literal["tool", "model"]
-Wait: TypeAlias = Literal["input", "write", "order", "twin", "concurrency", "rate", "slot", "retry"]
+Wait: TypeAlias = Literal["input", "write", "order", "twin", "concurrency", "rate", "slot", "retry", "review"]
 
 # The calls that a value came from: a call's name, or a list of origins. It holds no values, so
 # those between two calls can be freed, and it is shared, so an accumulation stays linear in size.
@@ -108,6 +108,9 @@ class Call(Node):
 
     def work(self) -> Awaitable[Any]:
         raise NotImplementedError
+
+    def work_failed(self, driver: Driver, error: BaseException) -> None:
+        driver.unit.fail(self, error)
 
 
 def call_names(origins: Iterable[Origin], stop_at: type | None = None) -> set[str]:

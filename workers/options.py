@@ -34,6 +34,7 @@ class CallOptions(TypedDict, total=False):
     limiter: Limiter | None
     cache: float | None
     hedge: float | None
+    reflect: bool
     worker: Literal["process"] | Executor | Any
 
 

@@ -44,6 +44,7 @@ class Tool(Generic[P, R]):
             raise type(error)(f"tool {self.name!r}: {error}") from None
         self.effect = options.get("effect")
         self.idempotent = options.get("idempotent", False)
+        self.reflect = options.get("reflect", False)
         self.resource = options.get("resource")
         self.resource_arguments = [
             re.split(r"[.\[]", field)[0]
@@ -173,6 +174,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         limiter: A `Limiter` that it shares with other tools.
         cache: Seconds to keep a read's results.
         hedge: Seconds after which a slow read is started a second time.
+        reflect: Whether a critic checks each call that an agent's model asks for, before it runs.
         worker: "process", a `concurrent.futures.Executor`, or a Dask `Client`.
     """
     if function is None:

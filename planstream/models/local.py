@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LARGE_BILLIONS = 4  # of parameters
 MAX_OUTPUT_TOKENS = 512
+SAMPLING = 0.7  # the temperature of samples. All else is greedy.
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,7 @@ class LocalModel:
             return
         client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
         input_tokens, output_tokens, cut_off = None, 0, False
+        sampling = {} if request.sample is None else {"temperature": SAMPLING, "seed": request.sample}
         with plain_errors("the local model", openai, client, lambda: False):
             body = {"messages": [{"role": m["role"], "content": text_of(m)} for m in request.messages]}
             template: Any = await client.post("/apply-template", body=body, cast_to=object)
@@ -93,7 +95,7 @@ class LocalModel:
             # Under a grammar, each line is a request of its own. The server has all before it cached.
             while not cut_off and (constraint := _constraint(request, not output_tokens)) is not None:
                 last: Any = {}
-                async with await _complete(client, prompt, constraint) as chunks:
+                async with await _complete(client, prompt, constraint | sampling) as chunks:
                     async for last in chunks:
                         prompt += last["content"]
                         yield last["content"]

@@ -35,3 +35,7 @@ def as_model(model: Model | str) -> Model:
         )
     made: Model = PROVIDERS[provider](name)
     return made
+
+
+def optional_model(model: Model | str | None) -> Model | None:
+    return None if model is None else as_model(model)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import anyio
@@ -26,6 +26,7 @@ class Request:
     Attributes:
         grammar: Gives GBNF for the next line, after the lines yielded so far, or None at the end.
         schema: The JSON Schema of the reply.
+        sample: Which of several independent samples this is. A model should not answer all alike.
         tools: For native calls. Each has a `name`, a `description` and `parameters`.
     """
 
@@ -33,6 +34,10 @@ class Request:
     grammar: Callable[[], str | None] | None = None
     schema: dict[str, Any] | None = None
     tools: Sequence[dict[str, Any]] = ()
+    sample: int | None = None
+
+    def followed_by(self, *messages: Message) -> "Request":
+        return replace(self, messages=[*self.messages, *messages])
 
 
 @dataclass(slots=True, eq=False)

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from planstream.answers import without_reasoning
+from planstream.asking import ask_for_plan, ask_for_text
 from planstream.compiler.grammar import next_line_grammar
 from planstream.compiler.plan import Answer, Failed, Join, Plan
-from planstream.compiler.shown import Results, Shown, as_text
-from planstream.models.names import as_model
+from planstream.compiler.shown import Results, Shown
+from planstream.models.names import optional_model
 from planstream.models.protocol import Model, Request, user_message
 from planstream.planning import Written
+from planstream.prompts import MAX_SHOWN, is_small, room_of
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
-from planstream.scope import Scope
+from planstream.scope import Scope, Strategy
 from planstream.strategies import compiler_prompts as prompts
 from planstream.strategies.offers import Offer
-from planstream.strategies.protocol import Task
+from planstream.task import Task
 from planstream.workers.contract import Misfit
 
 _REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
@@ -54,35 +56,36 @@ class Compiler:
         extractor: Model | str | None = None,
         planner_prompt: str | None = None,
         joiner_prompt: str | None = None,
-        max_shown: int = 40_000,
+        max_shown: int = MAX_SHOWN,
         max_tools: int = 30,
     ) -> None:
-        self._planner, self._joiner, self._extractor = (
-            as_model(model) if model else None for model in (planner, joiner, extractor)
-        )
+        self._planner, self._joiner, self._extractor = map(optional_model, (planner, joiner, extractor))
         self._planner_prompt = planner_prompt
         self._joiner_prompt = joiner_prompt
         self._max_shown = max_shown
         self._max_tools = max_tools
+        self._menu = ""  # of other strategies
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        planner = self._planner or task.model
-        scope.reader = self._extractor or task.model
+        planner = self._planner or scope.model
+        scope.reader = self._extractor or scope.reader
         offer = Offer(
             scope.workspace.catalog,
             task,
-            min(self._max_tools, 8) if prompts.is_small(planner) else self._max_tools,
+            min(self._max_tools, 8) if is_small(planner) else self._max_tools,
         )
-        messages = prompts.planning(task, offer, planner, self._planner_prompt)
+        messages = prompts.planning(task, offer, planner, self._planner_prompt, self._menu)
         results, replans = Results(), scope.budget.replans
         while True:
             written = Written(Plan(scope.workspace))
             grammar = functools.partial(next_line_grammar, written.plan.parser, offer.tools)
-            await scope.plan(planner, Request(messages, grammar), written, results.origin)
+            await ask_for_plan(scope.workspace, planner, Request(messages, grammar), written, results.origin)
             messages = [*messages, {"role": "assistant", "content": written.text.strip() or "(nothing)"}]
             if offer.requests_left and (wanted := _MORE_TOOLS.search(written.plan.parser.reply or "")):
                 messages.append(user_message(prompts.more_tools(offer.more(wanted[1]), offer)))
                 continue
+            if other := self._handed_to(written.plan.parser.reply or ""):
+                return await other(scope, task)
             outcome = await self._conclude(scope, task, written, may_replan=replans > 0)
             if isinstance(outcome, Answer):
                 return outcome.value
@@ -96,11 +99,15 @@ class Compiler:
             report = prompts.replanning(outcome.reason, results.text, shown.writes(), scope.workspace.shapes)
             messages.append(user_message(report, results.images))
 
+    def _handed_to(self, reply: str) -> Strategy | None:
+        """The strategy that the planner asks for instead, which only `Auto` lets it do."""
+        return None
+
     async def _conclude(
         self, scope: Scope, task: Task, written: Written, *, may_replan: bool
     ) -> Answer | _Setback:
         outcome = await written.plan.outcome()
-        shown = self._shown(scope, self._planner or task.model)
+        shown = self._shown(scope, self._planner or scope.model)
         failures = shown.failures(outcome) if isinstance(outcome, Failed) else ""
         if written.error:
             # Results are not shown: the step that was to filter them may be the one that is wrong.
@@ -108,16 +115,16 @@ class Compiler:
         if isinstance(outcome, Failed):
             return _Setback(failures, outcome.error, Join([]))
         if isinstance(outcome, Answer):
-            return _accept(scope, task, lambda: task.output.of_value(outcome.value), None)
+            return _accept(task, lambda: task.output.of_value(outcome.value), None)
         reply = written.plan.parser.reply
         if reply is None or written.steps:
             return await self._join(scope, task, outcome, may_replan=may_replan)
         if not reply:
             return _Setback("Your reply was empty.", ModelError("the planner's reply was empty."), None)
-        return _accept(scope, task, lambda: task.output.of_reply(reply), None)
+        return _accept(task, lambda: task.output.of_reply(reply), None)
 
     async def _join(self, scope: Scope, task: Task, join: Join, *, may_replan: bool) -> Answer | _Setback:
-        joiner = self._joiner or task.model
+        joiner = self._joiner or scope.model
         shown = self._shown(scope, joiner)
         results = await shown.results(join)
         request = prompts.joining(
@@ -129,7 +136,7 @@ class Compiler:
             may_replan=may_replan,
         )
         stream = _AnswerStream(scope.say if task.output.is_text else lambda text: None)
-        whole = await scope.ask("joiner", joiner, request, stream.feed, results.origin)
+        whole = await ask_for_text(scope.workspace, "joiner", joiner, request, stream.feed, results.origin)
         reply = _REASONING.sub("", whole).strip()
         if _UNOPENED_REASONING.search(reply):  # too late to keep it out of the stream
             reply = without_reasoning(reply)
@@ -141,23 +148,18 @@ class Compiler:
             return _Setback(f"The results are not enough: {reason}", error, join)
         if not reply:
             return _Setback("The results gave no answer.", ModelError("the joiner's reply was empty."), join)
-        return _accept(scope, task, lambda: task.output.of_reply(reply), join, said=stream.said)
+        return _accept(task, lambda: task.output.of_reply(reply), join)
 
     def _shown(self, scope: Scope, model: Model) -> Shown:
-        return Shown(
-            scope.workspace, min(self._max_shown, 4_000) if prompts.is_small(model) else self._max_shown
-        )
+        return Shown(scope.workspace, room_of(model, self._max_shown))
 
 
-def _accept(
-    scope: Scope, task: Task, convert: Callable[[], Any], shown: Join | None, said: int = 0
-) -> Answer | _Setback:
+def _accept(task: Task, convert: Callable[[], Any], shown: Join | None) -> Answer | _Setback:
     try:
         output = convert()
     except Misfit as misfit:
         reason = task.output.complaint(misfit)
         return _Setback(reason, RunFailed(reason), shown)
-    scope.say(as_text(output)[said:])
     return Answer(output)
 
 

@@ -3,13 +3,14 @@
 What changes from task to task comes last, so that a provider can cache all that comes before it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from planstream.compiler.prompt import LANGUAGE, describe_tools
 from planstream.compiler.shown import Results
-from planstream.models.protocol import Message, Model, Request, text_of, user_message
+from planstream.models.protocol import Message, Model, Request, user_message
+from planstream.prompts import is_small, paragraphs, words_of
 from planstream.strategies.offers import Offer
-from planstream.strategies.protocol import Task
+from planstream.task import Task
 from planstream.workers.tool import AnyTool
 
 JOINER = """\
@@ -51,29 +52,27 @@ SMALL_EXAMPLES = [
 ]
 
 
-def is_small(model: Model) -> bool:
-    return bool(getattr(model, "small", False))
-
-
-def planning(task: Task, offer: Offer, model: Model, prompt: str | None) -> list[Message]:
+def planning(task: Task, offer: Offer, model: Model, prompt: str | None, menu: str) -> list[Message]:
     wanted = "" if task.output.is_text else f"Give answer() a value of this type: {task.output.written}"
     if is_small(model) and prompt is None:
-        messages: list[Message] = [{"role": "system", "content": _join(SMALL_PLANNER, task.instructions)}]
+        messages: list[Message] = [
+            {"role": "system", "content": paragraphs(SMALL_PLANNER, task.instructions)}
+        ]
         for tools, question, plan in SMALL_EXAMPLES:
             messages.append({"role": "user", "content": _small_task(tools, question)})
             messages.append({"role": "assistant", "content": plan})
-        last = _small_task(describe_tools(offer.tools, brief=True), _join(task.text, wanted))
-        return [*messages, *_words_of(task.history), {"role": "user", "content": last}]
+        last = _small_task(describe_tools(offer.tools, brief=True), paragraphs(task.text, wanted))
+        return [*messages, *words_of(task.history), {"role": "user", "content": last}]
     tools = f"Tools:\n{describe_tools(offer.tools)}"
-    system = _join(
-        prompt or LANGUAGE, MAY_ASK_FOR_TOOLS if offer.partial else tools, wanted, task.instructions
+    system = paragraphs(
+        prompt or LANGUAGE, menu, MAY_ASK_FOR_TOOLS if offer.partial else tools, wanted, task.instructions
     )
-    last = _join(tools, f"Task: {task.text}") if offer.partial else task.text
-    return [{"role": "system", "content": system}, *_words_of(task.history), user_message(last)]
+    last = paragraphs(tools, f"Task: {task.text}") if offer.partial else task.text
+    return [{"role": "system", "content": system}, *words_of(task.history), user_message(last)]
 
 
 def more_tools(added: Iterable[AnyTool], offer: Offer) -> str:
-    return _join(
+    return paragraphs(
         f"More tools:\n{describe_tools(added)}", "" if offer.requests_left else "You cannot ask again."
     )
 
@@ -82,16 +81,16 @@ def joining(
     task: Task, results: Results, writes: str, model: Model, prompt: str | None, *, may_replan: bool
 ) -> Request:
     small = is_small(model)
-    system = _join(
+    system = paragraphs(
         prompt or (SMALL_JOINER if small else JOINER),
         "" if task.output.is_text else f"Answer with JSON alone, of this type: {task.output.written}",
         task.instructions,
         "" if small else MAY_REPLAN if may_replan else LAST_CHANCE,
     )
-    report = _join(task.text, f"Results:\n{results.text}", writes and f"Changes made:\n{writes}")
+    report = paragraphs(task.text, f"Results:\n{results.text}", writes and f"Changes made:\n{writes}")
     messages: list[Message] = [
         {"role": "system", "content": system},
-        *_words_of(task.history),
+        *words_of(task.history),
         user_message(report, results.images),
     ]
     return Request(messages, schema=None if task.output.is_text else task.output.schema)
@@ -99,7 +98,7 @@ def joining(
 
 def replanning(reason: str, results: str, writes: str, variables: Iterable[str]) -> str:
     names = ", ".join(name if name.isidentifier() else f"${name}" for name in variables)
-    return _join(
+    return paragraphs(
         reason,
         results and f"Results so far:\n{results}",
         f"These writes were started. An identical one would do nothing:\n{writes}" if writes else "",
@@ -108,23 +107,5 @@ def replanning(reason: str, results: str, writes: str, variables: Iterable[str])
     )
 
 
-def _words_of(history: Iterable[Message]) -> Iterator[Message]:
-    """Native calls as text, since a request that offers no tools may not be allowed to hold any."""
-    for message in history:
-        if message["role"] == "tool":
-            yield user_message(f"Result: {text_of(message)}")
-        elif calls := message.get("tool_calls"):
-            called = (
-                f"Called {call['function']['name']} with {call['function']['arguments']}" for call in calls
-            )
-            yield {"role": "assistant", "content": _join(text_of(message), *called)}
-        else:
-            yield message
-
-
 def _small_task(tools: str, question: str) -> str:
     return f"Tools:\n{tools}\n\nQuestion: {question}"
-
-
-def _join(*paragraphs: str) -> str:
-    return "\n\n".join(paragraph.strip() for paragraph in paragraphs if paragraph)

@@ -1,17 +1,32 @@
-"""Strategies by name."""
+"""Strategies by name. Each is imported on first use, so that one may name another as its worker."""
 
-from collections.abc import Callable
+import importlib
 
-from planstream.strategies.compiler import Compiler
-from planstream.strategies.native import Native
-from planstream.strategies.protocol import Strategy
+from planstream.scope import Strategy
 
-STRATEGIES: dict[str, Callable[[], Strategy]] = {"compiler": Compiler, "native": Native}
+STRATEGIES = {
+    "compiler": "compiler.Compiler",
+    "react": "react.ReAct",
+    "native": "react.Native",
+    "rewoo": "rewoo.ReWOO",
+    "plan_execute": "plan_execute.PlanExecute",
+    "hybrid": "hybrid.Hybrid",
+    "reflexion": "reflexion.Reflexion",
+    "cot": "cot.ChainOfThought",
+    "plan_and_solve": "plan_and_solve.PlanAndSolve",
+    "decompose": "decompose.Decompose",
+    "codeact": "codeact.CodeAct",
+    "auto": "auto.Auto",
+}
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:
-    if not isinstance(strategy, str):
+    if isinstance(strategy, type):
+        raise TypeError(f"a strategy is an object or an async function. Write {strategy.__name__}(...).")
+    if callable(strategy):
         return strategy
-    if strategy not in STRATEGIES:
+    if not isinstance(strategy, str) or strategy not in STRATEGIES:
         raise ValueError(f"there is no strategy {strategy!r}. Use one of: {', '.join(STRATEGIES)}")
-    return STRATEGIES[strategy]()
+    module, _, name = STRATEGIES[strategy].partition(".")
+    made: Strategy = getattr(importlib.import_module(f"planstream.strategies.{module}"), name)()
+    return made

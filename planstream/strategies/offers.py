@@ -2,7 +2,7 @@
 
 from planstream.compiler.catalog import Catalog
 from planstream.models.protocol import text_of
-from planstream.strategies.protocol import Task
+from planstream.task import Task
 from planstream.workers.tool import AnyTool
 
 MAX_REQUESTS = 3  # for more tools, in one run

@@ -1,0 +1,50 @@
+"""The planner's own call picks the strategy, so a task that a plan can do costs nothing more."""
+
+import importlib.util
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from planstream.prompts import paragraphs
+from planstream.scope import Strategy
+from planstream.strategies.compiler import Compiler
+from planstream.strategies.names import as_strategy
+
+CHOICES = {
+    "cot": "it needs no tool, but long and careful reasoning",
+    "react": "each next step depends on reading the last result",
+    "hybrid": "it is long, with parts that each need exploring",
+    "codeact": "it is mostly computation over data, beyond what a plan can express",
+    "reflexion": "its answer can be checked, and a first try may well be wrong",
+}
+HAND_OVER = "A plan is fastest, so prefer one. If none can do the task, reply with only one of these lines:"
+
+_CHOSEN = re.compile(r"^\W*STRATEGY\W*:\W*([\w-]+)\W*(?:#.*)?$", re.MULTILINE)
+
+
+class Auto(Compiler):
+    """`Compiler`, whose planner may name another strategy in place of a plan. A small local model never does.
+
+    Args:
+        choices: By name, when each suits a task, and the strategy. They replace the built-in ones.
+        options: Those of `Compiler`.
+    """
+
+    def __init__(
+        self, choices: Mapping[str, tuple[str, Strategy | str]] | None = None, **options: Any
+    ) -> None:
+        if choices is None:
+            choices = {name: (when, name) for name, when in CHOICES.items() if _is_installed(name)}
+        self._choices = {name: as_strategy(strategy) for name, (_, strategy) in choices.items()}
+        menu = "\n".join(f"STRATEGY: {name}  # if {when}" for name, (when, _) in choices.items())
+        super().__init__(**options)
+        self._menu = paragraphs(HAND_OVER, menu)
+
+    def _handed_to(self, reply: str) -> Strategy | None:
+        chosen = _CHOSEN.search(reply)
+        # A name that is not on the list must not become the answer. A plain loop can do any task.
+        return (self._choices.get(chosen[1]) or as_strategy("react")) if chosen else None
+
+
+def _is_installed(name: str) -> bool:
+    return name != "codeact" or importlib.util.find_spec("pydantic_monty") is not None

@@ -1,0 +1,62 @@
+"""Chain of thought (Wei et al. 2022), with self-consistency (Wang et al. 2022). It calls no tool."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from planstream.models.names import optional_model
+from planstream.models.protocol import Model
+from planstream.prompts import paragraphs
+from planstream.scope import Scope
+from planstream.strategies.options import at_least
+from planstream.strategies.voting import majority
+from planstream.task import Task
+from planstream.workers.contract import Misfit
+
+REASON = "Think step by step. Then end with a line that begins `Answer:` and holds the answer alone."
+EXTRACT = "The reasoning below solves the task. Reply with its final answer alone."
+
+_ANSWER = re.compile(r"^\W*(?:final )?answer\**:\**", re.IGNORECASE | re.MULTILINE)
+
+
+class ChainOfThought:
+    """
+    Args:
+        reasoner: Its model. The agent's by default.
+        examples: Pairs of a question and its worked answer. With none it is zero-shot.
+        samples: With more than one, they are drawn in parallel and vote.
+        prompt: The system prompt.
+    """
+
+    def __init__(
+        self,
+        *,
+        reasoner: Model | str | None = None,
+        examples: Sequence[tuple[str, str]] = (),
+        samples: int = 1,
+        prompt: str = REASON,
+    ) -> None:
+        self._reasoner = optional_model(reasoner)
+        self._samples = at_least(1, "samples", samples)
+        self._prompt = paragraphs(prompt, *(f"Example task: {asked}\n{worked}" for asked, worked in examples))
+
+    async def __call__(self, scope: Scope, task: Task) -> Any:
+        if self._samples == 1:
+            return await self._reason(scope, task, None)
+        samples = [scope.start(f"sample{n + 1}", self._reason, task, n) for n in range(self._samples)]
+        return await majority(scope, samples)
+
+    async def _reason(self, scope: Scope, task: Task, sample: int | None) -> Any:
+        wanted = "" if task.output.is_text else f"The answer is JSON of this type: {task.output.written}"
+        model = self._reasoner
+        reasoning = await scope.ask(
+            paragraphs(self._prompt, wanted), role="reasoner", model=model, sample=sample, task=task
+        )
+        *before, answer = _ANSWER.split(reasoning)
+        if before and answer.strip():
+            with suppress(Misfit):
+                return task.output.of_reply(answer.strip())
+        return await scope.ask(
+            EXTRACT, task.output, role="extractor", model=model, task=task, reasoning=reasoning
+        )

@@ -1,0 +1,68 @@
+"""Two levels: a reviewed graph of sub-tasks, and for each a ReAct worker with a critic."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from planstream.compiler.prompt import describe_tools
+from planstream.models.names import optional_model
+from planstream.models.protocol import Model
+from planstream.scope import Scope, Strategy
+from planstream.strategies.plan_execute import STEPS, PlanExecute
+from planstream.strategies.reflection import Reflect
+from planstream.strategies.steps import MAX_STEPS, Step, check_steps, listed
+from planstream.task import Task
+
+PLANNER = f"""\
+Split the task into a few sub-tasks. Each goes to a separate worker, which can explore with its tools.
+Give each its `tools` and its `outputs`.
+{STEPS}"""
+REVIEWER = f"""\
+Review this plan before it runs. Look for a missing step, a wrong dependency, and a step that waits for one
+that it does not need. If you find any, list the `problems` and give all the corrected `steps`.
+{STEPS}"""
+
+
+class PlanReview(BaseModel):
+    problems: list[str] = []
+    steps: list[Step] = Field([], max_length=MAX_STEPS)
+
+
+class Hybrid(PlanExecute):
+    """`PlanExecute` that reviews its plan first, and replans on an error from a short summary.
+
+    Args:
+        worker: The strategy for a sub-task. `Reflect("react")` by default.
+        reviewer: Reviews the plan. Each role uses the agent's model unless it is given its own.
+        critic: The default worker's critic.
+        reviewer_prompt: The reviewer's system prompt.
+        options: Those of `PlanExecute`.
+    """
+
+    def __init__(
+        self,
+        worker: Strategy | str | None = None,
+        *,
+        reviewer: Model | str | None = None,
+        critic: Model | str | None = None,
+        reviewer_prompt: str = REVIEWER,
+        **options: Any,
+    ) -> None:
+        super().__init__(worker or Reflect("react", critic=critic), **{"planner_prompt": PLANNER, **options})
+        self._reviewer = optional_model(reviewer)
+        self._reviewer_prompt = reviewer_prompt
+
+    async def _plan(self, scope: Scope, task: Task) -> list[Step]:
+        if not (steps := await super()._plan(scope, task)):
+            return steps
+        review = await scope.ask(
+            self._reviewer_prompt,
+            PlanReview,
+            role="reviewer",
+            model=self._reviewer,
+            check=lambda review: check_steps(review.steps, scope.tools),
+            tools=describe_tools(scope.tools.values(), brief=True),
+            task=task,
+            plan=listed(steps),
+        )
+        return review.steps or steps
