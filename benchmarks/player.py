@@ -55,6 +55,10 @@ _ROLES = [
     ("Answer the task from", "reader"),
     ("Reply with its final answer", "reader"),
     ("carry it out", "reasoner"),
+    ("List different possible next steps", "reasoner"),
+    ("Score the steps so far", "valuer"),
+    ("These steps are the best found", "reader"),
+    ("Score an agent's steps", "judge"),
 ]
 
 
@@ -125,6 +129,12 @@ class Player:
 
     def critic(self, script: Script, turn: int) -> str:
         return '{"evidence": "", "right": true, "advice": "Go on."}'
+
+    def valuer(self, script: Script, turn: int) -> str:
+        return '{"score": 10}'
+
+    def judge(self, script: Script, turn: int) -> str:
+        return '{"progress": 9, "validity": 9, "consistency": 9, "dead_end": false}'
 
     def reasoner(self, script: Script, turn: int) -> str:
         return f"Answer: {script.answer}"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from planstream.compiler.nodes import ToolCall
 
 # None lets the call pass, and a node holds it until that has settled. If that node fails, or the
-# gate raises, the call fails uncalled.
+# gate raises, the call fails uncalled. A gate may also settle the call itself.
 Gate: TypeAlias = Callable[["ToolCall"], Node | None]
 
 # May hold a failed call open until a node has settled. If that gives True, the call is made again.

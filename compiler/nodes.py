@@ -136,7 +136,7 @@ class ToolCall(Call):
         self.checked: dict[str, Any] | None = None
         self.twin: ToolCall | None = None  # the equal call whose outcome this one shares
         self.resource = self._early_resource()
-        self.advice = ""  # a critic's, on its failure
+        self.advice = ""  # for its actor, if it gives no result
         self.corrected = False  # a critic replaced its arguments
         self._gates_passed = 0
         self._gate: Node | None = None  # what a gate, or a rescue, has it wait for
@@ -178,6 +178,7 @@ class ToolCall(Call):
             self._gates_passed += 1
             if node := gate(self):
                 self._wait_for(driver, node)
+            if node or self.settled:
                 return
         driver.submit(self)
 

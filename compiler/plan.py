@@ -134,7 +134,7 @@ class Plan:
         """Take one expression. A wrong one stops the plan's writes, but not its other reads."""
         workspace = self._workspace
         self._actions += 1
-        variable = workspace.namer.fresh_variable("result")
+        variable = workspace.namer.next_result()
         try:
             if self.complete:
                 raise Where(line).error("this call comes after the end of the plan.")

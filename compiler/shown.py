@@ -108,7 +108,9 @@ class Shown:
                 problem = describe(node.error) if self._may_quote(node) else type(node.error).__name__
                 advice = node.advice if isinstance(node, ToolCall) else ""
                 return f"Error: {cut(problem, self._limit)} {advice}".rstrip()
-        return CUT_SHORT if any(call.started is not None for call in action.calls) else NOT_RUN
+        if any(call.started is not None for call in action.calls):
+            return CUT_SHORT
+        return next((call.advice for call in action.calls if call.advice), NOT_RUN)
 
     def failures(self, failed: Failed) -> str:
         first = failed.failures[:MAX_FAILURES]

@@ -17,6 +17,7 @@ class Namer:
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
+        self._results = 0
         self._counts: Counter[str] = Counter()
         self.taken: dict[str, None] = {}  # variables that have given a call their bare name, in order
 
@@ -24,9 +25,13 @@ class Namer:
         self._counts[stem] += 1
         return f"{self.prefix}{stem}#{self._counts[stem]}"
 
-    def fresh_variable(self, stem: str) -> str:
-        self._counts[f"={stem}"] += 1
-        return f"{stem}{self._counts[f'={stem}']}"
+    def next_result(self) -> str:
+        """A variable for a step that names none."""
+        self._results += 1
+        return f"result{self._results}"
+
+    def go_on_from(self, earlier: "Namer") -> None:
+        self._results = earlier._results
 
     def variable(self, name: str) -> str:
         if name in self.taken:

@@ -86,6 +86,13 @@ class Workspace:
     def nested_writes(self) -> list[ToolCall]:
         return [write for child in self.children for inner in child.family() for write in inner.reuse.writes]
 
+    def go_on_from(self, earlier: Workspace) -> None:
+        """Begin with its variables, as its next turn would."""
+        self.variables.update(earlier.variables)
+        self.shapes.update(earlier.shapes)
+        self.namer.go_on_from(earlier.namer)
+        self.after = earlier.after
+
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))
         self.variables.update(inputs)

@@ -13,7 +13,7 @@ from planstream.scheduler.events import PlanText
 from planstream.scheduler.node import Call, Origin
 from planstream.workers.contract import Misfit
 
-OnText = Callable[[str], None]
+OnText = Callable[[str], bool | None]  # returns True to stop reading
 
 
 class _ModelCall(Call):
@@ -34,9 +34,8 @@ async def generate(
 ) -> str:
     """One whole reply, for a node that is already running."""
 
-    def on_chunk(chunk: str | ToolUse) -> None:
-        if on_text and isinstance(chunk, str):
-            on_text(chunk)
+    def on_chunk(chunk: str | ToolUse) -> bool | None:
+        return on_text(chunk) if on_text and isinstance(chunk, str) else None
 
     reply = await read_reply(model, request, workspace.budget, on_chunk, workspace.driver.pace)
     if reply.finish.cut_off:

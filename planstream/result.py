@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
     from planstream.models.protocol import Message
+    from planstream.trees import Found
 
 Output = TypeVar("Output", default=Any)
 
@@ -52,15 +53,23 @@ class Result(Generic[Output]):
         usage: How many calls and tokens the run spent.
         messages: The conversation with this task and its answer, to pass on as `history`.
         run_id: Identifies the run in logs and in idempotency keys.
+        searches: What each tree search found, with its tree.
     """
 
     def __init__(
-        self, output: Output, calls: Sequence[Call], usage: Usage, messages: list[Message], run_id: str
+        self,
+        output: Output,
+        calls: Sequence[Call],
+        usage: Usage,
+        messages: list[Message],
+        run_id: str,
+        searches: Sequence[Found[Any]] = (),
     ) -> None:
         self.output = output
         self.usage = usage
         self.messages = messages
         self.run_id = run_id
+        self.searches = searches
         self.nodes = {call.name: _record(call) for call in calls}
         self._parents = {call.name: call.parents for call in calls}
         self._held_by = {call.name: call.held_by for call in calls if call.held_by}

@@ -38,4 +38,6 @@ async def run_scope(scope: Scope, main: Callable[[], Awaitable[T]]) -> Result[T]
 
 
 def result_of(scope: Scope, output: Any) -> Result[Any]:
-    return Result(output, scope.driver.calls, scope.budget.usage, scope.messages, scope.run_id)
+    return Result(
+        output, scope.driver.calls, scope.budget.usage, scope.messages, scope.run_id, scope.searches
+    )

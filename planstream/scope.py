@@ -29,6 +29,7 @@ from planstream.scheduler.events import AnswerText, Replanning
 from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import DONE, Call
 from planstream.task import Task
+from planstream.trees import Found
 from planstream.workers.contract import Misfit
 from planstream.workers.tool import AnyTool
 
@@ -82,6 +83,7 @@ class Scope:
         self.run_id = run_id
         self.messages: list[Message] = []
         self.workspace = Workspace(catalog, self, budget, outer, prefix)
+        self.searches: list[Found[Any]] = []  # of the whole run
         self.task: Task | None = None
         self.own_model: Model | None = None
         self.reader: Model | None = None  # the model that extract() asks, if not `model`
@@ -148,7 +150,7 @@ class Scope:
             role: Names the node.
             sample: Which of several independent samples this is.
             check: Raises `ValueError` to send a reply back, with the reason.
-            on_text: Gets the reply as it streams.
+            on_text: Gets the reply as it streams, and may return True to end it there.
             turns: Messages that follow the sections, to go on with a conversation.
             sections: What the model reads, each under its name.
         """
@@ -289,6 +291,7 @@ class Scope:
     def _child(self, name: str, catalog: Catalog, budget: Budget) -> Scope:
         child = Scope(catalog, self.driver, budget, self.deps, self.run_id, self.workspace, f"{name}/")
         child.task, child.own_model, child.reader = self.task, self.own_model, self.reader
+        child.searches = self.searches
         if budget is self.budget:
             child._room = self._room
         return child

@@ -27,7 +27,9 @@ class RunFailed(PlanstreamError):
 
 
 class LimitExceeded(PlanstreamError):
-    """The run reached one of its `Limits`."""
+    """The run reached one of its `Limits`, which `limit` names, or a bound of its strategy."""
+
+    limit: str | None = None
 
 
 class ModelError(PlanstreamError):

@@ -106,4 +106,5 @@ class Budget:
             f"the run reached its limit of {limit}={getattr(self.limits, limit)}. "
             f"Pass a higher Limits({limit}=...) if the task needs more."
         )
+        self._error.limit = limit
         return self._error

@@ -16,6 +16,8 @@ CHOICES = {
     "hybrid": "it is long, with parts that each need exploring",
     "codeact": "it is mostly computation over data, beyond what a plan can express",
     "reflexion": "its answer can be checked, and a first try may well be wrong",
+    "tot": "it is a puzzle with many lines of reasoning to compare, and needs no tool",
+    "lats": "it has many paths through the tools, and a mistake would be costly",
 }
 HAND_OVER = "A plan is fastest, so prefer one. If none can do the task, reply with only one of these lines:"
 

@@ -16,6 +16,8 @@ STRATEGIES = {
     "plan_and_solve": "plan_and_solve.PlanAndSolve",
     "decompose": "decompose.Decompose",
     "codeact": "codeact.CodeAct",
+    "tot": "tot.TreeOfThoughts",
+    "lats": "lats.LATS",
     "auto": "auto.Auto",
 }
 

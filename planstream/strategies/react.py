@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from planstream.answers import without_reasoning
-from planstream.asking import ask_for_plan
-from planstream.compiler.plan import Answer, Failed, Plan
+from planstream.compiler.plan import Answer, Failed
 from planstream.compiler.shown import Shown
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model, user_message
@@ -14,7 +13,7 @@ from planstream.prompts import MAX_SHOWN, is_small
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
 from planstream.scope import Scope
 from planstream.strategies.options import at_least
-from planstream.strategies.transcript import Transcript
+from planstream.strategies.transcript import Style, Transcript
 from planstream.task import Task
 from planstream.turns import Turn
 from planstream.workers.contract import Misfit
@@ -58,25 +57,20 @@ class ReAct:
         self._native = native
         self._max_turns = max_turns if max_turns is None else at_least(1, "max_turns", max_turns)
         self._detect_loops = detect_loops
-        self._filter = filter_observations
-        self._style = prompt, [examples] if isinstance(examples, str) else examples, max_shown, max_tools
+        examples = [examples] if isinstance(examples, str) else examples
+        self._style = Style(prompt, examples, filter_observations, max_shown, max_tools)
+
+    def transcript(self, scope: Scope, task: Task) -> Transcript:
+        actor = self._actor or scope.model
+        native = not is_small(actor) if self._native is None else self._native
+        return Transcript(scope, task, actor, native, self.reads_text if native else True, self._style)
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        actor, workspace = self._actor or scope.model, scope.workspace
-        native = not is_small(actor) if self._native is None else self._native
-        transcript = Transcript(scope, task, actor, native, self._filter, *self._style)
+        transcript = self.transcript(scope, task)
         seen: Counter[object] = Counter()
         repairs, turns = scope.budget.replans, 0
         while (turns := turns + 1) <= (self._max_turns or turns):
-            plan = Plan(workspace, replan=False)
-            turn = Turn(plan, transcript.ids, self._filter, reads_text=self.reads_text if native else True)
-            try:
-                await ask_for_plan(workspace, actor, transcript.request(), turn, role="actor")
-                outcome = await plan.outcome()
-                await transcript.fetch(turn)
-            finally:  # however the turn ends, each call in the history has its result
-                observed = transcript.record(turn, plan.failed)
-            plan.hand_over()
+            turn, outcome, observed = await transcript.take_turn()
             seen.update(observed if self._detect_loops else ())
             if (repeats := max((seen[step] for step in observed), default=0)) >= 3:
                 raise LimitExceeded("the model is in a loop: it made one call three times, with one result.")
@@ -85,7 +79,7 @@ class ReAct:
             error: PlanstreamError | None = turn.error
             if not turn.steps and error is None:
                 try:
-                    return _answer(scope, task, turn, outcome)
+                    return answer_of(scope, task, turn, outcome)
                 except (RunFailed, ModelError) as wrong:
                     error = wrong
             if error:
@@ -107,7 +101,7 @@ class Native(ReAct):
         )
 
 
-def _answer(scope: Scope, task: Task, turn: Turn, outcome: object) -> Any:
+def answer_of(scope: Scope, task: Task, turn: Turn, outcome: object) -> Any:
     if isinstance(outcome, Failed):
         raise RunFailed(Shown(scope.workspace).failures(outcome))
     if turn.reads_text and not turn.finished:

@@ -1,13 +1,16 @@
 """What a ReAct actor reads: its prompt, and each earlier turn with its observations."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from planstream.asking import ask_for_plan
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.fetching import fetched
 from planstream.compiler.nodes import value_of
-from planstream.compiler.plan import Action, Failed
+from planstream.compiler.plan import Action, Failed, Plan
 from planstream.compiler.prompt import describe_tools
 from planstream.compiler.shown import Shown, as_json, cut
 from planstream.models.protocol import Message, Model, Request, user_message
@@ -55,31 +58,32 @@ WANT_SCHEMA = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Style:
+    prompt: str | None
+    examples: Sequence[str]
+    filtered: bool
+    max_shown: int
+    max_tools: int
+
+
 class Transcript:
     """The turns themselves are the scope's `messages`."""
 
     def __init__(
-        self,
-        scope: Scope,
-        task: Task,
-        model: Model,
-        native: bool,
-        filtered: bool,
-        prompt: str | None,
-        examples: Sequence[str],
-        max_shown: int,
-        max_tools: int,
+        self, scope: Scope, task: Task, model: Model, native: bool, reads_text: bool | None, style: Style
     ) -> None:
+        prompt, examples, filtered = style.prompt, style.examples, style.filtered
         self._scope = scope
+        self._model = model
         self._native = native
+        self._reads_text = reads_text
         self._filtered = filtered
-        self._room = room_of(model, max_shown)
-        self._offer = Offer(
-            scope.workspace.catalog, task, min(max_tools, 8) if is_small(model) else max_tools
-        )
+        self._room = room_of(model, style.max_shown)
+        most = min(style.max_tools, 8) if is_small(model) else style.max_tools
+        self._offer = Offer(scope.workspace.catalog, task, most)
         self._by_example = is_small(model) and not (native or prompt or examples)
         self._asked = len(scope.messages) - 1
-        self.ids = {call["id"] for message in scope.messages for call in message.get("tool_calls") or ()}
         self._tools = "" if native else f"Tools:\n{describe_tools(self._offer.tools, brief=is_small(model))}"
         self._system = paragraphs(
             prompt or ("" if native else TEXT),
@@ -90,7 +94,23 @@ class Transcript:
             "" if task.output.is_text else f"Give your final answer as JSON alone: {task.output.written}",
         )
 
-    def request(self) -> Request:
+    async def take_turn(self, sample: int | None = None) -> tuple[Turn, object, set[tuple[str, str]]]:
+        """The turn, its plan's outcome, and each action with its result."""
+        workspace = self._scope.workspace
+        ids = {call["id"] for message in self._scope.messages for call in message.get("tool_calls") or ()}
+        turn = Turn(Plan(workspace, replan=False), ids, self._filtered, reads_text=self._reads_text)
+        request = dataclasses.replace(self._request(), sample=sample)
+        try:
+            await ask_for_plan(workspace, self._model, request, turn, role="actor")
+            outcome = await turn.plan.outcome()
+            if workspace.catalog.has_cluster:
+                await fetched(_values(turn))
+        finally:  # however the turn ends, each call in the history has its result
+            observed = self._record(turn, turn.plan.failed)
+        turn.plan.hand_over()
+        return turn, outcome, observed
+
+    def _request(self) -> Request:
         system = [{"role": "system", "content": self._system}] if self._system else []
         messages = list(self._scope.messages)
         if self._native:
@@ -101,15 +121,11 @@ class Transcript:
             messages[self._asked] = user_message(f"{self._tools}\n\nQuestion: {question}")
         return Request([*system, *(SMALL_EXAMPLE if self._by_example else ()), *words_of(messages)])
 
-    async def fetch(self, turn: Turn) -> None:
-        if self._scope.workspace.catalog.has_cluster:
-            await fetched(_values(turn))
-
-    def record(self, turn: Turn, failed: Failed | None) -> set[object]:
-        """Add the turn and its observations. Returns each action with its result, for finding loops."""
+    def _record(self, turn: Turn, failed: Failed | None) -> set[tuple[str, str]]:
+        workspace, messages = self._scope.workspace, self._scope.messages
+        workspace.after = [turn.author, [call.name for action in _actions(turn) for call in action.calls]]
         if not turn.steps:
             return set()
-        workspace, messages = self._scope.workspace, self._scope.messages
         shown = Shown(workspace, max(self._room // len(turn.steps), 200))
         observed = [(step, self._observation(step, shown, failed)) for step in turn.steps]
         uses = [(step.use, text) for step, text in observed if step.use]
@@ -133,7 +149,6 @@ class Transcript:
         # Chat Completions takes images only from the user.
         if images := list(images_in(_values(turn))):
             messages.append(user_message("The images of those results, in order:", images))
-        workspace.after = [turn.author, [c.name for a in _actions(turn) for c in a.calls]]
         return {(_identity(step), text) for step, text in observed}
 
     def complain(self, turn: Turn, error: Exception) -> None:
