@@ -26,7 +26,7 @@ bench: .venv/with-bench
 	$(BIN)/python -m benchmarks
 
 EXTRAS_demo := local,demo
-EXTRAS_dev := local,anthropic,pydantic-ai,mcp,sandbox,dask,demo,dev
+EXTRAS_dev := local,anthropic,pydantic-ai,mcp,sandbox,postgres,dask,demo,dev
 EXTRAS_bench := bench
 
 .venv/with-%: pyproject.toml | $(BIN)/pip

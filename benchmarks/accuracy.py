@@ -14,7 +14,7 @@ from benchmarks.measure import table
 from planstream import Agent, Limits, PlanstreamError, tool
 from planstream.strategies.names import STRATEGIES
 
-LIMITS = Limits(model_calls=20)
+LIMITS = Limits(model_calls=15)
 
 
 @tool(effect="read")

@@ -18,7 +18,7 @@ from planstream.compiler.nodes import Gather, ToolCall
 from planstream.compiler.order import NEVER
 from planstream.compiler.shapes import ANY
 from planstream.scheduler.fetch_unit import FetchUnit
-from planstream.scheduler.node import DONE, Node
+from planstream.scheduler.node import DONE, Node, Origin
 
 Walker: TypeAlias = Iterator[None]
 
@@ -27,6 +27,7 @@ Walker: TypeAlias = Iterator[None]
 class Ending:
     kind: str
     values: list[tuple[str, Any]]
+    control: Origin
 
 
 class Blocks:
@@ -129,6 +130,8 @@ class Blocks:
             self._lowering.read(name, frame.variables)
         inner.variables.outer = frame.variables.capture(uses.names | uses.assigned)
         self._lowering.hold(region, uses, frame)
+        if uses.ends:
+            self._order.may_end(inner.prefix, operand.origin)
         if region.settled and region.state != DONE:  # before it was known what it might write
             self._order.lose_writes(uses.writes, inner.prefix + NEVER, inner.guard)
         for name in uses.assigned:
@@ -173,7 +176,7 @@ class Blocks:
             if not isinstance(operand, ToolCall) or operand.callee.policy.on_cluster:
                 operand = self._lowering.apply(_exported, [operand], frame, statement.where)
             values.append((label, operand))
-        self.ending = Ending(statement.kind, values)
+        self.ending = Ending(statement.kind, values, frame.control)
         self._order.end_at(frame.next_position())
 
 

@@ -72,6 +72,8 @@ def items(value: Any) -> Sequence[Any]:
     """What a loop over `value` gives."""
     if isinstance(value, Sequence):
         return value
+    if isinstance(value, set | frozenset) and all(type(item) is str for item in value):
+        return sorted(value)  # its own order differs from process to process, and a resumed run's must not
     if isinstance(value, Mapping | Set):
         return list(value)
     raise TypeError(f"{kind_of(value)} is not a list, so there is nothing to loop over")

@@ -58,6 +58,8 @@ class Lowering:
             except Exception as error:
                 failure = error
         node = Compute(functools.partial(function, self.cost), operands, self.order)
+        if frame.control is not None:  # a loop's item is a plain value, with no origin of its own
+            node.origin = [node.origin, frame.control]
         self.order.enter(node, frame.next_position(), frame.guard, where)
         self.order.hold(node)
         if failure:
@@ -149,7 +151,8 @@ class Lowering:
         self._withhold(operands[0], frame)
         if isinstance(kept, Node):
             kept.origin = Narrowed([kept.origin])
-        self._workspace.kept[expression.name + frame.suffix] = kept
+        self._workspace.kept[expression.name + frame.suffix] = kept, frame.control
+        self._workspace.trust.declare_fields(operands[1])
         return kept
 
     def _withhold(self, operand: Any, frame: Frame) -> None:
@@ -215,7 +218,12 @@ class Lowering:
         def outcome(need: Node) -> Any:
             if not guard.failures:
                 return need  # a failure from outside is not this guard's to handle
-            return recover(min(guard.failures)[1].error, after)
+            failed = min(guard.failures)[1]
+            if failed is not operand:
+                assert isinstance(node.origin, list)
+                node.origin.append(failed.origin)
+                after.control = [after.control, failed.origin]
+            return recover(failed.error, after)
 
         if site:
             node = self.region(operand, outcome, after, site[1])

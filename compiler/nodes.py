@@ -108,8 +108,8 @@ class ToolCall(Call):
     """Checks its arguments, waits for its turn, and then runs unless it can reuse a result."""
 
     __slots__ = (
-        "_failure", "_gate", "_gates_passed", "advice", "callee", "checked", "corrected", "key", "order",
-        "resource", "superseded", "twin", "workspace",
+        "_failure", "_gate", "_gates_passed", "advice", "callee", "checked", "corrected", "derived",
+        "key", "order", "resource", "superseded", "twin", "workspace",
     )  # fmt: skip
 
     def __init__(
@@ -138,6 +138,7 @@ class ToolCall(Call):
         self.resource = self._early_resource()
         self.advice = ""  # for its actor, if it gives no result
         self.corrected = False  # a critic replaced its arguments
+        self.derived = False  # its arguments, or its being made, depend on an untrusted result
         self._gates_passed = 0
         self._gate: Node | None = None  # what a gate, or a rescue, has it wait for
         self._failure: Exception | None = None  # while a rescue holds it
@@ -174,11 +175,11 @@ class ToolCall(Call):
 
     def pass_gates(self, driver: Driver) -> None:
         """Its turn has come, and it has no result to reuse."""
-        for gate in self.workspace.gates[self._gates_passed :]:
+        for gate in (*self.workspace.gates, *self.workspace.last_gates)[self._gates_passed :]:
             self._gates_passed += 1
             if node := gate(self):
                 self._wait_for(driver, node)
-            if node or self.settled:
+            if self._gate or self.settled:
                 return
         driver.submit(self)
 
@@ -217,7 +218,17 @@ class ToolCall(Call):
         else:
             driver.unit.cancel(self)
 
+    def mark(self) -> None:
+        """Its result is untrusted."""
+        trust = self.workspace.trust
+        trust.calls.add(self.name)
+        trust.declare(self.args.get("fields") if self.kind == "model" else self.callee.contract.returns)
+
     def _check(self) -> None:
+        trust = self.workspace.trust
+        self.derived = bool(trust.calls) and trust.is_marked(self.parents)
+        if self.derived or self.callee.untrusted:
+            self.mark()
         for name, operand in self.args.items():
             self.args[name] = value = value_of(operand)
             if not isinstance(operand, Call):

@@ -24,8 +24,9 @@ from dataclasses import dataclass
 from typing import Final, TypeAlias
 
 from planstream.compiler.source import Where
+from planstream.compiler.trust import Trust
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.node import DONE, FAILED, Call, Node
+from planstream.scheduler.node import DONE, FAILED, Call, Node, Origin
 from planstream.workers.options import Effect
 
 Position: TypeAlias = tuple[float, ...]
@@ -83,6 +84,7 @@ class Order:
         self.places: dict[Node, Place] = {}
         self.root = Guard()
         self.ended_at = NEVER
+        self._endings: list[tuple[Position, Origin]] = []  # of the conditions under which it may end early
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
 
@@ -141,6 +143,14 @@ class Order:
                 self._driver.note_wait(call, "write" if behind_write else "order")
                 return False
         return True
+
+    def may_end(self, position: Position, condition: Origin) -> None:
+        self._endings.append((position, condition))
+
+    def hangs_on(self, node: Node, trust: Trust) -> bool:
+        """Whether it is reached only because an untrusted result did not end the plan before it."""
+        place = self.places.get(node)
+        return trust.is_marked([origin for at, origin in self._endings if not place or at < place.position])
 
     def _is_held(self, key: tuple[str, str | None], before: Position) -> bool:
         lane = self._lanes.get(key)

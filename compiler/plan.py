@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.compiler import ir
@@ -23,12 +23,13 @@ from planstream.scheduler.node import DONE, Call, Node, Origin
 @dataclass(slots=True)
 class Answer:
     value: Any
+    untrusted: bool = False
 
 
 @dataclass(slots=True)
 class Join:
     values: list[tuple[str, Any]]  # none means all
-    origin: Origin = None
+    origins: list[Origin] = field(default_factory=list)  # of each
 
 
 @dataclass(slots=True)
@@ -113,8 +114,13 @@ class Plan:
         tool = self._workspace.catalog.find_native(native_name)
         return tool is not None and tool.effect == "write"
 
-    def add_native(self, name: str, arguments: Any, wanted: Sequence[str] = ()) -> Action:
-        """Take a call that has no text. With `wanted`, its value is only those fields."""
+    def add_native(
+        self, name: str, arguments: Any, wanted: Sequence[str] = (), *, refers: bool = False
+    ) -> Action:
+        """Take a call that has no text. With `wanted`, its value is only those fields.
+
+        If it `refers`, an argument such as "$result1.text" stands for a value whose text was withheld.
+        """
         catalog = self._workspace.catalog
         line = Line(self._actions + 1, "", f"{name}({arguments!r:.200})")
         if (tool := catalog.find_native(name)) is None:
@@ -122,13 +128,22 @@ class Plan:
             raise self.refuse(Where(line).error(problem))
         if not isinstance(arguments, dict):
             raise self.refuse(Where(line).error(f"the arguments of {name}() are not a JSON object."))
-        keywords = [ast.keyword(key, ast.Constant(value)) for key, value in arguments.items()]
+        keywords = [ast.keyword(key, self._argument(value, refers)) for key, value in arguments.items()]
         node = ast.Call(ast.Name(tool.name), [], keywords)
         if wanted and catalog.result_shape(tool).kind == "string":
             node = ast.Call(ast.Name("extract"), [node], [ast.keyword(f, ast.Name("str")) for f in wanted])
         elif wanted:
             node = ast.Call(ast.Name("keep"), [node, *map(ast.Constant, wanted)], [])
         return self.add_action(line, node)
+
+    def _argument(self, value: Any, refers: bool) -> ast.expr:
+        path = value[1:].split(".") if refers and isinstance(value, str) and value.startswith("$") else [""]
+        if path[0] not in self._workspace.unread or path[0] not in self._workspace.shapes:
+            return ast.Constant(value)
+        node: ast.expr = ast.Name(path[0])
+        for part in path[1:]:
+            node = ast.Subscript(node, ast.Constant(int(part) if part.isdecimal() else part))
+        return node
 
     def add_action(self, line: Line, node: ast.expr) -> Action:
         """Take one expression. A wrong one stops the plan's writes, but not its other reads."""
@@ -185,9 +200,13 @@ class Plan:
         if ending is None:
             return Join([])
         values = [(label, value_of(operand)) for label, operand in ending.values]
-        if ending.kind == "answer":
-            return Answer(values[0][1])
-        return Join(values, [operand.origin for _, operand in ending.values if isinstance(operand, Node)])
+        origins = [[ending.control, o.origin if isinstance(o, Node) else None] for _, o in ending.values]
+        if ending.kind == "join":
+            return Join(values, list(origins))
+        if untrusted := self._workspace.trust.is_marked(origins[0]):
+            self._workspace.expose()
+            self._workspace.unread.clear()
+        return Answer(values[0][1], untrusted)
 
     def hand_over(self) -> None:
         """Leave the next plan only those variables that have a value."""

@@ -64,7 +64,8 @@ class Reuse:
                 call.resource, {}
             )
             twin = reads.get(key := hash(mine))
-            if twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine:
+            shares = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
+            if twin and shares and not call.workspace.memory.has_outcome(call):
                 self._follow(call, twin)
                 return
             reads[key] = call
@@ -86,6 +87,8 @@ class Reuse:
         unit = self._driver.unit
         call.started, call.reused = self._driver.now(), True
         call.advice = twin.advice
+        if twin.name in call.workspace.trust.calls:
+            call.mark()
         if twin.state == DONE:
             unit.finish(call, twin.value)
         elif call.callee.effect == "write":

@@ -10,8 +10,10 @@ from pydantic_core import to_jsonable_python
 
 from planstream.compiler.data import as_mapping, field_names
 from planstream.compiler.fetching import fetched
+from planstream.compiler.gates import Refused
 from planstream.compiler.nodes import Narrowed, ToolCall, value_of
 from planstream.compiler.plan import Action, Failed, Join, explain_failure
+from planstream.compiler.trust import Veil
 from planstream.compiler.workspace import Workspace
 from planstream.scheduler.errors import describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
@@ -23,8 +25,10 @@ MAX_FAILURES = 5
 SHORTEST_CUT = 80
 ARGUMENT_LIMIT = 100
 
-NOT_RUN = "Not run, because an earlier call of this turn failed, or the turn was cut short."
+NOT_RUN = "Not run, because an earlier call of this turn did not succeed, or the turn was cut short."
 CUT_SHORT = "Cancelled before it finished. It may have taken effect."
+VEILED = "Withheld text is untrusted. You can pass it on by name, and it will be read for the final answer."
+REFER = 'As an argument of a native call, write "${0}" or "${0}.field".'
 
 
 def jsonable(value: Any) -> Any:
@@ -64,59 +68,95 @@ class Results:
     text: str = ""
     origin: Origin = None
     images: Sequence[Image] = ()  # in the order in which the text mentions them
+    untrusted: bool = False
 
 
 class Shown:
-    """Lines of `name = value`, within about `limit` characters in all."""
+    """Lines of `name = value`, within about `limit` characters in all.
 
-    def __init__(self, workspace: Workspace, limit: int = 40_000) -> None:
+    The text of untrusted results is withheld, unless they are for a `reader`: a model that has no tools, and
+    whose words reach none that has. `to` is whose model will be shown them, if not the workspace's own.
+    """
+
+    def __init__(
+        self, workspace: Workspace, limit: int = 40_000, *, reader: bool = False, to: Workspace | None = None
+    ) -> None:
         self._workspace = workspace
         self._limit = limit
+        self._reader = reader
+        self._to = to or workspace
 
     async def results(self, join: Join) -> Results:
         """What `join` names or, if it names nothing, every result."""
         if join.values:
-            return self._results(join.values, join.origin)
+            named = [(*entry, origin) for entry, origin in zip(join.values, join.origins, strict=True)]
+            return self._results(named, list(join.origins))
         workspace = self._workspace
         if workspace.catalog.has_cluster:
             await fetched([call.value for call in workspace.calls])
         withheld = self._withheld
         calls = [call for call in workspace.calls if isinstance(call, ToolCall) and call.state == DONE]
-        entries = [
-            (self.heading(call), as_fetched(call.value)) for call in calls if call.name not in withheld
+        entries: list[tuple[str, Any, Origin]] = [
+            (self.heading(call), as_fetched(call.value), call.name)
+            for call in calls
+            if call.name not in withheld
         ]
-        entries += [
-            (self._local(name), value_of(kept)) for name, kept in workspace.kept.items() if _exists(kept)
-        ]
-        kept = set(map(id, workspace.kept.values()))
+        for name, (operand, control) in workspace.kept.items():
+            if _exists(operand):
+                entries.append((self._local(name), value_of(operand), [control, _origin(operand)]))
+        kept = {id(operand) for operand, _ in workspace.kept.values()}
         for name, operand in workspace.variables.items():  # what the plan worked out itself
             if isinstance(operand, Call) or id(operand) in kept or not _exists(operand):
                 continue
             derived = withheld and (not isinstance(operand, Node) or self._is_derived(operand.origin))
             if isinstance(value_of(operand), str | int | float) and not derived:
-                entries.append((name, value_of(operand)))
+                entries.append((name, value_of(operand), _origin(operand)))
         return self._results(entries, [call.name for call in calls])
 
-    def _results(self, entries: list[tuple[str, Any]], origin: Origin) -> Results:
-        return Results(self._fit(entries), origin, list(images_in([value for _, value in entries])))
+    def _results(self, entries: list[tuple[str, Any, Origin]], origin: Origin) -> Results:
+        marked = [self._workspace.trust.is_marked(origin) for _, _, origin in entries]
+        shown = [
+            (label, self.veiled(label, value) if untrusted and not self._reader else value)
+            for (label, value, _), untrusted in zip(entries, marked, strict=True)
+        ]
+        note = f"\n{VEILED}" if any(marked) and not self._reader else ""
+        images = list(images_in([value for _, value in shown]))
+        return Results(self._fit(shown) + note, origin, images, any(marked))
+
+    def veiled(self, label: str | None, value: Any) -> Any:
+        """An untrusted value, without its text. With a `label`, a reader gets that text for the answer."""
+        veil = Veil(self._workspace.trust)
+        shown = veil.over(value)
+        if veil.showed:
+            self._to.expose(text=False)
+        if veil.hid and label:
+            self._to.unread[label] = value
+        return shown
 
     def observation(self, action: Action, failed: Failed | None) -> str:
         if _exists(action.operand):
-            return cut(as_text(as_fetched(value_of(action.operand))) or '""', self._limit)
+            value, name = as_fetched(value_of(action.operand)), action.variable
+            if not self._workspace.trust.is_marked(_origin(action.operand)):
+                return cut(as_text(value) or '""', self._limit)
+            text = cut(as_json(self.veiled(name, value)), self._limit)
+            return f"{name} = {text}\n{VEILED} {REFER.format(name)}"
         for node, where in failed.failures if failed else ():
             if where.line is action.line and node.error:
                 problem = describe(node.error) if self._may_quote(node) else type(node.error).__name__
                 advice = node.advice if isinstance(node, ToolCall) else ""
                 return f"Error: {cut(problem, self._limit)} {advice}".rstrip()
-        if any(call.started is not None for call in action.calls):
-            return CUT_SHORT
-        return next((call.advice for call in action.calls if call.advice), NOT_RUN)
+        cut_short = any(call.started is not None and call.state != DONE for call in action.calls)
+        return next(
+            (call.advice for call in action.calls if call.advice), CUT_SHORT if cut_short else NOT_RUN
+        )
 
     def failures(self, failed: Failed) -> str:
         first = failed.failures[:MAX_FAILURES]
         return "\n".join(explain_failure(node, where, quote=self._may_quote(node)) for node, where in first)
 
     def _may_quote(self, failed: Node) -> bool:
+        if not isinstance(failed.error, Refused) and self._workspace.trust.is_marked(failed.origin):
+            return False
         if isinstance(failed, Call):
             return failed.kind == "model" or not self._is_derived(failed.parents)
         return not self._is_derived(failed.origin)
@@ -141,7 +181,9 @@ class Shown:
                 problem = self.problem(write, write.error) if write.error else "it did not finish"
                 outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
                 lines.append(f"{self.heading(write)}: {outcome}")
-        lines += filter(None, (Shown(child, self._limit).writes() for child in self._workspace.children))
+        lines += filter(
+            None, (Shown(child, self._limit, to=self._to).writes() for child in self._workspace.children)
+        )
         return "\n".join(lines)
 
     def problem(self, call: Call, error: BaseException) -> str:
@@ -150,9 +192,12 @@ class Shown:
     def heading(self, call: Call) -> str:
         # An argument can be the very text that keep() or extract() was there to hold back.
         careful = call.kind == "model" or self._is_derived(call.parents)
+        untrusted = isinstance(call, ToolCall) and (call.derived or call.workspace.holds_text)
 
         def show(value: Any) -> str:
             hidden = careful and not isinstance(value, int | float)
+            if untrusted and not hidden:
+                value = self.veiled(None, value)
             return "..." if hidden else cut(as_json(value), ARGUMENT_LIMIT)
 
         arguments = ", ".join(f"{name}={show(value)}" for name, value in call.args.items())
@@ -182,6 +227,10 @@ class Shown:
             lines.append(f"{cut(label, 500)} -> {cut(text, max(share, SHORTEST_CUT))}")
             used += len(lines[-1])
         return "\n".join(lines) or "(none)"
+
+
+def _origin(operand: Any) -> Origin:
+    return operand.origin if isinstance(operand, Node) else None
 
 
 def _exists(operand: Any) -> bool:

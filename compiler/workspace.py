@@ -9,10 +9,12 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.frames import Variables
 from planstream.compiler.gates import Gate, Rescue
 from planstream.compiler.history import History
+from planstream.compiler.memory import Memory
 from planstream.compiler.nodes import ToolCall
 from planstream.compiler.reuse import Reuse
 from planstream.compiler.shapes import Shape, shape_of_value
 from planstream.compiler.symbols import Namer
+from planstream.compiler.trust import Cleared, Marked, Trust
 from planstream.scheduler.limits import Budget
 from planstream.scheduler.node import DONE, Call, Node, Origin
 from planstream.workers.job import Host
@@ -37,10 +39,18 @@ class Workspace:
         self.lost: set[str] = set()
         self.namer = Namer(prefix)
         self.reuse: Reuse = Reuse(host.driver, outer.reuse.shared_reads if outer else None)
-        self.kept: dict[str, Any] = {}  # the operand that each keep() gave
+        self.kept: dict[str, tuple[Any, Origin]] = {}  # the operand that each keep() gave, and under what
         self.withheld: list[Origin] = []  # of what went into keep() and extract()
         self.after: Origin = outer.after if outer else None  # what its strategy last waited for
         self.gates: Sequence[Gate] = outer.gates if outer else ()
+        self.last_gates: Sequence[Gate] = outer.last_gates if outer else ()  # the run's own
+        self.memory: Memory = outer.memory if outer else Memory()
+        self.approve: Callable[..., Any] | None = outer.approve if outer else None
+        self.trust: Trust = outer.trust if outer else Trust()
+        # Whether its strategy has had anything of an untrusted result, and whether that was text.
+        self.exposed: bool = bool(outer and outer.exposed)
+        self.holds_text: bool = bool(outer and outer.holds_text)
+        self.unread: dict[str, Any] = {}  # values whose text was hidden from its models
         self.rescue: Rescue | None = outer.rescue if outer else None
         self.closed: bool = bool(outer and outer.closed)
         self.on_close: Callable[[], None] | None = None
@@ -53,6 +63,19 @@ class Workspace:
         if self.closed:  # its strategy has been cancelled, and has yet to notice
             self.driver.unit.cancel(call)
         return call
+
+    def expose(self, *, text: bool = True) -> None:
+        self.exposed = True
+        self.holds_text |= text
+
+    @property
+    def has_untrusted(self) -> bool:
+        """Whether an error that comes out of it could quote an untrusted result."""
+        marked = self.trust.calls
+        return bool(marked) and any(
+            inner.exposed or inner.unread or any(call.name in marked for call in inner.calls)
+            for inner in self.family()
+        )
 
     def close(self) -> None:
         """Cancel all that is still going on in it."""
@@ -92,15 +115,20 @@ class Workspace:
         self.shapes.update(earlier.shapes)
         self.namer.go_on_from(earlier.namer)
         self.after = earlier.after
+        self.unread.update(earlier.unread)
+        self.exposed |= earlier.exposed
 
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))
         self.variables.update(inputs)
 
-    def define_from(self, name: str, node: Node) -> None:
-        if node.state == DONE:
-            self.define({name: node.value})
-            self.variables[name] = node
+    def define_from(self, name: str, source: Node, *, untrusted: bool) -> None:
+        if source.state == DONE:
+            self.define({name: source.value})
+            node = self.variables[name] = Node(origin=(Marked if untrusted else Cleared)([source.origin]))
+            self.driver.unit.finish(node, source.value)
+            if untrusted:
+                self.unread[name] = source.value
 
 
 def shapes_of_inputs(inputs: Mapping[str, Any]) -> dict[str, Shape]:

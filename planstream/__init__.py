@@ -1,12 +1,14 @@
 """Agents whose tool calls start while the model is still writing the plan."""
 
 from planstream.agent import Agent
+from planstream.approval import ApprovalRequest, Done
 from planstream.gateway import plan_tool
 from planstream.interpreter import sandbox_tool
 from planstream.plans import run_plan
 from planstream.result import Result
 from planstream.scheduler.errors import (
     ContractError,
+    JournalError,
     LimitExceeded,
     ModelError,
     PlanError,
@@ -15,6 +17,7 @@ from planstream.scheduler.errors import (
 )
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
 from planstream.scheduler.limits import Limits
+from planstream.scheduler.stores.store import Store
 from planstream.scope import Scope
 from planstream.task import Task
 from planstream.workers.context import Context
@@ -26,12 +29,15 @@ from planstream.workers.tool import Tool, tool
 __all__ = [
     "Agent",
     "AnswerText",
+    "ApprovalRequest",
     "CallEnded",
     "CallStarted",
     "Context",
     "ContractError",
+    "Done",
     "Event",
     "Image",
+    "JournalError",
     "LimitExceeded",
     "Limiter",
     "Limits",
@@ -44,6 +50,7 @@ __all__ = [
     "Result",
     "RunFailed",
     "Scope",
+    "Store",
     "Task",
     "Tool",
     "plan_tool",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import Any, Generic, Self, TypedDict, Unpack
 
@@ -11,17 +11,21 @@ from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
 from planstream.answers import OutputType
+from planstream.approval import Approver, Decision
 from planstream.blocking import run_blocking
 from planstream.compiler.catalog import Catalog
+from planstream.compiler.shown import jsonable
 from planstream.extract import MODEL_TOOLS
 from planstream.models.names import as_model
 from planstream.models.protocol import Message, Model
 from planstream.nesting import check_effect, nested_tool
 from planstream.result import Result
-from planstream.runs import outermost_scope, result_of, run_scope
+from planstream.resume.keeping import Keeping
+from planstream.runs import outermost_scope, result_of
 from planstream.scheduler.limits import Limits
+from planstream.scheduler.stores.store import Address, Store
 from planstream.scope import Scope, Strategy
-from planstream.strategies.names import as_strategy
+from planstream.strategies.names import as_strategy, name_of
 from planstream.strategies.reflection import review_marked_tools
 from planstream.streaming import Run, Watcher, streamed
 from planstream.task import Task
@@ -37,6 +41,7 @@ class RunOptions(TypedDict, total=False):
     history: Sequence[Message]
     deps: Any
     run_id: str | None
+    decisions: Mapping[str, Decision] | None
 
 
 class Agent(Generic[Output]):
@@ -49,6 +54,8 @@ class Agent(Generic[Output]):
         instructions: Added to the system prompt of each role.
         output_type: What the answer is validated as. For `str`, any value is written as text.
         limits: Bounds on each run.
+        store: The path of a SQLite file, or a "postgresql://" URL, in which runs are journalled.
+        approve: Decides on each call that needs approval. With none but a `store`, the run pauses.
         name: What `as_tool` calls it by default.
     """
 
@@ -61,6 +68,8 @@ class Agent(Generic[Output]):
         instructions: str = "",
         output_type: type[Output] = str,  # type: ignore[assignment]
         limits: Limits | None = None,
+        store: Address | None = None,
+        approve: Approver | None = None,
         name: str = "agent",
     ) -> None:
         self.model = as_model(model)
@@ -68,6 +77,8 @@ class Agent(Generic[Output]):
         self._strategy = as_strategy(strategy)
         self.limits: Limits = limits or getattr(self._strategy, "limits", None) or Limits()
         self.name = name
+        self._store = None if store is None else Store(store)
+        self._approve = approve
         own, self._toolsets = split(tools)
         self._catalog = Catalog(own, MODEL_TOOLS)
         self._held: list[tuple[object, Catalog, AsyncExitStack]] = []  # each with its event loop
@@ -100,7 +111,8 @@ class Agent(Generic[Output]):
         Args:
             history: Earlier turns, such as the `messages` of the last result.
             deps: Given to tools as `Context.deps`.
-            run_id: Names the run. A random one by default.
+            run_id: Names the run. A random one by default. With a store, a run of this name goes on.
+            decisions: For a paused run, by node: True, False, a reason to deny, or `Done(result)`.
         """
         return await self._run(task, None, **options)
 
@@ -130,7 +142,8 @@ class Agent(Generic[Output]):
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
-                return await scope.within(job.call, catalog, self.limits, work)
+                scope.workspace.memory.check_tools(f"{job.call.name}/", catalog)
+                return await scope.within(job, catalog, self.limits, work)
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
             options.setdefault("effect", "write")
@@ -143,7 +156,8 @@ class Agent(Generic[Output]):
             )
         tools = ", ".join([*self._catalog.tools, *(toolset.name for toolset in self._toolsets)]) or "none"
         description = description or f"Gives a task, in words, to an agent whose tools are: {tools}."
-        return nested_tool(name or self.name, description, alone, within, **options)
+        known = None if self._toolsets else self._catalog
+        return nested_tool(name or self.name, description, alone, within, known, has_model=True, **options)
 
     async def _run(
         self,
@@ -153,6 +167,8 @@ class Agent(Generic[Output]):
         history: Sequence[Message] = (),
         deps: Any = None,
         run_id: str | None = None,
+        decisions: Mapping[str, Decision] | None = None,
+        keeping: Keeping | None = None,
     ) -> Result[Output]:
         if not isinstance(task, str):
             raise TypeError(
@@ -163,9 +179,17 @@ class Agent(Generic[Output]):
             scope = outermost_scope(catalog, self.limits, deps, run_id, listeners, pace)
             if watcher:
                 watcher.partial = lambda: result_of(scope, None)
-            return await run_scope(scope, lambda: self._work(scope, task, list(history or ())))
+            turns = list(history or ())
+            keeping = keeping or Keeping(self._store, decisions)
+            return await keeping.run(
+                scope,
+                lambda: self._work(scope, task, turns),
+                lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},
+                self._output_type,
+            )
 
     async def _work(self, scope: Scope, task: str, history: list[Message]) -> Any:
         scope.own_model, scope.reader = self.model, None
+        scope.workspace.approve = self._approve or scope.workspace.approve
         review_marked_tools(scope)
         return await scope.perform(self._strategy, Task(task, history, self.instructions, self._output))

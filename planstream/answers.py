@@ -1,16 +1,30 @@
 """Makes an answer of the type that the caller asked for."""
 
 import functools
+import itertools
 import json
 import re
 from typing import Annotated, Any
 
-from pydantic import ValidationError, WithJsonSchema
+from pydantic import BaseModel, ValidationError, WithJsonSchema, model_validator
 
 from planstream.compiler.prompt import type_text
 from planstream.compiler.shown import as_text
 from planstream.workers.annotations import LenientSchema, adapter_for, misfit
 from planstream.workers.contract import Misfit, Schema, resolve
+
+
+class Reply(BaseModel):
+    """What a role replies. Models write null for a field that they mean to leave out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        return (
+            {key: value for key, value in data.items() if value is not None}
+            if isinstance(data, dict)
+            else data
+        )
 
 
 class OutputType:
@@ -41,8 +55,9 @@ class OutputType:
         except ValidationError as error:
             raise misfit(error, quote=True) from None
 
-    def complaint(self, misfit: Misfit) -> str:
-        return f"the answer is not of the type asked for, at {misfit.explain('answer')}"
+    def complaint(self, misfit: Misfit, *, quote: bool = True) -> str:
+        where = f"at {misfit.explain('answer')}" if quote else self.written
+        return f"the answer is not of the type asked for, {where}"
 
     def of_reply(self, text: str) -> Any:
         if self.is_text:
@@ -87,5 +102,26 @@ def json_in(text: str) -> Any:
     except ValueError:
         if fenced:
             return json.loads(fenced[1])
-        opening = re.search(r"[{\[]", text)
-        return json.JSONDecoder().raw_decode(text, opening.start() if opening else 0)[0]
+    position = 0
+    for opening in itertools.islice(re.finditer(r"[{\[]", text), 20):
+        if opening.start() >= position:
+            try:
+                return json.JSONDecoder().raw_decode(text, opening.start())[0]
+            except json.JSONDecodeError as error:
+                position = error.pos  # what is inside a broken value is no value of its own
+    return json.JSONDecoder().raw_decode(text)[0]
+
+
+_ANSWER = re.compile(r"^[ *#>-]*(?:\d+[.)] )?\**(?:final )?answer\**:", re.IGNORECASE | re.MULTILINE)
+
+
+def marked_answer(text: str) -> str | None:
+    """What follows the last `Answer:`, without its emphasis, or the chat after a one-line answer."""
+    *before, answer = _ANSWER.split(text)
+    answer = answer.lstrip("*").strip()
+    first = answer.partition("\n\n")[0].strip()
+    return (
+        ((answer if "\n" in first or first.endswith(":") else first).removesuffix("**") or None)
+        if before
+        else None
+    )

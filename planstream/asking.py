@@ -1,13 +1,16 @@
 """Model calls as nodes: one that is read whole, and one whose reply adds more nodes as it streams."""
 
-from collections.abc import Awaitable, Callable
+import dataclasses
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 from planstream.answers import OutputType, without_reasoning
 from planstream.compiler.workspace import Workspace
-from planstream.models.protocol import BrokenStream, Model, Request, ToolUse, user_message
+from planstream.models.protocol import BrokenStream, Finish, Model, Request, ToolUse, user_message
 from planstream.planning import Written
-from planstream.replies import read_reply
+from planstream.replies import check_whole, read_reply
+from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError, PlanError
 from planstream.scheduler.events import PlanText
 from planstream.scheduler.node import Call, Origin
@@ -16,31 +19,104 @@ from planstream.workers.contract import Misfit
 OnText = Callable[[str], bool | None]  # returns True to stop reading
 
 
-class _ModelCall(Call):
-    __slots__ = ("_work",)
+class ModelCall(Call):
+    """A reply goes through `hear` and `end`, whether it comes from the model or from the journal."""
+
+    __slots__ = ("_chunks", "_model", "_on_text", "_request", "_workspace", "finish")
 
     def __init__(
-        self, workspace: Workspace, role: str, parents: Origin, work: Callable[[], Awaitable[str]]
+        self,
+        workspace: Workspace,
+        role: str,
+        model: Model,
+        request: Request,
+        parents: Origin,
+        on_text: OnText | None,
     ) -> None:
         super().__init__(workspace.namer.numbered(role), "model", "model", (), [workspace.after, parents])
-        self._work = work
+        self._workspace = workspace
+        self._model = model
+        self._request = request
+        self._on_text = on_text
+        self._chunks: list[str | ToolUse] = []
+        self.finish: Finish | None = None
 
-    def work(self) -> Awaitable[str]:
-        return self._work()
+    @property
+    def said(self) -> list[str | ToolUse]:
+        runs = itertools.groupby(self._chunks, lambda chunk: isinstance(chunk, str))
+        return [chunk for is_text, run in runs for chunk in (["".join(map(str, run))] if is_text else run)]
+
+    @property
+    def heard_early(self) -> bool:
+        return self._on_text is not None
+
+    def step(self, driver: Driver) -> None:
+        if not self._workspace.memory.takes_over(self):
+            driver.submit(self)
+
+    async def work(self) -> str:
+        driver = self._workspace.driver
+        if not self.pooled:
+            driver.begin(self)
+        return self.end((await read_reply(self._model, self._request, self, self.hear, driver.pace)).finish)
+
+    def hear(self, chunk: str | ToolUse) -> bool | None:
+        if not isinstance(chunk, str):
+            return None
+        self._chunks.append(chunk)
+        return self._on_text(chunk) if self._on_text else None
+
+    def forget(self) -> None:
+        self._chunks.clear()
+
+    def end(self, finish: Finish) -> str:
+        self.finish = finish
+        check_whole(finish)
+        return "".join(map(str, self._chunks))
 
 
-async def generate(
-    workspace: Workspace, model: Model, request: Request, on_text: OnText | None = None
-) -> str:
-    """One whole reply, for a node that is already running."""
+class _Planner(ModelCall):
+    __slots__ = ("_as_sent", "_written")
 
-    def on_chunk(chunk: str | ToolUse) -> bool | None:
-        return on_text(chunk) if on_text and isinstance(chunk, str) else None
+    def __init__(
+        self,
+        workspace: Workspace,
+        role: str,
+        model: Model,
+        request: Request,
+        parents: Origin,
+        written: Written,
+    ) -> None:
+        super().__init__(workspace, role, model, request, parents, None)
+        self.pooled = False  # at concurrency=1 the tools could not otherwise overlap with it
+        self._written = written
+        self._as_sent: dict[ToolUse, ToolUse] = {}  # a wrong call is tidied for the history
 
-    reply = await read_reply(model, request, workspace.budget, on_chunk, workspace.driver.pace)
-    if reply.finish.cut_off:
-        raise ModelError("the reply was cut off at the model's limit of output tokens. Raise that limit.")
-    return reply.text
+    @property
+    def said(self) -> list[str | ToolUse]:
+        """Native calls in the order in which they became nodes, which is what names them."""
+        uses = iter(
+            [dataclasses.replace(self._as_sent[s.use], id=s.use.id) for s in self._written.steps if s.use]
+        )
+        ordered = (chunk if isinstance(chunk, str) else next(uses, None) for chunk in super().said)
+        return [chunk for chunk in ordered if chunk is not None]
+
+    def hear(self, chunk: str | ToolUse) -> bool:
+        driver, plan = self._workspace.driver, self._written.plan
+        self._chunks.append(chunk)
+        if isinstance(chunk, str):
+            driver.emit(PlanText(driver.now(), self.name, chunk))
+        else:
+            self._as_sent[chunk] = dataclasses.replace(chunk)
+        was_complete, enough = plan.complete, self._written.take(chunk)
+        if plan.complete and not was_complete:  # its writes may now start
+            self._workspace.memory.note_reply(self)
+        return enough
+
+    def end(self, finish: Finish) -> str:
+        self.finish = finish
+        self._written.end(finish)
+        return self._written.text
 
 
 async def ask_for_text(
@@ -51,7 +127,7 @@ async def ask_for_text(
     on_text: OnText | None = None,
     parents: Origin = None,
 ) -> str:
-    call = _ModelCall(workspace, role, parents, lambda: generate(workspace, model, request, on_text))
+    call = ModelCall(workspace, role, model, request, parents, on_text)
     await workspace.driver.wait(workspace.add_call(call))
     workspace.after = call.name
     if call.error:
@@ -96,24 +172,10 @@ async def ask_for_plan(
     role: str = "planner",
 ) -> None:
     """Each step that it writes adds more nodes, which may outlast this call."""
-    driver = workspace.driver
-
-    def on_chunk(chunk: str | ToolUse) -> bool:
-        if isinstance(chunk, str):
-            driver.emit(PlanText(driver.now(), planner.name, chunk))
-        return written.take(chunk)
-
-    async def work() -> str:
-        driver.begin(planner)
-        reply = await read_reply(model, request, workspace.budget, on_chunk, driver.pace)
-        written.end(reply.finish)
-        return reply.text
-
-    planner = _ModelCall(workspace, role, parents, work)
-    planner.pooled = False  # at concurrency=1 the tools could not otherwise overlap with it
+    planner = _Planner(workspace, role, model, request, parents, written)
     written.plan.written_by(workspace.add_call(planner))
-    await driver.wait(planner)
     written.author = planner.name
+    await workspace.driver.wait(planner)
     written.plan.abandon()
     if isinstance(planner.error, PlanError | BrokenStream):
         written.error = planner.error

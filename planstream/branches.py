@@ -9,13 +9,16 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from planstream.compiler.shown import Shown, as_json, cut
+from planstream.compiler.shown import VEILED, Shown, as_json, cut
 from planstream.compiler.workspace import Workspace
+from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import PlanstreamError, RunFailed, describe
 from planstream.scheduler.node import CANCELLED, DONE, Call, Node
 from planstream.workers.threads import on_thread
 
 T = TypeVar("T", covariant=True)
+
+LONGEST_REPORT = 8_000
 
 
 class Branch(Generic[T]):
@@ -27,6 +30,9 @@ class Branch(Generic[T]):
 
     def __init__(self, workspace: Workspace, work: Callable[[], Awaitable[T]]) -> None:
         self.name = workspace.namer.prefix.removesuffix("/")
+        assert workspace.outer is not None
+        self._outer = workspace.outer
+        self._label = self.name.removeprefix(self._outer.namer.prefix)
         self.node = Node()
         self.workspace = workspace
         self._cancel_scope = anyio.CancelScope()
@@ -48,6 +54,9 @@ class Branch(Generic[T]):
     @property
     def value(self) -> T:
         """What its work returned. Raises what its work raised."""
+        if self.untrusted:
+            self._outer.expose(text=self.workspace.holds_text or self.node.state != DONE)
+            self._outer.unread.pop(self._label, None)
         if self.node.state != DONE:
             raise self.error or RuntimeError(f"{self.name} has not ended. Await scope.wait([...]) first.")
         value: T = self.node.value
@@ -56,12 +65,22 @@ class Branch(Generic[T]):
     @property
     def writes(self) -> str:
         """A line for each write that it started, for a model to read."""
-        return Shown(self.workspace).writes()
+        return Shown(self.workspace, to=self._outer).writes()
 
     @property
     def report(self) -> str:
-        """Its value or its error, for a model to read."""
-        return f"Failed: {cut(describe(self.error), 300)}" if self.error else cut(as_json(self.value), 8_000)
+        """Its value or its error, for a model to read, without any untrusted text."""
+        if error := self.error:
+            return f"Failed: {type(error).__name__ if self.untrusted else cut(describe(error), 300)}"
+        if not self.untrusted:
+            return cut(as_json(self.value), LONGEST_REPORT)
+        veiled = Shown(self._outer).veiled(self._label, self.node.value)
+        return f"{cut(as_json(veiled), LONGEST_REPORT)} ({VEILED})"
+
+    @property
+    def untrusted(self) -> bool:
+        """Whether its value or its error draws on an untrusted result."""
+        return self.workspace.has_untrusted if self.error else self.workspace.exposed
 
     @property
     def failures(self) -> str:
@@ -110,6 +129,10 @@ class FunctionCall(Call):
         self._workspace = workspace
         self._function = function
         self._room = room
+
+    def step(self, driver: Driver) -> None:
+        if not self._workspace.memory.takes_over(self):
+            driver.submit(self)
 
     async def work(self) -> Any:
         async with self._room:

@@ -3,15 +3,16 @@
 from typing import Any
 
 from planstream.answers import json_in, without_reasoning
-from planstream.asking import generate
 from planstream.compiler.prompt import type_text
 from planstream.compiler.shown import as_text, cut
 from planstream.models.protocol import Message, Request, user_message
+from planstream.replies import check_whole, read_reply
 from planstream.scheduler.errors import ContractError
 from planstream.scope import Scope
 from planstream.workers.context import Context
 from planstream.workers.contract import Misfit
 from planstream.workers.images import images_in
+from planstream.workers.job import Job
 from planstream.workers.tool import tool
 
 MAX_CHARACTERS = 200_000
@@ -26,12 +27,18 @@ RETRY = "That reply is wrong: {problem}. Reply with the JSON object alone."
 LLM = "Answer as briefly as you can, with no explanation."
 
 
-async def _ask(scope: Scope, request: Request) -> str:
-    return await generate(scope.workspace, scope.reader or scope.model, request)
+async def _ask(job: Job, request: Request) -> str:
+    scope = job.host
+    assert isinstance(scope, Scope)
+    reply = await read_reply(
+        scope.reader or scope.model, request, job.call, lambda chunk: None, scope.driver.pace
+    )
+    check_whole(reply.finish)
+    return reply.text
 
 
 @tool(effect="read")
-async def extract(ctx: Context[Scope], value: Any, fields: dict[str, Any]) -> Any:
+async def extract(ctx: Context[Job], value: Any, fields: dict[str, Any]) -> Any:
     from planstream.workers.json_schema import SchemaContract  # jsonschema is slow to import
 
     contract = SchemaContract("extract", "", {}, returns=fields)
@@ -57,7 +64,7 @@ async def extract(ctx: Context[Scope], value: Any, fields: dict[str, Any]) -> An
 
 
 @tool(name="LLM", effect="read")
-async def llm(ctx: Context[Scope], prompt: str) -> str:
+async def llm(ctx: Context[Job], prompt: str) -> str:
     messages: list[Message] = [
         {"role": "system", "content": LLM},
         {"role": "user", "content": cut(prompt, MAX_CHARACTERS)},

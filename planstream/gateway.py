@@ -58,7 +58,9 @@ async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: objec
             raise RunFailed("the plan holds no step. Write Python that calls the tools.")
         outcome, shown = await plan.outcome(), Shown(scope.workspace, MAX_SHOWN)
         if isinstance(outcome, Answer):
-            return cut(as_text(outcome.value), MAX_SHOWN)
+            return cut(
+                as_text(shown.veiled(None, outcome.value) if outcome.untrusted else outcome.value), MAX_SHOWN
+            )
         if isinstance(outcome, Failed):
             raise RunFailed(
                 f"{shown.failures(outcome)}\n\nResults so far:\n{(await shown.results(Join([]))).text}"

@@ -27,16 +27,17 @@ from planstream.workers.toolsets import Tools
 
 SANDBOX = "The code runs in a sandbox with no files, no network and no third-party packages."
 CALLING = """\
-The tools below are its functions. They return JSON data, so write x["field"]. To make calls at the same time,
-use `await asyncio.gather(...)`. Code that has any `await` must await every tool call."""
+The tools below are its functions. They return JSON data, so write x["field"]."""
+GATHERING = "To make calls at the same time, use `await asyncio.gather(...)`."
 PYTHON = (
     "Runs Python, and gives its last expression's value, or else what it printed. `inputs` are variables."
 )
 
 
-def describe_for_code(tools: Iterable[AnyTool]) -> str:
+def describe_for_code(tools: Iterable[AnyTool], *, brief: bool = False) -> str:
     named = [tool.with_options(name=_identifier(tool.name)) for tool in tools]
-    return f"{SANDBOX}\n{CALLING}\n\nTools:\n{describe_tools(named)}" if named else SANDBOX
+    rules = "\n".join([SANDBOX, CALLING] if brief else [SANDBOX, CALLING, GATHERING])
+    return f"{rules}\n\nTools:\n{describe_tools(named, brief=brief)}" if named else SANDBOX
 
 
 def _identifier(name: str) -> str:
@@ -62,10 +63,13 @@ class Interpreter:
     def __init__(self, scope: Scope, bounds: Bounds, inputs: Mapping[str, Any] | None = None) -> None:
         if inputs is None:
             inputs = {name: value_of(operand) for name, operand in scope.workspace.variables.items()}
+            if scope.workspace.unread:
+                scope.workspace.expose()
         self._scope = scope
         self._inputs = jsonable(inputs)
-        seed = f"{scope.run_id}:{scope.workspace.namer.prefix}"
-        self._sandbox = Sandbox(bounds, seed, datetime.datetime.now(datetime.UTC))
+        name = scope.workspace.namer.numbered("<sandbox>")
+        now = scope.workspace.memory.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
+        self._sandbox = Sandbox(bounds, f"{scope.run_id}:{name}", datetime.datetime.fromisoformat(now))
 
     async def __aenter__(self) -> Self:
         return self
@@ -81,13 +85,20 @@ class Interpreter:
         if "SyntaxError" not in ended.error:  # or else they were never bound
             self._inputs = {}
         await scope.wait(calls.running.values())
-        if calls.answers:
-            return Ran(ended.printed, calls.answers[0], True, "")
-        return Ran(ended.printed, jsonable(ended.value), False, ended.error)
+        value = jsonable(calls.answers[0] if calls.answers else ended.value)
+        try:
+            as_text(value)
+        except ValueError:
+            return Ran(
+                ended.printed, None, False, "ValueError: the value holds a number too long to write out"
+            )
+        return Ran(ended.printed, value, bool(calls.answers), "" if calls.answers else ended.error)
 
 
 class _Calls:
     """The functions of one piece of code. A write runs alone, in its place among the calls."""
+
+    kept: Collection[str] = ("answer",)
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -106,7 +117,7 @@ class _Calls:
         if name == "answer" and not self.answers:
             if len(given := [*args, *kwargs.values()]) != 1:
                 return Outcome(error=TypeError("answer() takes one value"))
-            self.answers = [jsonable(given[0])]
+            self.answers = given
         if self.answers:  # even if the code catches this, it calls nothing more
             return Outcome(error=SystemExit())
         tool = self._tools[name]
@@ -182,7 +193,7 @@ def sandbox_tool(
 
     async def within(scope: Scope, job: Job) -> Any:
         limits = scope.budget.limits
-        return await scope.within(job.call, catalog, limits, lambda child: run(child, **job.arguments))
+        return await scope.within(job, catalog, limits, lambda child: run(child, **job.arguments))
 
     description = f"{PYTHON}\n{describe_for_code(catalog.tools.values())}"
-    return nested_tool(name, description, alone, within, **options)
+    return nested_tool(name, description, alone, within, catalog, has_model=False, **options)

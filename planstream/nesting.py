@@ -22,9 +22,15 @@ def nested_tool(
     description: str,
     alone: Callable[..., Awaitable[Any]],
     within: Callable[[Scope, Job], Awaitable[Any]],
+    catalog: Catalog | None,
+    *,
+    has_model: bool,
     **options: Unpack[CallOptions],
 ) -> Tool[..., Awaitable[Any]]:
-    """`alone` gives the signature and serves a direct call. `within` serves one that a plan makes."""
+    """`alone` gives the signature and serves a direct call. `within` serves one that a plan makes.
+
+    `catalog` is None if its tools are not known yet.
+    """
     if options.get("worker") or options.get("hedge"):
         raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
 
@@ -33,6 +39,10 @@ def nested_tool(
         return await within(job.host, job)
 
     alone.__doc__ = description
-    options["worker"] = Nested(run)
+    untrusted = catalog is None or catalog.may_be_untrusted
+    if untrusted and options.get("cache") is not None:
+        options["untrusted"] = True  # a cached result does not say what it drew on
+    acts = has_model and (catalog is None or bool(catalog.tools))
+    options["worker"] = Nested(run, acts_on_arguments=acts, may_be_untrusted=untrusted)
     made: Tool[..., Awaitable[Any]] = Tool(alone, name=name, **options)
     return made

@@ -94,7 +94,7 @@ class Written:
         if not isinstance(arguments, dict):
             use.arguments = "{}"  # no provider accepts a history with anything else
         try:
-            return self.plan.add_native(use.name, arguments, self._wanted(use.name, arguments))
+            return self.plan.add_native(use.name, arguments, self._wanted(use.name, arguments), refers=True)
         except PlanError as error:
             use.name = wire_name(use.name)
             return error

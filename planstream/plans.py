@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import typing
 from collections.abc import AsyncIterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from anyio.lowlevel import checkpoint
 
+from planstream.approval import Approver, Decision
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.graphs import calls_of_graph
+from planstream.compiler.memory import Memory
 from planstream.compiler.plan import Answer, Failed, Plan
 from planstream.compiler.steps import Dialect
 from planstream.extract import MODEL_TOOLS
 from planstream.models.names import as_model
 from planstream.models.protocol import Model, closing
 from planstream.result import Result
-from planstream.runs import outermost_scope, run_scope
+from planstream.resume.keeping import Keeping
+from planstream.runs import outermost_scope
 from planstream.scheduler.events import Listener
 from planstream.scheduler.limits import Limits
+from planstream.scheduler.stores.store import Address, Store
 from planstream.workers.toolsets import Tools, split
+from planstream.workers.values import Unstorable, digest, encode
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,6 +33,7 @@ if TYPE_CHECKING:
 # A text up to this long is checked whole before any call starts. A longer one is read in slices,
 # so that it does not keep the event loop to itself.
 SLICE = 65_536
+STREAMED = "<plan>"
 
 
 async def run_plan(
@@ -38,7 +45,10 @@ async def run_plan(
     model: Model | str | None = None,
     limits: Limits | None = None,
     deps: Any = None,
+    store: Address | None = None,
     run_id: str | None = None,
+    approve: Approver | None = None,
+    decisions: Mapping[str, Decision] | None = None,
 ) -> Result[Any]:
     """Run a plan, with no planner. The output is what it passes to `answer`, or else None.
 
@@ -49,13 +59,26 @@ async def run_plan(
         dialect: Which style of step to accept. "auto" accepts them all.
         model: Needed only by `extract(...)` and `LLM[...]`.
         deps: Given to tools as `Context.deps`.
+        store: A journal, as for an `Agent`. So are `run_id`, `approve` and `decisions`.
 
     Raises:
         PlanError: The plan is wrong. None of its writes has run.
         RunFailed: A call or an expression failed, outside any `attempt`.
         LimitExceeded: The run reached one of its `limits`.
     """
-    return await execute(plan, tools, inputs or {}, dialect, model, limits or Limits(), deps, run_id, ())
+    keeping = Keeping(None if store is None else Store(store), decisions)
+    return await execute(
+        plan,
+        tools,
+        inputs or {},
+        dialect,
+        keeping,
+        model=model,
+        limits=limits,
+        deps=deps,
+        run_id=run_id,
+        approve=approve,
+    )
 
 
 async def execute(
@@ -63,12 +86,16 @@ async def execute(
     tools: Tools,
     inputs: Mapping[str, Any],
     dialect: Dialect,
-    model: Model | str | None,
-    limits: Limits,
-    deps: Any,
-    run_id: str | None,
-    listeners: Sequence[Listener],
+    keeping: Keeping,
+    *,
+    model: Model | str | None = None,
+    limits: Limits | None = None,
+    deps: Any = None,
+    run_id: str | None = None,
+    approve: Approver | None = None,
+    listeners: Sequence[Listener] = (),
 ) -> Result[Any]:
+    limits = limits or Limits()
     if dialect not in typing.get_args(Dialect):
         raise ValueError(
             f"there is no dialect {dialect!r}. Use one of: {', '.join(typing.get_args(Dialect))}"
@@ -88,7 +115,7 @@ async def execute(
                 plan.feed(source[start : start + SLICE])
             plan.close()
         elif isinstance(source, AsyncIterable):
-            await _follow(plan, source)
+            await _follow(plan, source, scope.workspace.memory)
         else:
             plan.add_calls(calls_of_graph(source))
             plan.close()
@@ -101,19 +128,40 @@ async def execute(
         scope = outermost_scope(catalog, limits, deps, run_id, listeners)
         scope.own_model = as_model(model) if model else None
         scope.workspace.define(inputs)
-        return await run_scope(scope, main)
+        scope.workspace.approve = approve
+        return await keeping.run(scope, main, lambda: _header(source, inputs, dialect))
 
 
-async def _follow(plan: Plan, stream: AsyncIterable[str]) -> None:
+def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict[str, Any]:
+    header = {
+        "plan": source if isinstance(source, str) else None,
+        "dialect": dialect,
+        "inputs_digest": digest(dict(inputs)),
+    }
+    with suppress(Unstorable):
+        header["inputs"] = encode(dict(inputs))
+    return header
+
+
+async def _follow(plan: Plan, stream: AsyncIterable[str], memory: Memory) -> None:
+    """A stream that arrived whole in an earlier process is not read again."""
+    if (whole := memory.recall(STREAMED)) is not None:
+        plan.feed(whole)
+        plan.close()
+        return
+    pieces = []
     try:
         async with closing(aiter(stream)) as chunks:
             async for text in chunks:
                 if not isinstance(text, str):
                     raise TypeError(f"a plan's stream must give str, not {type(text).__name__}")
+                pieces.append(text)
                 plan.feed(text)
                 if plan.complete:
+                    memory.decide(STREAMED, "".join(pieces))  # before anything waits: writes may start now
                     break
         plan.close()
+        memory.decide(STREAMED, "".join(pieces))
     except Exception:
         plan.abandon()
         await plan.outcome()  # calls in flight finish, and are kept

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.limits import Usage
-from planstream.scheduler.node import Call, Kind, State, Wait, call_names
+from planstream.scheduler.node import PENDING, Call, Kind, Node, State, Wait, call_names
 from planstream.workers.remote import as_fetched
 
 if TYPE_CHECKING:
     import networkx as nx
 
+    from planstream.approval import ApprovalRequest
     from planstream.models.protocol import Message
     from planstream.trees import Found
 
@@ -38,17 +40,23 @@ class Record:
     reused: bool  # it took the result of an equal call, and called nothing
     attempts: int  # retries and hedges included
     waits: dict[Wait, float]  # seconds, by reason
+    replayed: bool  # its outcome came from the journal
 
 
 def _record(call: Call) -> Record:
-    what = call.name, call.kind, call.tool, call.args, call.state, as_fetched(call.value), call.error
-    return Record(*what, call.started, call.ended, call.reused, call.attempts, call.waits or {})
+    state, args = call.state, call.args
+    if not call.settled:  # the run is paused
+        state, args = PENDING, {name: value for name, value in args.items() if not isinstance(value, Node)}
+    what = call.name, call.kind, call.tool, args, state, as_fetched(call.value), call.error
+    return Record(
+        *what, call.started, call.ended, call.reused, call.attempts, call.waits or {}, call.replayed
+    )
 
 
 class Result(Generic[Output]):
     """
     Attributes:
-        output: The answer. None in the partial result that an error carries.
+        pending: What a paused run is waiting for a person to decide.
         nodes: Every tool call and model call, by name.
         usage: How many calls and tokens the run spent.
         messages: The conversation with this task and its answer, to pass on as `history`.
@@ -64,8 +72,10 @@ class Result(Generic[Output]):
         messages: list[Message],
         run_id: str,
         searches: Sequence[Found[Any]] = (),
+        pending: Sequence[ApprovalRequest] = (),
     ) -> None:
-        self.output = output
+        self._output = output
+        self.pending = list(pending)
         self.usage = usage
         self.messages = messages
         self.run_id = run_id
@@ -75,7 +85,24 @@ class Result(Generic[Output]):
         self._held_by = {call.name: call.held_by for call in calls if call.held_by}
 
     def __repr__(self) -> str:
-        return f"<Result output={self.output!r:.200}, {len(self.nodes)} nodes, {self.usage}>"
+        outcome = f"paused at {self._waiting}" if self.pending else f"output={self._output!r:.200}"
+        return f"<Result {outcome}, {len(self.nodes)} nodes, {self.usage}>"
+
+    @property
+    def output(self) -> Output:
+        """The answer. None in the partial result that an error carries. Raises if the run is paused."""
+        if self.pending:
+            error = PlanstreamError(
+                f"run {self.run_id!r} has no answer yet: it is paused at {self._waiting}. Look at `pending`, "
+                "then make the same call with this run_id and decisions={node: True or False}."
+            )
+            error.result = self
+            raise error
+        return self._output
+
+    @property
+    def _waiting(self) -> str:
+        return ", ".join(request.node for request in self.pending)
 
     @functools.cached_property
     def graph(self) -> nx.DiGraph[str]:

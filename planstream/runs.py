@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from planstream import logs
+from planstream.approval import ApprovalRequest, Approvals
 from planstream.compiler.catalog import Catalog
 from planstream.result import Result
 from planstream.scheduler.driver import Driver
@@ -26,7 +27,9 @@ def outermost_scope(
 ) -> Scope:
     run_id = run_id or uuid.uuid4().hex
     driver = Driver(limits.concurrency, [*listeners, *logs.listeners(run_id)], pace)
-    return Scope(catalog, driver, Budget(limits), deps, run_id)
+    scope = Scope(catalog, driver, Budget(limits), deps, run_id)
+    scope.workspace.last_gates = [Approvals(None)]
+    return scope
 
 
 async def run_scope(scope: Scope, main: Callable[[], Awaitable[T]]) -> Result[T]:
@@ -37,7 +40,13 @@ async def run_scope(scope: Scope, main: Callable[[], Awaitable[T]]) -> Result[T]
         raise
 
 
-def result_of(scope: Scope, output: Any) -> Result[Any]:
+def result_of(scope: Scope, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:
     return Result(
-        output, scope.driver.calls, scope.budget.usage, scope.messages, scope.run_id, scope.searches
+        output,
+        scope.driver.calls,
+        scope.budget.usage,
+        list(scope.messages),
+        scope.run_id,
+        scope.searches,
+        pending,
     )

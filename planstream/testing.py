@@ -1,4 +1,4 @@
-"""A scripted model, for tests and latency benchmarks. Its answers say nothing of accuracy."""
+"""For tests: a scripted model, whose answers say nothing of accuracy, and the replay of a recorded run."""
 
 import dataclasses
 import re
@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 import anyio
 
 from planstream.models.protocol import Request, ToolUse, text_of
+from planstream.replaying import replay
 from planstream.scheduler.errors import ModelError
 
-__all__ = ["ScriptedModel"]
+__all__ = ["ScriptedModel", "replay"]
 
 Reply = str | Sequence[str | ToolUse]
 _TOKEN = re.compile(r"[^\n]{0,3}\n|[^\n]{1,4}")

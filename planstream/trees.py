@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 S = TypeVar("S")
-Spent: TypeAlias = Literal["nodes", "depth", "tokens", "seconds"]
+Spent: TypeAlias = Literal["nodes", "depth", "tokens", "seconds", "iterations"]
 
 
 @dataclass(slots=True, eq=False)

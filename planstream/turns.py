@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from planstream.compiler.dialects import Dialects
 from planstream.compiler.reader import Reader
 from planstream.compiler.source import Line, Where
-from planstream.compiler.steps import REACT_WORD
 from planstream.models.protocol import Finish
 from planstream.planning import Step, Written
 from planstream.scheduler.errors import PlanError
 
-_LONGEST_KEYWORD = len("**Final Answer**:")
+_LIKE_REACT = re.compile(
+    r"\**(?:(?:Thought|Final Answer)(?: \d+)?\**:|Action(?: \d+)?\**:\** *`?[\w.-]+(?:[\[(]|\s+Action Input))"
+)
+_ENOUGH_TO_TELL = 100  # characters
 _FINISH = re.compile(r"finish(?=\()", re.IGNORECASE)
 
 
@@ -36,9 +38,9 @@ class Turn(Written):
         if self.reads_text is None:
             text = self.text
             start = re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", text, flags=re.DOTALL).lstrip()
-            if not REACT_WORD.match(start) and len(start) <= _LONGEST_KEYWORD:
+            if not _LIKE_REACT.match(start) and len(start) <= _ENOUGH_TO_TELL:
                 return False
-            self.reads_text = bool(REACT_WORD.match(start))
+            self.reads_text = bool(_LIKE_REACT.match(start))
         if not self.reads_text:
             return False
         for line in self._reader.feed(text):
@@ -85,6 +87,8 @@ class Turn(Written):
 def _alone(line: Line) -> str:
     """The action, without what the model went on to write on its line."""
     code = line.code
+    if re.match(r"finish ?\[", code, re.IGNORECASE):  # an answer's own brackets need not balance
+        return code[: code.rfind("]") + 1] or code
     if re.match(r"[\w.-]+ ?\[", code):
         depth = 0
         for bracket in re.finditer(r"[\[\]]", code):

@@ -4,7 +4,8 @@ There is no dispatch task. Whoever changes the graph calls `advance`, which step
 became ready. Only calls take time, and they go to the pool.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Call)
 
 SHORTEST_WAIT = 0.001  # anything less is the scheduler's own work
+TICKS_TO_WAKE = 6  # of the event loop, by which a task that was woken or cancelled has run
 
 
 class Driver:
@@ -45,6 +47,14 @@ class Driver:
         self._clock: Callable[[], float] = getattr(token.native_token, "time", self._backend.current_time)
         self._began = self._clock()
         self._tasks: TaskGroup | None = None
+        # For a journal. `on_outcome` hears how a call's own work ended, and `on_ended` of every call.
+        self.on_outcome: Callable[[Call, Any, BaseException | None], None] | None = None
+        self.on_ended: Callable[[Call], None] | None = None
+        # Called when every task is waiting for a node. It returns True if it has changed something.
+        self.on_idle: Callable[[], bool] | None = None
+        self._active = 1  # tasks that are not waiting for a node
+        self._wakes = 0
+        self._watching = False
 
     @property
     def stopping(self) -> bool:
@@ -60,6 +70,10 @@ class Driver:
                     self._tasks = None
         finally:
             self.cancel(self.calls)
+
+    def halt(self) -> None:
+        """Start nothing more. The caller cancels `main`."""
+        self._tasks = None
 
     def now(self) -> float:
         return self._clock() - self._began
@@ -104,7 +118,7 @@ class Driver:
                 self.emit(CallStarted(now, call.name, call.kind, call.tool, call.args))
 
     def complete(self, node: Node, work: Callable[[], Awaitable[Any]]) -> None:
-        """Settle a running node that is not a call with the outcome of some I/O."""
+        """Settle a running node with the outcome of some work that needs no slot."""
 
         async def task() -> None:
             try:
@@ -131,8 +145,19 @@ class Driver:
         for alarm, needs in zip(alarms, zip(nodes) if only_one else [nodes], strict=True):
             self.unit.wait(alarm, needs, tolerant=True)
         self.advance()
-        await rung.wait()
+        with self.resting():
+            await rung.wait()
         await self._backend.checkpoint_if_cancelled()  # what cancelled the nodes may have cancelled it too
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """For a task that can do nothing until other calls of the run have."""
+        self._rest()
+        try:
+            yield
+        finally:
+            self._active += 1
+            self._wakes += 1
 
     def advance(self) -> None:
         """Step nodes until none is ready."""
@@ -152,7 +177,32 @@ class Driver:
 
     def _start_task(self, function: Callable[..., Any], *arguments: Any) -> None:
         if self._tasks:
-            self._tasks.start_soon(function, *arguments)
+            self._active += 1
+            self._tasks.start_soon(self._task, function, arguments)
+
+    async def _task(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        try:
+            await function(*arguments)
+        finally:
+            self._rest()
+
+    def _rest(self) -> None:
+        self._active -= 1
+        if self.on_idle and self._active <= 0 and self._tasks and not self._watching:
+            self._watching = True
+            self._tasks.start_soon(self._see_if_idle)
+
+    async def _see_if_idle(self) -> None:
+        while True:
+            wakes = self._wakes
+            for _ in range(TICKS_TO_WAKE):
+                await self._backend.checkpoint()
+            if self._active > 0 or not (self._tasks and self.on_idle):
+                break
+            if wakes == self._wakes and not self.on_idle():
+                break
+            self.advance()
+        self._watching = False
 
     def _announce_settled(self) -> None:
         while settled := self.unit.take_settled():
@@ -162,6 +212,8 @@ class Driver:
                     node.ended = now = self.note_wait(node, None)
                     if node.timing and node.attempts and node.state == DONE:
                         self.pool.queue.learn(node, now - (node.started or 0))
+                    if self.on_ended:
+                        self.on_ended(node)
                     if self._listeners:
                         outcome = node.state, node.value, node.error
                         self.emit(CallEnded(now, node.name, node.kind, node.tool, *outcome))
@@ -190,8 +242,12 @@ class Driver:
         except BaseException as error:
             # If the run is not being cancelled, even CancelledError is just this call's failure.
             await self._backend.checkpoint_if_cancelled()
+            if self.on_outcome:
+                self.on_outcome(call, None, error)
             call.work_failed(self, error)
         else:
+            if self.on_outcome:
+                self.on_outcome(call, value, None)
             self.unit.finish(call, value)
 
 

@@ -40,6 +40,10 @@ class ContractError(PlanstreamError):
     """A tool's arguments or its result do not fit its signature."""
 
 
+class JournalError(PlanstreamError):
+    """The store cannot be used, or the run does not match what it holds."""
+
+
 def describe(error: BaseException) -> str:
     """An exception as a person or a replanning model should read it."""
     if isinstance(error, PlanstreamError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
-from planstream.scheduler.errors import LimitExceeded
+from planstream.scheduler.errors import LimitExceeded, PlanstreamError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,6 +41,14 @@ class Usage:
     cached_tokens: int = 0  # among the input
     reasoning_tokens: int = 0  # among the output
 
+    def add(self, other: Usage) -> None:
+        self.model_calls += other.model_calls
+        self.tool_calls += other.tool_calls
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        self.cached_tokens += other.cached_tokens
+        self.reasoning_tokens += other.reasoning_tokens
+
 
 class Budget:
     """Counts a call before it starts, so that parallel calls cannot overshoot.
@@ -52,14 +60,31 @@ class Budget:
         self.limits = limits
         self.usage = Usage()
         self._error: LimitExceeded | None = None
+        self._abort: PlanstreamError | None = None
         self._chain: tuple[Budget, ...] = (*(outer._chain if outer else ()), self)
         for levels, budget in enumerate(reversed(self._chain)):
             if levels > budget.limits.depth:
                 raise budget.exceed("depth")
 
     @property
-    def exceeded(self) -> LimitExceeded | None:
-        return next((budget._error for budget in self._chain if budget._error), None)
+    def exceeded(self) -> PlanstreamError | None:
+        """What no plan and no strategy under this budget can go on from."""
+        return self.aborted or next((budget._error for budget in self._chain if budget._error), None)
+
+    @property
+    def aborted(self) -> PlanstreamError | None:
+        return self._chain[0]._abort
+
+    def abort(self, error: PlanstreamError) -> PlanstreamError:
+        """End the whole run as a limit would: calls in flight finish, and no other starts."""
+        self._chain[0]._abort = self.aborted or error
+        return error
+
+    def level_of(self, error: LimitExceeded) -> int | None:
+        return next((level for level, budget in enumerate(self._chain) if budget._error is error), None)
+
+    def at_level(self, level: int) -> Budget:
+        return self._chain[level]
 
     @property
     def replans(self) -> int:
@@ -77,6 +102,8 @@ class Budget:
             budget.usage.tool_calls += 1
 
     def admit_model_call(self, input_tokens: int) -> None:
+        if self.aborted:
+            raise self.aborted
         for budget in self._chain:
             if budget.usage.model_calls >= budget.limits.model_calls:
                 raise budget.exceed("model_calls")
@@ -89,17 +116,14 @@ class Budget:
             spent, limit = budget.usage.input_tokens + budget.usage.output_tokens, budget.limits.tokens
             if limit is not None and spent + input_tokens + output_tokens > limit:
                 raise budget.exceed("tokens")
-        self.count_tokens(input_tokens, output_tokens)
-
-    def count_tokens(
-        self, input_tokens: int, output_tokens: int, cached: int = 0, reasoning: int = 0
-    ) -> None:
-        """With no check, and negative to correct an estimate."""
         for budget in self._chain:
             budget.usage.input_tokens += input_tokens
             budget.usage.output_tokens += output_tokens
-            budget.usage.cached_tokens += cached
-            budget.usage.reasoning_tokens += reasoning
+
+    def count(self, usage: Usage) -> None:
+        """With no check, and negative to correct an estimate."""
+        for budget in self._chain:
+            budget.usage.add(usage)
 
     def exceed(self, limit: str) -> LimitExceeded:
         self._error = LimitExceeded(

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from anyio import CancelScope
 
     from planstream.scheduler.driver import Driver
-    from planstream.scheduler.limits import Budget
+    from planstream.scheduler.limits import Budget, Usage
 
 State: TypeAlias = Literal["pending", "running", "done", "failed", "skipped", "cancelled"]
 PENDING: Final = "pending"
@@ -20,7 +20,9 @@ SKIPPED: Final = "skipped"
 CANCELLED: Final = "cancelled"
 
 Kind: TypeAlias = Literal["tool", "model"]
-Wait: TypeAlias = Literal["input", "write", "order", "twin", "concurrency", "rate", "slot", "retry", "review"]
+Wait: TypeAlias = Literal[
+    "input", "write", "order", "twin", "concurrency", "rate", "slot", "retry", "review", "approval", "journal"
+]
 
 # The calls that a value came from: a call's name, or a list of origins. It holds no values, so
 # those between two calls can be freed, and it is shared, so an accumulation stays linear in size.
@@ -79,7 +81,7 @@ class Call(Node):
 
     __slots__ = (
         "args", "attempts", "budget", "cancel_scope", "ended", "held_by", "kind", "name", "nested", "parents",
-        "pooled", "reused", "started", "tool", "waiting_for", "waiting_since", "waits",
+        "pooled", "replayed", "reused", "started", "tool", "usage", "waiting_for", "waiting_since", "waits",
     )  # fmt: skip
 
     budget: Budget
@@ -98,6 +100,8 @@ class Call(Node):
         self.ended: float | None = None
         self.attempts = 0
         self.reused = False
+        self.replayed = False
+        self.usage: Usage | None = None  # of a call that asks a model
         self.held_by: Origin = None  # what it waited for without needing its value
         self.waits: dict[Wait, float] | None = None
         self.waiting_for: Wait | None = None

@@ -5,7 +5,7 @@ Waiting in a slot would starve the run's other tools, and waiting with a permit 
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -49,9 +49,13 @@ class Admission:
         waiting = (lambda reason: None) if job.is_hedge else partial(driver.note_wait, call)
         async with AsyncExitStack() as held:
             if self._bound:
+                # The permit may be held by an agent of this run that is waiting for a person.
+                rests = not self._takes_slot and self._bound == "concurrency"
                 turnstile = self._turnstiles.setdefault(driver, _Turnstile(self._bound))
                 waiting(turnstile.reason)
-                async with turnstile.lock:
+                async with AsyncExitStack() as queueing:
+                    queueing.enter_context(driver.resting() if rests else nullcontext())
+                    await queueing.enter_async_context(turnstile.lock)
                     if not job.is_hedge:
                         call.waiting_for = turnstile.reason  # as those ahead have since found out
                     permits = await self._enter(job, held, waiting)

@@ -5,6 +5,7 @@ An entry is good only until a write that conflicts with it begins or ends, in an
 
 import threading
 from collections import OrderedDict
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,7 +92,8 @@ class Cache:
                 return await self._lead(job, entry)
             if signal:
                 job.host.driver.note_wait(job.call, "twin")
-                await signal.wait()
+                with job.host.driver.resting() if job.tool.policy.nested else nullcontext():
+                    await signal.wait()
             if entry.made is not None or entry.error:  # or else its run was cancelled: try again
                 job.call.started, job.call.reused = job.host.driver.note_wait(job.call, None), True
                 if entry.error:

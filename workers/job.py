@@ -44,8 +44,8 @@ class Job:
     timer: anyio.CancelScope | None = None
 
     def context(self) -> Context:
-        # The tools that planstream supplies reach the model through their scope.
-        deps = self.host if self.call.kind == "model" else self.host.deps
+        # The tools that planstream supplies reach the model through their job.
+        deps = self if self.call.kind == "model" else self.host.deps
         return Context(deps, f"{self.host.run_id}:{self.key}", self.attempt)
 
     def bound(self, *, copy: bool = True) -> functools.partial[Any]:

@@ -22,31 +22,31 @@ def narrow(value: Any, hint: Any) -> Any:
     """`value`, which is valid as `hint`, with nothing else in it. Unchanged parts are not copied."""
     if type(value) in IMMUTABLE or hint is Any:
         return value
-    hint = _bare(hint)
+    hint = bare(hint)
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return narrow(value, _closest(value, arguments))
     if isinstance(value, dict):
-        hints = _field_hints(origin) if typing_extensions.is_typeddict(origin) else {}
+        hints = field_hints(origin) if typing_extensions.is_typeddict(origin) else {}
         other = arguments[1] if len(arguments) == 2 else Any
         entries = {key: narrow(item, hints.get(key, other)) for key, item in value.items()}
         return value if all(map(operator.is_, entries.values(), value.values())) else entries
     if isinstance(value, tuple) and hasattr(origin, "_fields"):
-        hints = _field_hints(origin)
+        hints = field_hints(origin)
         return origin(*(narrow(getattr(value, name), hints.get(name, Any)) for name in origin._fields))
     if type(value) in (list, tuple, set, frozenset, deque) and arguments:
         each = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(value)
         items = list(map(narrow, value, each))
         return value if all(map(operator.is_, items, value)) else type(value)(items)
     is_record = isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
-    if is_record and origin in type(value).__mro__ and _field_hints(origin):
+    if is_record and origin in type(value).__mro__ and field_hints(origin):
         return _narrow_record(value, origin, arguments)
     return value
 
 
 def _narrow_record(value: Any, declared: type, arguments: tuple[Any, ...]) -> Any:
     given = dict(zip(getattr(declared, "__parameters__", ()), arguments, strict=False))
-    hints = {name: _substituted(hint, given) for name, hint in _field_hints(declared).items()}
+    hints = {name: _substituted(hint, given) for name, hint in field_hints(declared).items()}
     fields = {name: narrow(getattr(value, name), hint) for name, hint in hints.items()}
     exact = type(value) is declared and not getattr(value, "__pydantic_extra__", None)
     if exact and all(item is getattr(value, name) for name, item in fields.items()):
@@ -67,7 +67,7 @@ def _substituted(hint: Any, given: dict[Any, Any]) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _field_hints(record: type) -> dict[str, Any]:
+def field_hints(record: type) -> dict[str, Any]:
     if issubclass(record, BaseModel):
         return {name: field.annotation for name, field in record.model_fields.items()}
     try:
@@ -79,7 +79,7 @@ def _field_hints(record: type) -> dict[str, Any]:
     return hints if typing_extensions.is_typeddict(record) or issubclass(record, tuple) else {}
 
 
-def _bare(hint: Any) -> Any:
+def bare(hint: Any) -> Any:
     while True:
         if typing.get_origin(hint) is typing.Annotated:
             hint = hint.__origin__
@@ -97,7 +97,7 @@ def _is_instance(value: Any, kind: Any) -> bool:
 
 def _closest(value: Any, options: tuple[Any, ...]) -> Any:
     """The member of a union that is nearest to the value's own class."""
-    members = [_bare(option) for option in options if option is not type(None)]
+    members = [bare(option) for option in options if option is not type(None)]
     if len(members) == 1:
         return members[0]
     containers = [m for m in members if typing.get_args(m) and _is_instance(value, typing.get_origin(m))]

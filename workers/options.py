@@ -35,6 +35,8 @@ class CallOptions(TypedDict, total=False):
     cache: float | None
     hedge: float | None
     reflect: bool
+    approval: bool
+    untrusted: bool
     worker: Literal["process"] | Executor | Any
 
 
@@ -45,8 +47,10 @@ class ToolOptions(CallOptions, total=False):
 class Nested:
     """A worker that adds nodes to the run and waits for them, and so must hold no slot."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, acts_on_arguments: bool = False, may_be_untrusted: bool = False) -> None:
         self.run = run
+        self.acts_on_arguments = acts_on_arguments  # a model that has tools reads them
+        self.may_be_untrusted = may_be_untrusted  # its result, by what it calls
 
 
 class Policy:
@@ -73,7 +77,7 @@ class Policy:
         self.shared = options.get("limiter")
         if self.shared:
             service.append(self.shared)
-        nested = isinstance(worker, Nested)
+        nested = self.nested = worker if isinstance(worker, Nested) else None
         self.pooled = not (service or machine or nested or hedge or cache is not None)
         if not self.pooled:
             run = Admission(run, service, machine, takes_slot=not nested)
@@ -117,6 +121,9 @@ def _check(options: ToolOptions) -> None:
         raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
     if not isinstance(options.get("limiter"), Limiter | None):
         raise TypeError('limiter must be a Limiter, such as Limiter(rate="10/s")')
+    for name in ("idempotent", "reflect", "approval", "untrusted"):
+        if not isinstance(flag := options.get(name, False), bool):
+            raise TypeError(f"{name} must be True or False, not {flag!r:.60}")
     for name in ("timeout", "hedge", "cache"):
         seconds = options.get(name)
         if seconds is None:

@@ -3,14 +3,12 @@
 The code pauses at each call of a name that it does not define, and the host answers it.
 """
 
-import ast
 import contextlib
 import datetime
 import importlib.util
 import os
 import signal
 import threading
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -18,9 +16,11 @@ from typing import Any, Protocol, TypeVar
 import anyio
 
 from planstream.scheduler.errors import RunFailed
+from planstream.workers.awaiting import awaited_calls
 from planstream.workers.threads import on_thread
 
 T = TypeVar("T")
+Spans = set[tuple[int, int]]
 
 MAX_PRINTED = 100_000  # characters
 MAX_PAUSES = 1_000_000
@@ -54,6 +54,8 @@ class Outcome:
 
 
 class Functions(Protocol):
+    kept: Collection[str]  # names that each piece of code gets back, if the one before assigned to them
+
     @property
     def names(self) -> Collection[str]: ...
 
@@ -89,6 +91,7 @@ class Sandbox:
         self._session: Any = None
         self._pid: int | None = None
         self._closed = False
+        self._awaited: dict[str, Spans] = {}  # by the name that the session gives each piece of code
 
     async def run(self, code: str, inputs: Mapping[str, Any], functions: Functions) -> Ended:
         import pydantic_monty as monty
@@ -102,13 +105,14 @@ class Sandbox:
                 printed.append(text[:room])
                 room -= len(text)
 
-        awaits = _awaits(code)
+        self._awaited[f"<python-input-{len(self._awaited)}>"] = awaited_calls(code)
+        inputs = {**inputs, **{name: _placeholder(name) for name in functions.kept}}
         try:
             pause = await self._step(
-                lambda: self._opened().feed_start(code, inputs=dict(inputs), print_callback=on_print)
+                lambda: self._opened().feed_start(code, inputs=inputs, print_callback=on_print)
             )
             while not isinstance(pause, monty.MontyComplete):
-                pause = await self._step(await _resumption(pause, functions, awaits))
+                pause = await self._step(await _resumption(pause, functions, self._awaited))
             return Ended("".join(printed), pause.output)
         except monty.MontyError as error:
             text = error.display() if hasattr(error, "display") else str(error)
@@ -146,10 +150,19 @@ class Sandbox:
 
     def _discard(self) -> None:
         self._session = self._pid = None
+        self._awaited.clear()
         self._held.close()
 
 
-async def _resumption(pause: Any, functions: Functions, awaits: bool) -> Callable[[], Any]:
+def _placeholder(name: str) -> Callable[[], None]:
+    def function() -> None:
+        """Only its name crosses over, and a call of it pauses like any other."""
+
+    function.__name__ = name
+    return function
+
+
+async def _resumption(pause: Any, functions: Functions, awaited: Mapping[str, Spans]) -> Callable[[], Any]:
     import pydantic_monty as monty
 
     if isinstance(pause, monty.FutureSnapshot):
@@ -158,26 +171,14 @@ async def _resumption(pause: Any, functions: Functions, awaits: bool) -> Callabl
     if isinstance(pause, monty.NameLookupSnapshot):
         if pause.variable_name not in functions.names:
             return pause.resume
-
-        def placeholder() -> None:
-            """Only its name crosses over, and a call of it pauses like any other."""
-
-        placeholder.__name__ = pause.variable_name
-        return lambda: pause.resume(value=placeholder)
+        return lambda: pause.resume(value=_placeholder(pause.variable_name))
     if pause.is_os_function:
         resume: Callable[[], Any] = pause.resume_not_handled
         return resume
     name, outcome = pause.function_name, None
     if name in functions.names:
+        awaits = (pause.position.start, pause.position.end) in awaited.get(pause.position.filename, ())
         outcome = await functions.call(name, pause.args, pause.kwargs, pause.call_id if awaits else None)
     else:
         outcome = Outcome(error=NameError(f"name {name!r} is not defined"))
     return lambda: pause.resume(outcome.for_monty() if outcome else {"future": ...})
-
-
-def _awaits(code: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return any(isinstance(node, ast.Await) for node in ast.walk(ast.parse(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False  # the sandbox says what is wrong

@@ -59,8 +59,8 @@ class SignatureContract:
             if parameter.name not in fixed:
                 self._declare(parameter, hints.get(parameter.name, Any))
 
-        self._result_type = _result_type(hints.get("return", Any))
-        self._result = adapter_for(self._result_type)
+        self.result_type = _result_type(hints.get("return", Any))
+        self._result = adapter_for(self.result_type)
 
     def _declare(self, parameter: inspect.Parameter, hint: Any) -> None:
         name, default = parameter.name, parameter.default
@@ -133,7 +133,7 @@ class SignatureContract:
             )
         except ValidationError as error:
             raise misfit(error, quote=False) from None
-        return narrow(value, self._result_type)
+        return narrow(value, self.result_type)
 
 
 def _declaration(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -45,6 +45,8 @@ class Tool(Generic[P, R]):
         self.effect = options.get("effect")
         self.idempotent = options.get("idempotent", False)
         self.reflect = options.get("reflect", False)
+        self.approval = options.get("approval", False)
+        self.untrusted = options.get("untrusted", False)
         self.resource = options.get("resource")
         self.resource_arguments = [
             re.split(r"[.\[]", field)[0]
@@ -175,6 +177,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         cache: Seconds to keep a read's results.
         hedge: Seconds after which a slow read is started a second time.
         reflect: Whether a critic checks each call that an agent's model asks for, before it runs.
+        approval: Whether each call waits for a person.
+        untrusted: Whether its results may hold text that an outsider wrote.
         worker: "process", a `concurrent.futures.Executor`, or a Dask `Client`.
     """
     if function is None:

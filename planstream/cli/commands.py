@@ -27,6 +27,7 @@ from planstream.plans import execute
 from planstream.report.progress import Progress
 from planstream.report.terminal import printable
 from planstream.result import Result
+from planstream.resume.keeping import Keeping
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
 from planstream.scheduler.events import AnswerText
 from planstream.scheduler.limits import Limits
@@ -73,7 +74,7 @@ def exec_(arguments: Namespace, out: TextIO) -> None:
             plan = _with_steps(stream_standard_input(), catalog, arguments.dialect) if text is None else text
             found, model = catalog.tools.values(), _LateModel(arguments.model)
             return await execute(
-                plan, found, inputs, arguments.dialect, model, Limits(), None, None, listeners
+                plan, found, inputs, arguments.dialect, Keeping(), model=model, listeners=listeners
             )
 
     result = _finish(main, arguments, out)

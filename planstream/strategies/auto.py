@@ -21,7 +21,7 @@ CHOICES = {
 }
 HAND_OVER = "A plan is fastest, so prefer one. If none can do the task, reply with only one of these lines:"
 
-_CHOSEN = re.compile(r"^\W*STRATEGY\W*:\W*([\w-]+)\W*(?:#.*)?$", re.MULTILINE)
+_CHOSEN = re.compile(r"^\W*(STRATEGY)\W*:\W*([\w-]+)", re.MULTILINE | re.IGNORECASE)
 
 
 class Auto(Compiler):
@@ -43,9 +43,11 @@ class Auto(Compiler):
         self._menu = paragraphs(HAND_OVER, menu)
 
     def _handed_to(self, reply: str) -> Strategy | None:
-        chosen = _CHOSEN.search(reply)
+        if not (chosen := _CHOSEN.search(reply)):
+            return None
+        named = self._choices.get(chosen[2]) or self._choices.get(chosen[2].lower())
         # A name that is not on the list must not become the answer. A plain loop can do any task.
-        return (self._choices.get(chosen[1]) or as_strategy("react")) if chosen else None
+        return named or (as_strategy("react") if chosen[1].isupper() else None)
 
 
 def _is_installed(name: str) -> bool:

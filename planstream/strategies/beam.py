@@ -1,10 +1,14 @@
 """Breadth-first search with a beam, and depth-first search. Each candidate is evaluated as it appears."""
 
+import dataclasses
 import math
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel
+
 from planstream.branches import Branch
+from planstream.compiler.data import field_names
 from planstream.scope import Scope
 from planstream.strategies.options import at_least
 from planstream.strategies.searching import Budgets, Later, Search, name_for, value_of
@@ -104,11 +108,11 @@ class Explorer(Generic[S]):
 
     def best(self) -> TreeNode[S]:
         """Of the deepest level that has any score."""
-        nodes = [*self._ranked, *self.search.root.walk()]
+        nodes = [node for node in (*self._ranked, *self.search.root.walk()) if not self.is_final(node.state)]
         return max(nodes, key=lambda node: (node.depth if node.score is not None else 0, score_of(node)))
 
-    def expand(self, state: S, add: Callable[[S], None]) -> Work | None:
-        """Give each next state to `add`: now, or in the work that is returned."""
+    def expand(self, state: S, add: Callable[[S], bool]) -> Work | None:
+        """Give each next state to `add`, while it returns True: now, or in the work that is returned."""
         raise NotImplementedError
 
     async def compare(self, scope: Scope, candidates: Sequence[TreeNode[S]]) -> None:
@@ -124,10 +128,11 @@ class Explorer(Generic[S]):
         """Best first. A repeated state comes last, so that it only fills a beam that has room."""
         judging: list[Branch[None]] = []
 
-        def adder(parent: TreeNode[S]) -> Callable[[S], None]:
-            def add(state: S) -> None:
-                if not self.search.solution and (node := self.search.grow(parent, state)):
-                    judging.extend(self._judge(scope, node))
+        def adder(parent: TreeNode[S]) -> Callable[[S], bool]:
+            def add(state: S) -> bool:
+                node = None if self.search.solution else self.search.grow(parent, state)
+                judging.extend(self._judge(scope, node) if node else ())
+                return node is not None
 
             return add
 
@@ -174,27 +179,31 @@ class Explorer(Generic[S]):
 class _WithFunctions(Explorer[S]):
     propose: Callable[..., Any]
 
-    def expand(self, state: S, add: Callable[[S], None]) -> Work | None:
+    def expand(self, state: S, add: Callable[[S], bool]) -> Work | None:
         begun = self.search.begin(self.propose, state)
 
         async def work(scope: Scope) -> None:
-            for following in await value_of(scope, begun):
-                add(following)
+            all(map(add, await value_of(scope, begun)))
 
         if isinstance(begun, Later):
             return work
-        for following in begun:
-            add(following)
+        all(map(add, begun))
         return None
 
 
 def _itself(state: object) -> Hashable:
-    if isinstance(state, list):
-        return list, *map(_itself, state)
-    if isinstance(state, dict):
-        return dict, frozenset((name, _itself(value)) for name, value in state.items())
     try:
         hash(state)
     except TypeError:
+        if isinstance(state, list | tuple):
+            return type(state).__name__, *map(_itself, state)
+        if isinstance(state, set):
+            return frozenset(state)
+        if isinstance(state, dict):
+            return frozenset((name, _itself(value)) for name, value in state.items())
+        if (names := field_names(state)) and (
+            dataclasses.is_dataclass(state) or isinstance(state, BaseModel)
+        ):
+            return type(state).__name__, _itself({name: getattr(state, name) for name in names})
         return "id", id(state)  # its repr may leave out what makes it differ
     return state

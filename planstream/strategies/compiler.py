@@ -115,17 +115,17 @@ class Compiler:
         if isinstance(outcome, Failed):
             return _Setback(failures, outcome.error, Join([]))
         if isinstance(outcome, Answer):
-            return _accept(task, lambda: task.output.of_value(outcome.value), None)
+            return _accept(task, lambda: task.output.of_value(outcome.value), None, outcome.untrusted)
         reply = written.plan.parser.reply
         if reply is None or written.steps:
             return await self._join(scope, task, outcome, may_replan=may_replan)
         if not reply:
             return _Setback("Your reply was empty.", ModelError("the planner's reply was empty."), None)
-        return _accept(task, lambda: task.output.of_reply(reply), None)
+        return _accept(task, lambda: task.output.of_reply(reply), None, False)
 
     async def _join(self, scope: Scope, task: Task, join: Join, *, may_replan: bool) -> Answer | _Setback:
         joiner = self._joiner or scope.model
-        shown = self._shown(scope, joiner)
+        shown = Shown(scope.workspace, room_of(joiner, self._max_shown), reader=True)
         results = await shown.results(join)
         request = prompts.joining(
             task,
@@ -145,20 +145,26 @@ class Compiler:
             error = LimitExceeded(
                 f"no answer within Limits(replans={scope.budget.replans}). The joiner said: {reason}"
             )
+            if results.untrusted:  # it has read what a planner may not, so its words go no further
+                error, reason = LimitExceeded(str(error).partition(" The joiner")[0]), "more is needed"
             return _Setback(f"The results are not enough: {reason}", error, join)
         if not reply:
             return _Setback("The results gave no answer.", ModelError("the joiner's reply was empty."), join)
-        return _accept(task, lambda: task.output.of_reply(reply), join)
+        outcome = _accept(task, lambda: task.output.of_reply(reply), join, results.untrusted)
+        if results.untrusted and isinstance(outcome, Answer):
+            scope.workspace.expose()
+            scope.workspace.unread.clear()
+        return outcome
 
     def _shown(self, scope: Scope, model: Model) -> Shown:
         return Shown(scope.workspace, room_of(model, self._max_shown))
 
 
-def _accept(task: Task, convert: Callable[[], Any], shown: Join | None) -> Answer | _Setback:
+def _accept(task: Task, convert: Callable[[], Any], shown: Join | None, untrusted: bool) -> Answer | _Setback:
     try:
         output = convert()
     except Misfit as misfit:
-        reason = task.output.complaint(misfit)
+        reason = task.output.complaint(misfit, quote=not untrusted)
         return _Setback(reason, RunFailed(reason), shown)
     return Answer(output)
 

@@ -1,10 +1,10 @@
 """Chain of thought (Wei et al. 2022), with self-consistency (Wang et al. 2022). It calls no tool."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from planstream.answers import marked_answer
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
 from planstream.prompts import paragraphs
@@ -16,8 +16,6 @@ from planstream.workers.contract import Misfit
 
 REASON = "Think step by step. Then end with a line that begins `Answer:` and holds the answer alone."
 EXTRACT = "The reasoning below solves the task. Reply with its final answer alone."
-
-_ANSWER = re.compile(r"^\W*(?:final )?answer\**:\**", re.IGNORECASE | re.MULTILINE)
 
 
 class ChainOfThought:
@@ -53,10 +51,9 @@ class ChainOfThought:
         reasoning = await scope.ask(
             paragraphs(self._prompt, wanted), role="reasoner", model=model, sample=sample, task=task
         )
-        *before, answer = _ANSWER.split(reasoning)
-        if before and answer.strip():
+        if answer := marked_answer(reasoning):
             with suppress(Misfit):
-                return task.output.of_reply(answer.strip())
+                return task.output.of_reply(answer)
         return await scope.ask(
             EXTRACT, task.output, role="extractor", model=model, task=task, reasoning=reasoning
         )

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from planstream.answers import Reply
 from planstream.compiler.prompt import describe_tools
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
@@ -23,7 +24,7 @@ that it does not need. If you find any, list the `problems` and give all the cor
 {STEPS}"""
 
 
-class PlanReview(BaseModel):
+class PlanReview(Reply):
     problems: list[str] = []
     steps: list[Step] = Field([], max_length=MAX_STEPS)
 

@@ -58,7 +58,7 @@ async def mcts(
     async def work(scope: Scope) -> None:
         pending: deque[tuple[TreeNode[G], Branch[float]]] = deque()
         for count in range(1, simulations + 1):
-            if (leaf := tree.select()) is None:
+            if search.is_late() or (leaf := tree.select()) is None:
                 break
             reward = search.begin(tree.play_out(leaf).reward)
             if isinstance(reward, Later):
@@ -78,7 +78,8 @@ async def mcts(
     while best.children:
         best = max(tree.sound(best), key=lambda child: (child.visits, child.score or 0))
         best.kept = True
-    return search.found(scope, best, solved=best.state.is_terminal() and not search.spent)
+    pays = hasattr(state, "player") or (best.score or 0) > 0
+    return search.found(scope, best, solved=best.state.is_terminal() and pays and not search.spent)
 
 
 class _Tree(Generic[G]):

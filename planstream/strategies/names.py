@@ -1,6 +1,7 @@
 """Strategies by name. Each is imported on first use, so that one may name another as its worker."""
 
 import importlib
+import inspect
 
 from planstream.scope import Strategy
 
@@ -20,6 +21,13 @@ STRATEGIES = {
     "lats": "lats.LATS",
     "auto": "auto.Auto",
 }
+
+
+def name_of(strategy: Strategy) -> str:
+    """For a journal: the name of its class, or of the function."""
+    kind = strategy if inspect.isroutine(strategy) else type(strategy)
+    paths = {f"planstream.strategies.{path}": name for name, path in STRATEGIES.items()}
+    return paths.get(f"{kind.__module__}.{kind.__qualname__}", kind.__name__)
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:

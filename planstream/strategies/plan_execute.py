@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
+from planstream.answers import Reply
 from planstream.compiler.prompt import describe_tools
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
@@ -146,20 +147,22 @@ class PlanExecute:
     ) -> Begun:
         needed = [begun[need] for need in step.needs]
 
+        after_failure = any(each.failed or each.after_failure for each in needed)
+
         def no_write_after_a_failure(tool: AnyTool, arguments: Mapping[str, Any]) -> str | None:
-            if tool.effect != "write" or not any(each.failed for each in needed):
+            if tool.effect != "write":
                 return None
             made.held_back = True
             return "a step that this one needs has failed, so it may change nothing."
 
-        writes = paragraphs(*(branch.writes for branch in redone))
+        writes = paragraphs(*(branch.writes for branch in redone or [each.branch for each in needed]))
         text = paragraphs(
             f"Step {step.id}: {step.text}",
             EXECUTOR,
             f"The whole task: {task.text}",
             "\n".join(["The plan:", *(f"{each.id}. {each.text}" for each in plan)]),
             "\n".join(["Results so far:", *(each.report for each in needed)]) if needed else "",
-            writes and f"These changes have been made. An identical one would do nothing:\n{writes}",
+            writes and f"These changes have been made. Do not make them again:\n{writes}",
         )
         branch = scope.nested(
             step.name,
@@ -168,10 +171,10 @@ class PlanExecute:
             model=self._executor_model,
             tools=step.tools if step.tools is not None or step.type == "tool" else [],
             inputs={each.step.name: each.branch for each in needed if not each.failed},
-            rule=no_write_after_a_failure if any(each.failed for each in needed) else None,
+            rule=no_write_after_a_failure if after_failure else None,
             redoes=redone,
         )
-        made = Begun(step, branch)
+        made = Begun(step, branch, after_failure)
         return made
 
     async def _replan(
@@ -180,7 +183,10 @@ class PlanExecute:
         finished = {number: each.step for number, each in begun.items() if not each.failed}
 
         def remaining(reply: Any) -> list[Step]:
-            return [s for s in reply.steps if s.id not in finished or s.text != finished[s.id].text]
+            kept = {
+                (number, step.text) for number, step in finished.items() if not begun[number].after_failure
+            }
+            return [step for step in reply.steps if (step.id, step.text) not in kept]
 
         def check(reply: Any) -> None:
             check_steps(remaining(reply), scope.tools, finished)
@@ -192,7 +198,7 @@ class PlanExecute:
         steps: Any = (list[Step], Field([], max_length=MAX_STEPS))
         reply: Any = await scope.ask(
             self._replanner_prompt,
-            create_model("Replan", steps=steps, answer=(task.output.as_field, None)),
+            create_model("Replan", __base__=Reply, steps=steps, answer=(task.output.as_field, None)),
             role="replanner",
             model=self._replanner,
             check=check,

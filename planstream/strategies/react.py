@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from planstream.answers import without_reasoning
+from planstream.compiler.gates import Refused
+from planstream.compiler.nodes import ToolCall
 from planstream.compiler.plan import Answer, Failed
 from planstream.compiler.shown import Shown
 from planstream.models.names import optional_model
@@ -13,7 +15,7 @@ from planstream.prompts import MAX_SHOWN, is_small
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
 from planstream.scope import Scope
 from planstream.strategies.options import at_least
-from planstream.strategies.transcript import Style, Transcript
+from planstream.strategies.transcript import Style, Transcript, identity
 from planstream.task import Task
 from planstream.turns import Turn
 from planstream.workers.contract import Misfit
@@ -67,13 +69,25 @@ class ReAct:
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
         transcript = self.transcript(scope, task)
-        seen: Counter[object] = Counter()
+        seen: Counter[tuple[str, str]] = Counter()
+        looping: list[ToolCall] = []
+
+        def no_third_write(call: ToolCall) -> None:
+            """Its result would come too late to end the loop."""
+            action = identity([call]) if call.callee.effect == "write" else None
+            if action and any(count > 1 and made == action for (made, _), count in seen.items()):
+                looping.append(call)
+                raise Refused("it was not called: it has been made twice, with one result.")
+
+        scope.workspace.gates = [no_third_write, *scope.workspace.gates]
         repairs, turns = scope.budget.replans, 0
         while (turns := turns + 1) <= (self._max_turns or turns):
             turn, outcome, observed = await transcript.take_turn()
             seen.update(observed if self._detect_loops else ())
-            if (repeats := max((seen[step] for step in observed), default=0)) >= 3:
-                raise LimitExceeded("the model is in a loop: it made one call three times, with one result.")
+            if (repeats := max((seen[step] for step in observed), default=0)) >= 3 or looping:
+                raise LimitExceeded(
+                    "the model is in a loop: it asked a third time for a call with one result."
+                )
             if repeats == 2:
                 scope.messages.append(user_message(NUDGE))
             error: PlanstreamError | None = turn.error
@@ -112,4 +126,4 @@ def answer_of(scope: Scope, task: Task, turn: Turn, outcome: object) -> Any:
     try:
         return task.output.of_reply(value) if isinstance(value, str) else task.output.of_value(value)
     except Misfit as misfit:
-        raise RunFailed(task.output.complaint(misfit)) from None
+        raise RunFailed(task.output.complaint(misfit, quote=not scope.workspace.holds_text)) from None

@@ -4,8 +4,7 @@ import functools
 from collections.abc import Collection
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
+from planstream.answers import Reply
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.gates import Refused
 from planstream.compiler.nodes import ToolCall
@@ -42,7 +41,7 @@ QUESTIONS: dict[Trigger, str] = {
 }
 
 
-class Verdict(BaseModel):
+class Verdict(Reply):
     evidence: str
     right: bool
     advice: str
@@ -158,7 +157,7 @@ class _Critic:
         used = [workspace for workspace in actor.family() if any(c.kind == "tool" for c in workspace.calls)]
         trace = [await Shown(workspace, room_of(model) // len(used)).results(Join([])) for workspace in used]
         scope.workspace.after = [*(part.origin for part in trace), call.parents if call else None]
-        return await scope.ask(
+        verdict = await scope.ask(
             self._prompt,
             Verdict,
             role="critic",
@@ -170,9 +169,12 @@ class _Critic:
             step=step,
             question=QUESTIONS[trigger],
         )
+        if any(workspace.exposed for workspace in used):  # its advice rests on what it was shown
+            actor.expose(text=False)
+        return verdict
 
     def _corrected(self, call: ToolCall, verdict: Verdict) -> bool:
-        if not self._replace or verdict.arguments in (None, call.args):
+        if not self._replace or call.derived or verdict.arguments in (None, call.args):
             return False
         try:
             call.correct(verdict.arguments or {})
@@ -197,7 +199,7 @@ async def _ask_critic(job: Job) -> str:
     assert critic is not None
     step = "\n- ".join([job.arguments["question"], *job.arguments["options"]])
     judge = functools.partial(critic.judge, trigger="choice", step=step)
-    return _advice(await scope.within(job.call, scope.workspace.catalog, scope.budget.limits, judge))
+    return _advice(await scope.within(job, scope.workspace.catalog, scope.budget.limits, judge))
 
 
 choose = tool(_choose, name="choose", worker=Nested(_ask_critic))

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from planstream.branches import Branch
 from planstream.compiler.catalog import Catalog
 from planstream.runs import outermost_scope, run_scope
-from planstream.scheduler.errors import RunFailed
+from planstream.scheduler.errors import LimitExceeded, RunFailed
 from planstream.scheduler.limits import Limits
 from planstream.scope import Scope
 from planstream.strategies.options import at_least
@@ -43,17 +43,25 @@ class Search(Generic[S]):
         self.solution: TreeNode[S] | None = None
         self.spent: Spent | None = None
         self._room = math.inf if budgets.nodes is None else budgets.nodes
+        self._deadline = math.inf
         self._branch: Branch[None] | None = None
         self._coroutines: set[Any] = set()  # made, and not yet awaited
 
     def grow(self, parent: TreeNode[S], state: S) -> TreeNode[S] | None:
-        """None once there is no room."""
+        """None once there is no room, or no time."""
         if not self._room:
             self.spent = "nodes"
+        if not self._room or self.is_late():
             return None
         self._room -= 1
         parent.children.append(node := TreeNode(state, parent, parent.depth + 1))
         return node
+
+    def is_late(self) -> bool:
+        """For sync functions, which no cancellation can interrupt."""
+        if late := self._branch is not None and self._branch.workspace.driver.now() >= self._deadline:
+            self.spent = "seconds"
+        return late
 
     def solve(self, node: TreeNode[S]) -> None:
         """The first solution ends the search, and cancels all that is in flight."""
@@ -70,6 +78,8 @@ class Search(Generic[S]):
         limits = dataclasses.replace(
             scope.budget.limits, tokens=self.budgets.tokens, seconds=self.budgets.seconds
         )
+        if self.budgets.seconds is not None:
+            self._deadline = scope.driver.now() + self.budgets.seconds
         self._branch = branch = scope.start("search", work, limits=limits)
         try:
             await scope.wait([branch])
@@ -78,7 +88,7 @@ class Search(Generic[S]):
             for coroutine in self._coroutines:
                 coroutine.close()
         exceeded = branch.workspace.budget.exceeded
-        if exceeded and exceeded.limit in ("tokens", "seconds"):
+        if isinstance(exceeded, LimitExceeded) and exceeded.limit in ("tokens", "seconds"):
             self.spent = "tokens" if exceeded.limit == "tokens" else "seconds"
         elif branch.error and not self.solution:
             raise branch.error

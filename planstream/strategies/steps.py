@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import graphlib
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from planstream.answers import OutputType
+from planstream.answers import OutputType, Reply
 from planstream.branches import Branch
 from planstream.compiler.shown import cut
 from planstream.prompts import paragraphs
 
 BLOCKED = "BLOCKED"
 MAX_STEPS = 30
+_BLOCKED = re.compile(r"\bBLOCKED\**:|^\W*BLOCKED\b|\A\W*[Bb]locked\**:", re.MULTILINE)
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool, "list": list}
 
 
-class Step(BaseModel):
+class Step(Reply):
     id: int = Field(ge=0)
     type: Literal["tool", "code", "query"] = "tool"
     text: str
@@ -33,7 +35,7 @@ class Step(BaseModel):
         return f"step{self.id}"
 
 
-class Steps(BaseModel):
+class Steps(Reply):
     steps: list[Step] = Field(max_length=MAX_STEPS)
 
 
@@ -52,19 +54,19 @@ class StepOutput(OutputType):
         super().__init__(TypedDict("Outputs", fields) if fields else str)  # type: ignore[operator]
 
     def of_value(self, value: Any) -> Any:
-        if isinstance(value, str) and value.lstrip("* ").startswith(BLOCKED):
-            return Blocked(value.partition(BLOCKED)[2].strip("*: "))
+        if isinstance(value, str) and _BLOCKED.search(value):
+            return Blocked(_BLOCKED.sub("", value).strip('*: "'))
         return value if isinstance(value, Blocked) else super().of_value(value)
 
     def of_reply(self, text: str) -> Any:
-        blocked = text.lstrip("* ").startswith(BLOCKED)
-        return self.of_value(text) if blocked else super().of_reply(text)
+        return self.of_value(text) if _BLOCKED.search(text) else super().of_reply(text)
 
 
 @dataclass(slots=True)
 class Begun:
     step: Step
     branch: Branch[Any]
+    after_failure: bool  # of a step that it needs, or that those need
     held_back: bool = False  # it asked for a write, after a step that it needs had failed
 
     @property
@@ -82,7 +84,8 @@ class Begun:
         elif self.step.outputs:
             outcome = f"Failed: it did not give its outputs. {branch.failures}"
         else:
-            why = f"Failed: {cut(value.reason, 300)}" if isinstance(value, Blocked) else branch.report
+            said = cut(value.reason, 300) if isinstance(value, Blocked) and not branch.untrusted else BLOCKED
+            why = f"Failed: {said}" if isinstance(value, Blocked) else branch.report
             outcome = f"{why} {branch.failures}"
         return f"{self.step.name} = {outcome.strip()}"
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel
-
+from planstream.answers import Reply, marked_answer
+from planstream.compiler.shown import as_text
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.scheduler.errors import ModelError
+from planstream.scheduler.errors import ModelError, RunFailed
 from planstream.scheduler.limits import Limits
 from planstream.scope import Scope
 from planstream.strategies.beam import Explorer, Work, score_of
@@ -34,16 +34,15 @@ VALUE = (
 VOTE = "Give the number of the candidate that is most likely to solve the task."
 CONCLUDE = "These steps are the best found for the task, and may be unfinished. Reply with the answer alone."
 
-_ANSWER = re.compile(r"^[ *#>-]*answer\**:\**(.*)", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 _BULLET = re.compile(r"(?:[-*•]|\d+[.)]) +(?=[^\W\d]|\d+ )")
 
 
-class Value(BaseModel):
+class Value(Reply):
     reason: str = ""
     score: float
 
 
-class Vote(BaseModel):
+class Vote(Reply):
     reason: str = ""
     best: int
 
@@ -105,15 +104,21 @@ class TreeOfThoughts:
             await search.run(scope, lambda scope: thinker.breadth_first(scope, self.width))
         else:
             await search.run(scope, lambda scope: thinker.depth_first(scope, self.prune))
-        answers = [n for n in search.root.walk() if _ANSWER.search(n.state) and score_of(n) >= self.prune]
-        best = search.solution or max(answers, key=score_of, default=None) or thinker.best()
+        if thinker.failure and not thinker.judged:
+            raise thinker.failure
+        answers = {node: answer for node in search.root.walk() if (answer := marked_answer(node.state))}
+        passable = [node for node in answers if score_of(node) >= self.prune]
+        best = search.solution or max(passable, key=score_of, default=None) or thinker.best()
         search.found(scope, best, solved=bool(search.solution))
-        if (answer := _ANSWER.search(best.state)) and answer[1].strip():
+        if best in answers:
             with suppress(Misfit):
-                return task.output.of_reply(answer[1].strip())
-        return await scope.ask(
-            CONCLUDE, task.output, role="solver", model=self.proposer, task=task, steps=best.state
-        )
+                return task.output.of_reply(answers[best])
+        wrong = [answer for node, answer in answers.items() if node not in passable and node is not best]
+        seen = {"task": task, "steps": best.state, "answers_found_wrong": "\n".join(wrong)}
+        output = await scope.ask(CONCLUDE, task.output, role="solver", model=self.proposer, **seen)
+        if self.check and not await scope.compute("check", self.check, as_text(output)):
+            raise RunFailed("no answer passed the check. `result.searches` has the best steps. Search wider.")
+        return output
 
 
 class _Thinker(Explorer[str]):
@@ -124,14 +129,16 @@ class _Thinker(Explorer[str]):
         super().__init__(search, self._value if judged_alone else None, None, options.key)
         self._options = options
         self._task = task
+        self.judged = False
+        self.failure: ModelError | None = None  # the judge's last
 
     def is_final(self, state: str) -> bool:
-        return bool(_ANSWER.search(state))
+        return bool(marked_answer(state))
 
     def is_solution(self, node: TreeNode[str]) -> bool:
         return self.is_final(node.state) and score_of(node) >= self._options.accept
 
-    def expand(self, state: str, add: Callable[[str], None]) -> Work:
+    def expand(self, state: str, add: Callable[[str], bool]) -> Work:
         options = self._options
         asked = {"role": "proposer", "model": options.proposer, "task": self._task, "steps_so_far": state}
 
@@ -159,15 +166,19 @@ class _Thinker(Explorer[str]):
             candidates = [node for node in candidates if not self.is_final(node.state)]
         listing = "\n\n".join(f"Candidate {n}:\n{node.state}" for n, node in enumerate(candidates, 1))
         votes = await self._ask_judge(scope, VOTE, Vote, candidates=listing) if len(candidates) > 1 else []
-        chosen = [vote.best for vote in votes] or [1]
+        chosen = [vote.best for vote in votes] if len(candidates) > 1 else [1]
         for number, node in enumerate(candidates, 1):
-            node.score = BEST * chosen.count(number) / len(chosen)
-        if (winner := max(candidates, key=score_of, default=None)) and self.is_final(winner.state):
+            node.score = BEST * chosen.count(number) / max(len(chosen), 1)
+        if (
+            (winner := max(candidates, key=score_of, default=None))
+            and winner.score
+            and self.is_final(winner.state)
+        ):
             self.search.solve(winner)
 
     async def _value(self, scope: Scope, state: str) -> float:
-        if self._options.check and (answer := _ANSWER.search(state)):
-            return BEST * bool(await scope.compute("check", self._options.check, answer[1].strip()))
+        if self._options.check and (answer := marked_answer(state)):
+            return BEST * bool(await scope.compute("check", self._options.check, answer))
         if self._options.judging == "vote":
             return 0
         scores = [value.score for value in await self._ask_judge(scope, VALUE, Value, steps_so_far=state)]
@@ -177,10 +188,14 @@ class _Thinker(Explorer[str]):
         options = self._options
 
         async def ask(scope: Scope, sample: int | None) -> list[Any]:
-            with suppress(ModelError):
-                asked = {"role": "judge", "model": options.judge, "sample": sample, "task": self._task}
-                return [await scope.ask(options.judge_prompt or prompt, kind, **asked, **sections)]
-            return []
+            asked = {"role": "judge", "model": options.judge, "sample": sample, "task": self._task}
+            try:
+                verdict = await scope.ask(options.judge_prompt or prompt, kind, **asked, **sections)
+            except ModelError as error:
+                self.failure = error
+                return []
+            self.judged = True
+            return [verdict]
 
         if options.votes == 1:
             return await ask(scope, None)
@@ -191,7 +206,7 @@ class _Thinker(Explorer[str]):
 class _Lines:
     """Passes each line of a reply on as it ends, and says when there have been enough."""
 
-    def __init__(self, add: Callable[[str], None], most: int) -> None:
+    def __init__(self, add: Callable[[str], object], most: int) -> None:
         self._add = add
         self._left = most
         self._held = ""
@@ -202,7 +217,7 @@ class _Lines:
             return False
         *lines, self._held = self._held.split("\n")
         for line in filter(None, map(str.strip, lines)):
-            if self._left and not line.startswith("```"):
+            if self._left and not line.startswith("```") and not line.rstrip("*").endswith(":"):
                 self._left -= 1
                 self._add(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
         return not self._left

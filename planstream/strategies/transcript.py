@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from planstream.asking import ask_for_plan
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.fetching import fetched
-from planstream.compiler.nodes import value_of
+from planstream.compiler.nodes import ToolCall, value_of
 from planstream.compiler.plan import Action, Failed, Plan
 from planstream.compiler.prompt import describe_tools
 from planstream.compiler.shown import Shown, as_json, cut
@@ -147,9 +148,12 @@ class Transcript:
             messages.append({"role": "assistant", "content": actions.strip()})
             messages.append(user_message("\n".join(f"Observation: {text}" for _, text in written)))
         # Chat Completions takes images only from the user.
-        if images := list(images_in(_values(turn))):
+        trusted = [
+            a for a in _actions(turn) if not workspace.trust.is_marked(getattr(a.operand, "origin", None))
+        ]
+        if images := list(images_in([value_of(action.operand) for action in trusted])):
             messages.append(user_message("The images of those results, in order:", images))
-        return {(_identity(step), text) for step, text in observed}
+        return {(_identity(step), re.sub(r"\bresult\d+", "", text)) for step, text in observed}
 
     def complain(self, turn: Turn, error: Exception) -> None:
         if turn.text.strip() and not turn.steps:
@@ -169,7 +173,9 @@ class Transcript:
                 added = self._offer.more(str(json.loads(step.use.arguments).get("query")))
                 return f"Added: {', '.join(wire_name(tool.name) for tool in added) or 'none'}"
             return f"Error: {action.problem}"
-        if len(action.calls) == 1 and (call := action.calls[0]).corrected:  # as if it had written this
+        if (
+            len(action.calls) == 1 and (call := action.calls[0]).corrected and not call.derived
+        ):  # as if it had written this
             step.text = f"{call.tool}({', '.join(f'{k}={as_json(v)}' for k, v in call.args.items())})"
             if step.use:
                 step.use.arguments = as_json(call.args)
@@ -184,8 +190,12 @@ def _values(turn: Turn) -> list[Any]:
     return [value_of(action.operand) for action in _actions(turn)]
 
 
+def identity(calls: Sequence[ToolCall]) -> str:
+    return as_json([(call.tool, sorted(call.args.items())) for call in calls])
+
+
 def _identity(step: Step) -> str:
     """The same for `Search[x]` and `search(query="x")`."""
     if isinstance(step.outcome, Action) and step.outcome.calls:
-        return as_json([(call.tool, sorted(call.args.items())) for call in step.outcome.calls])
+        return identity(step.outcome.calls)
     return f"{step.use.name} {step.use.arguments}" if step.use else step.text

@@ -117,3 +117,40 @@ async def test_any_plan_can_call_the_sandbox(shop):
     )
     with pytest.raises(RunFailed, match="ZeroDivisionError"):
         await run_plan("python('1 / 0')", [python])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```Python\nanswer(add(1))```",
+        "```tool_code\nanswer(add(1))\n```",
+        "```answer(add(1))```",
+        "<code>answer(add(1))</code>",
+        "1. So:\n   ```python\n   x = add(1)\n   answer(x)\n   ```",
+        "```json\n{}\n```\n```\nanswer(add(1))\n```",
+    ],
+)
+async def test_each_way_to_fence_code(shop, reply):
+    assert (await Agent(ScriptedModel([reply]), shop.tools, strategy="codeact").run("task")).output == "2"
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        ["async def f():\n    return await add(0)\ndef g():\n    return add(0)", "answer(await f() + g())"],
+        ["import asyncio\nasync def f():\n    return await add(0)", "x = asyncio.run(f())\nanswer(add(x))"],
+        [
+            "import asyncio\né = [add(0)]\nts = []\nts.append(add(é[0]))",
+            "ts = []\nts.append(add(1))\né = 0; answer((await asyncio.gather(*ts, add(é)))[0])",
+        ],
+        ["answer = add(0)\nx = answer", "answer(add(x))"],
+        ["import math\nmath.factorial(2000)", "answer(2)"],
+    ],
+)
+async def test_code_as_models_write_it(shop, blocks):
+    assert (await code(shop.tools, *blocks))[0].output == "2"
+
+
+async def test_an_answer_that_quotes_its_code_repeats_no_write(shop):
+    await code(shop.tools, "print(refund(1, 5))", "refund(1, 5)")
+    assert shop.writes == [["refund", 1, 5]]

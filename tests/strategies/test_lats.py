@@ -72,3 +72,13 @@ def test_the_example_leaves_a_dead_end_that_react_stays_in(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dead_end.py"), run_name="__main__")
     out = capsys.readouterr().out
     assert all(text in out for text in ("ReAct: no answer in 10 turns", "LATS: Dock 4", "depth 2, score 0"))
+
+
+async def test_a_failed_sample_costs_only_itself(shop):
+    result, *_ = await search(shop, [[], ["Finish[ok]"]])
+    assert result.output == "ok"
+
+
+async def test_an_answer_that_scores_too_low_is_not_passed_on(shop):
+    result, *_ = await search(shop, [["Finish[I have refunded you]"]], accept=9, iterations=2)
+    assert (result.output, result.searches[0].spent) == ("concluded", "iterations")

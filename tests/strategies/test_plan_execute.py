@@ -156,3 +156,14 @@ async def test_each_type_of_step_has_its_executor(shop):
     agent, planner, executor = agent_of([plan(*steps), DONE], [tool(shop.add)], coder=coder)
     await agent.run("task")
     assert ("coded with 0 tools" in everything(planner), "add(" in everything(executor)) == (True, False)
+
+
+@pytest.mark.parametrize("said", ["It is down. BLOCKED: no data", '"BLOCKED: down"', "**Blocked:** down"])
+async def test_a_failure_holds_back_writes_all_the_way_down_and_those_steps_can_be_sent_again(shop, said):
+    rest = step(2, "answer(1)", 1), step(3, "answer(refund(1, 5))", 2)
+    plans = [plan(step(1, f"answer({said!r})"), *rest), plan(step(1, "answer(1)"), *rest)]
+    agent, *_ = agent_of([*plans, 'For [you]: {"answer": "ok", "steps": null}'], shop.tools, replan="at_end")
+    result = await agent.run("task")
+    assert [n.name for n in result.nodes.values() if n.tool == "refund" and n.attempts] == [
+        "step3#2/refund#1"
+    ]

@@ -131,3 +131,16 @@ async def replayed(recorded):
 async def test_recorded_runs_replay_to_their_answers(public_data):
     endings = [await replayed(recorded) for recorded in public_data("react_recorded.jsonl")]
     assert Counter(endings) == {"answer": 245, "loop": 3, "limit": 2}
+
+
+async def test_a_looping_write_is_stopped_before_its_third_call(shop):
+    with pytest.raises(LimitExceeded, match="in a loop"):
+        await act(shop, *["Action: refund(1, 5)"] * 3)
+    assert len(shop.writes) == 2
+
+
+async def test_answers_that_look_a_little_like_actions(shop):
+    assert (await act(shop, "Action: restart it, then wait.", native=True))[
+        0
+    ].output == "Action: restart it, then wait."
+    assert (await act(shop, "Action: Finish[it is (0, 1] or so]"))[0].output == "it is (0, 1] or so"

@@ -154,3 +154,20 @@ async def test_auto_takes_the_users_choices():
     )
     assert (await agent.run("task")).output == "1"
     assert ("# if it is odd" in everything(model), "hybrid" in everything(model)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "ending", ["**Answer: 54**", "Final Answer: 54\n\nAnything else?", "3. **Answer:** 54"]
+)
+async def test_each_way_to_mark_an_answer(ending):
+    assert (await Agent(ScriptedModel([f"So.\n{ending}"]), strategy="cot").run("task")).output == "54"
+
+
+async def test_a_check_that_returns_its_failures_does_not_pass():
+    with pytest.raises(TypeError, match="must return a bool"):
+        await Agent(ScriptedModel(["1"]), strategy=Reflexion(check=lambda answer: ["it failed"])).run("task")
+
+
+@pytest.mark.parametrize("line", ["Strategy: ReAct", "**STRATEGY:** react because it must be read"])
+async def test_autos_choice_is_never_the_answer(line):
+    assert (await Agent(ScriptedModel([line, "4"]), strategy="auto").run("task")).output == "4"

@@ -1,5 +1,6 @@
 """`beam_search` and `mcts`, with plain functions."""
 
+import itertools
 import os
 import random
 from pathlib import Path
@@ -166,3 +167,9 @@ def test_mcts_gives_its_best_move_when_a_budget_runs_out(virtually, budget):
 async def test_mcts_on_a_finished_game_has_no_move():
     found = await mcts(Board("XXXOO    ", 1))
     assert (found.action, found.solved) == (None, True)
+
+
+@pytest.mark.parametrize("budget", [{"nodes": 10}, {"seconds": 0.01}])
+async def test_a_budget_stops_sync_functions_that_never_would(budget):
+    found = await beam_search(0, propose=itertools.count, evaluate=float, **budget)
+    assert [found.spent] == list(budget)

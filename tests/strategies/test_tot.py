@@ -7,7 +7,7 @@ from collections import Counter
 import anyio
 import pytest
 
-from planstream import Agent, Limits
+from planstream import Agent, Limits, ModelError, RunFailed
 from planstream.models.protocol import text_of
 from planstream.strategies import TreeOfThoughts
 from planstream.testing import ScriptedModel
@@ -119,3 +119,14 @@ async def test_a_spent_budget_is_marked():
     result = await agent_of(TREE, SCORES, nodes=3).run("task")
     (found,) = result.searches
     assert (found.state, found.score, found.solved, found.spent) == ("a", 8, False, "nodes")
+
+
+async def test_an_answer_that_failed_the_check_is_never_returned():
+    with pytest.raises(RunFailed, match="no answer passed the check"):
+        await agent_of({"": ["Here they are:", "Answer: 1"]}, SCORES, check=lambda text: False).run("task")
+
+
+@pytest.mark.parametrize("judging", ["value", "vote"])
+async def test_a_judge_that_always_fails_is_an_error(judging):
+    with pytest.raises(ModelError, match="KeyError"):
+        await agent_of({"": ["Answer: 1", "Answer: 2"]}, {}, judging=judging).run("task")

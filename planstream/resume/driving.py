@@ -1,0 +1,130 @@
+"""Drives a run that has a store, until it ends or can only wait for a person."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from planstream.approval import Decision
+from planstream.compiler.shown import as_json, cut
+from planstream.result import Result
+from planstream.resume.header import check_same_run, tool_digests
+from planstream.resume.past import Past
+from planstream.resume.recorder import Recorder
+from planstream.runs import result_of, run_scope
+from planstream.scheduler.errors import JournalError, PlanstreamError
+from planstream.scheduler.journal import held
+from planstream.scheduler.stores.store import Store
+from planstream.scheduler.stores.tables import Entry
+from planstream.scope import Scope
+from planstream.workers.values import Unstorable, decode, encode
+
+Main = Callable[[], Awaitable[Any]]
+
+
+async def run_stored(
+    scope: Scope, main: Main, store: Store, header: Entry, decisions: Mapping[str, Decision], output_type: Any
+) -> Result[Any]:
+    header = {"type": "run", **header, "tools": tool_digests(scope.workspace.catalog)}
+    async with held(store, scope.run_id, header.get("task") or header.get("plan") or "") as journal:
+        past = Past(journal.past, retry=True)
+        if past.header:
+            check_same_run(scope.run_id, past.header, header)
+        recorder = Recorder(scope, past, None if past.output else journal)
+        recorder.decisions.take(scope.run_id, decisions)
+        if past.output:
+            return await _finished(scope, main, recorder, past.output, output_type)
+        journal.on_error = scope.budget.abort
+        journal.add({"type": "resumed"} if past.header else header)
+
+        def when_idle() -> Result[Any] | bool:
+            if recorder.run_out_a_timer() or recorder.go_live():
+                return True
+            requests = recorder.decisions.requests(scope.driver.calls)
+            return result_of(scope, None, requests) if requests else False
+
+        try:
+            result = await _until(scope, main, when_idle)
+        except Exception:
+            journal.state = "failed"
+            journal.add({"type": "failed"})
+            raise
+        journal.state = "paused" if result.pending else "done"
+        if not result.pending:
+            journal.add(_output_entry(result))
+        try:
+            await journal.flush(durable=True)
+        except JournalError as error:
+            error.result = result
+            raise
+        return result
+
+
+async def run_recorded(scope: Scope, main: Main, entries: list[Entry]) -> Result[Any]:
+    """Call nothing. Raises if the run asks for a call that was not recorded, or leaves out a write."""
+    past = Past(entries, retry=False)
+    recorder = Recorder(scope, past, None)
+    result = await _until(scope, main, lambda: recorder.run_out_a_timer() or result_of(scope, _STUCK))
+    if result.output is _STUCK:
+        call = next((call for call in recorder.held if not call.settled), None)
+        asked = f"{call.name}, {call.tool}({cut(as_json(call.args), 300)})" if call else "a decision"
+        problem = f"it asks for {asked}, of which there is no result"
+    elif lost := past.unclaimed_writes:
+        problem = f"it no longer makes the write {lost[0].node}"
+    else:
+        return result
+    error = JournalError(f"the replay of run {scope.run_id!r} differs from its recording: {problem}.")
+    error.result = result_of(scope, None)
+    raise error
+
+
+_STUCK = object()
+
+
+async def _finished(
+    scope: Scope, main: Main, recorder: Recorder, entry: Entry, output_type: Any
+) -> Result[Any]:
+    """The replay rebuilds its nodes, as far as it can with no call. The answer is the one that was given."""
+    replayed = _STUCK
+    with suppress(PlanstreamError):
+        replayed = (
+            await _until(scope, main, lambda: recorder.run_out_a_timer() or result_of(scope, _STUCK))
+        ).output
+    try:
+        if "unstorable" in entry:
+            raise Unstorable(entry["unstorable"])
+        return result_of(scope, decode(entry["value"], output_type))
+    except Unstorable as what:
+        if replayed is _STUCK:
+            raise JournalError(f"run {scope.run_id!r} has finished, but its answer held {what}.") from None
+        return result_of(scope, replayed)
+
+
+async def _until(scope: Scope, main: Main, when_idle: Callable[[], Result[Any] | bool]) -> Result[Any]:
+    """`when_idle` returns whether it has given the run more to do, or the result with which to stop it."""
+    stopped: list[Result[Any]] = []
+    stop = anyio.CancelScope()
+
+    def on_idle() -> bool:
+        if isinstance(outcome := not stopped and when_idle(), bool):
+            return outcome
+        stopped.append(outcome)
+        scope.driver.halt()
+        stop.cancel()
+        return False
+
+    async def stoppable() -> Any:
+        with stop:
+            return await main()
+
+    scope.driver.on_idle = on_idle
+    result = await run_scope(scope, stoppable)
+    return stopped[0] if stopped else result
+
+
+def _output_entry(result: Result[Any]) -> Entry:
+    try:
+        return {"type": "output", "value": encode(result.output)}
+    except Unstorable as what:
+        return {"type": "output", "unstorable": str(what)}

@@ -1,0 +1,113 @@
+"""A call's outcome as an entry, and back."""
+
+import dataclasses
+import warnings
+from contextlib import suppress
+from typing import Any
+
+from planstream.asking import ModelCall
+from planstream.compiler.nodes import ToolCall
+from planstream.models.protocol import Finish, ToolUse
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.errors import LimitExceeded
+from planstream.scheduler.limits import Usage
+from planstream.scheduler.node import Call
+from planstream.scheduler.stores.tables import Entry
+from planstream.workers.remote import Remote
+from planstream.workers.values import Unstorable, decode, decode_error, encode, encode_error
+
+
+class UnstorableWarning(RuntimeWarning):
+    """A tool's result cannot be kept in the journal."""
+
+
+def outcome_entry(call: Call, value: Any, error: BaseException | None) -> Entry:
+    entry = spent_entry(call)
+    if error:
+        entry["error"] = encode_error(error)
+        entry["harmless"] = not isinstance(call, ToolCall) or call.callee.effect == "read"
+        if isinstance(error, LimitExceeded) and (level := call.budget.level_of(error)) is not None:
+            entry["limit"] = [level, error.limit]
+    elif not isinstance(call, ModelCall):
+        try:
+            entry["value"] = encode(value)
+        except Unstorable as what:
+            entry["unstorable"] = str(what)
+            if isinstance(call, ToolCall) and not isinstance(value, Remote):
+                _warn(
+                    f"the journal cannot keep the result of {call.tool}(), which holds {what}. Return data."
+                )
+    return entry
+
+
+def spent_entry(call: Call) -> Entry:
+    entry: Entry = {"attempts": call.attempts}
+    if call.usage:
+        entry["usage"] = dataclasses.asdict(call.usage)
+    if isinstance(call, ModelCall):
+        entry["said"] = [
+            chunk
+            if isinstance(chunk, str)
+            else [chunk.name, chunk.arguments, chunk.id, _data(chunk.kept), _data(chunk.kept_so_far)]
+            for chunk in call.said
+        ]
+        if call.finish:
+            entry["finish"] = {"cut_off": call.finish.cut_off, "kept": _data(call.finish.kept)}
+    return entry
+
+
+def _data(kept: dict[str, Any]) -> Any:
+    try:
+        return encode(kept)
+    except Unstorable:
+        return {}
+
+
+def _warn(message: str) -> None:
+    # Where warnings are errors, this one must still not fail a call that has had its effect.
+    with suppress(UnstorableWarning):
+        warnings.warn(message, UnstorableWarning, stacklevel=1)
+
+
+def count_again(driver: Driver, call: Call, entry: Entry) -> None:
+    """Usage and limits cover the whole run, however often it is resumed."""
+    call.started, call.timing = driver.note_wait(call, None), None
+    call.attempts += entry["attempts"]
+    call.replayed, call.reused = True, not entry["attempts"]
+    call.usage = Usage(**entry["usage"]) if "usage" in entry else None
+    call.budget.count(call.usage or Usage(tool_calls=entry["attempts"] * (call.kind == "tool")))
+
+
+def replay(driver: Driver, call: Call, entry: Entry) -> None:
+    """Raises `Unstorable`, and then has changed nothing."""
+    hint = getattr(call.callee.contract, "result_type", None) if isinstance(call, ToolCall) else None
+    if "unstorable" in entry:
+        raise Unstorable(entry["unstorable"])
+    value = decode(entry.get("value"), hint)
+    count_again(driver, call, entry)
+    if isinstance(call, ModelCall):
+        driver.complete(call, lambda: _reply(call, entry))
+    elif "error" in entry:
+        call.work_failed(driver, _error(call, entry))
+    else:
+        driver.unit.finish(call, value)
+
+
+async def _reply(call: ModelCall, entry: Entry) -> str:
+    for chunk in entry["said"]:
+        if not isinstance(chunk, str):
+            name, arguments, use_id, kept, so_far = chunk
+            chunk = ToolUse(name, arguments, use_id, decode(kept), kept_so_far=decode(so_far))
+        call.hear(chunk)
+    if "error" in entry and "finish" not in entry:
+        raise _error(call, entry)
+    finish = entry.get("finish", {})
+    return call.end(Finish(cut_off=finish.get("cut_off", False), kept=decode(finish.get("kept", {}))))
+
+
+def _error(call: Call, entry: Entry) -> Exception:
+    return (
+        call.budget.at_level(entry["limit"][0]).exceed(entry["limit"][1])
+        if "limit" in entry
+        else decode_error(entry["error"])
+    )

@@ -1,0 +1,120 @@
+"""A journal's entries, indexed so that each call can find what became of it.
+
+type       says
+run        what the run is: its task or plan, and its tools
+resumed    that another process took it up
+intent     that a call which is not a read is about to start
+unstarted  that it did not, after all
+outcome    a call's value, error, reply or cancellation
+choice     how something that depends on timing came out
+request    that a person was asked
+decision   what they said
+output     the run's answer
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from planstream.scheduler.stores.tables import Entry
+
+Key = tuple[str, str]  # a node's name, and the digest of its tool and arguments
+
+
+@dataclass(slots=True, eq=False)
+class Trail:
+    """One call."""
+
+    node: str
+    intent: Entry | None = None
+    outcome: Entry | None = None
+    claimed: bool = False
+
+
+class Past:
+    def __init__(self, entries: Sequence[Entry], *, retry: bool) -> None:
+        """With `retry`, the reads and model calls whose failure ended the run count as never made."""
+        self.header: Entry | None = next((entry for entry in entries if entry["type"] == "run"), None)
+        self.output: Entry | None = None
+        self.trails: dict[Key, Trail] = {}
+        self.choices: dict[str, Any] = {}
+        self.requests: dict[str, Entry] = {}  # the latest of each node
+        self.decisions: dict[tuple[str, str, str | None], Entry] = {}
+        # A planner that was cut off is asked again, and may give the same calls other names.
+        self._drafts: defaultdict[Key, list[Trail]] = defaultdict(list)
+        self._unfinished: defaultdict[str, dict[Trail, str]] = defaultdict(dict)
+        self._replied: set[str] = set()
+        for entry in _without_last_failures(entries) if retry else entries:
+            self.add(entry)
+        self.add({"type": "resumed"})
+        self._writes = [(key, t) for key, t in self.trails.items() if t.intent and t.intent.get("write")]
+        self._writes_by: defaultdict[str, list[tuple[Key, Trail]]] = defaultdict(list)
+        for key, trail in self._writes:
+            for part in key:
+                self._writes_by[part].append((key, trail))
+
+    def add(self, entry: Entry) -> None:
+        match entry["type"]:
+            case "intent":
+                trail = self._trail(entry)
+                trail.intent, trail.outcome = entry, None
+            case "unstarted":
+                self._trail(entry).intent = entry.get("before")
+            case "outcome":
+                self._trail(entry).outcome = entry
+                if "said" in entry and "cancelled" not in entry:
+                    self._replied.add(entry["node"])
+                    self._unfinished.pop(entry["node"], None)
+            case "resumed":
+                for planner, trails in self._unfinished.items():
+                    for trail, digest in trails.items():
+                        self._drafts[planner, digest].append(trail)
+                self._unfinished.clear()
+            case "choice":
+                self.choices[entry["key"]] = entry["value"]
+            case "request":
+                self.requests[entry["node"]] = entry
+            case "decision":
+                self.decisions[entry["node"], entry["digest"], entry.get("doubt")] = entry
+            case "output":
+                self.output = entry
+
+    def _trail(self, entry: Entry) -> Trail:
+        trail = self.trails.setdefault((entry["node"], entry["digest"]), Trail(entry["node"]))
+        if (planner := entry.get("planner")) and planner not in self._replied:
+            self._unfinished[planner][trail] = entry["digest"]
+        return trail
+
+    def claim(self, key: Key, planner: str | None) -> Trail | None:
+        drafts = [trail for trail in self._drafts.get((planner or "", key[1]), ()) if not trail.claimed]
+        own = self.trails.get(key)
+        if own and own.claimed:  # by an equal call, which now has another name
+            own = None
+        for trail in (own, *([] if own in drafts else drafts[:1])):
+            if trail:
+                trail.claimed = True
+        return own or next(iter(drafts), None)
+
+    def clashing_write(self, key: Key) -> Trail | None:
+        """A write that was started under this name with other arguments, or with these under another name."""
+        near = (trail for part in key for other, trail in self._writes_by.get(part, ()) if other != key)
+        return next((trail for trail in near if not trail.claimed), None)
+
+    @property
+    def unclaimed_writes(self) -> list[Trail]:
+        return [trail for _, trail in self._writes if not trail.claimed]
+
+
+def _without_last_failures(entries: Sequence[Entry]) -> list[Entry]:
+    """Nothing was decided from a failure that no reply, write or person came after."""
+    kept = list(entries)
+    for index in reversed(range(len(kept))):
+        entry = kept[index]
+        if entry["type"] in ("intent", "request", "decision", "output") or (
+            "said" in entry and "error" not in entry
+        ):
+            break
+        if "error" in entry and entry.get("harmless"):
+            del kept[index]
+    return kept

@@ -1,0 +1,224 @@
+"""Writes a run's calls to its journal, and replays those that are already there."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import anyio
+
+from planstream.approval import Approvals, check_verdict
+from planstream.asking import ModelCall
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.memory import Memory
+from planstream.compiler.nodes import ToolCall
+from planstream.resume import outcomes
+from planstream.resume.decisions import Decisions, key_of
+from planstream.resume.header import check_same_tools, tool_digests
+from planstream.resume.past import Key, Past, Trail
+from planstream.scheduler.errors import JournalError
+from planstream.scheduler.journal import Journal
+from planstream.scheduler.node import CANCELLED, Call, Node
+from planstream.scheduler.stores.tables import Entry
+from planstream.scope import Scope
+from planstream.workers.values import Unstorable, decode
+
+
+class Recorder(Memory):
+    """With no journal it only replays."""
+
+    def __init__(self, scope: Scope, past: Past, journal: Journal | None) -> None:
+        self._run_id = scope.run_id
+        self._driver = scope.driver
+        self._budget = scope.budget
+        self._past = past
+        self._journal = journal
+        self.decisions = Decisions(past, self._write)
+        self.held: list[Call] = []  # until nothing more can be replayed
+        self._live = Node()
+        self._timers: list[anyio.CancelScope] = []  # that ran out the first time
+        self._trails: dict[Call, Trail] = {}
+        self._keys: dict[Call, Key] = {}  # of the calls whose outcome is yet to be written
+        self._intents: set[Call] = set()
+        if past.header is None:
+            self._driver.unit.finish(self._live)
+        scope.workspace.memory = self
+        scope.workspace.last_gates = (
+            self._recall,
+            self._resolve_doubt,
+            Approvals(self.decisions),
+            self._intend,
+        )
+        self._driver.on_outcome, self._driver.on_ended = self._note_outcome, self._note_end
+
+    def run_out_a_timer(self) -> bool:
+        if self._timers:
+            self._timers.pop().cancel()
+            return True
+        return False
+
+    def go_live(self) -> bool:
+        """False if it has already."""
+        if self._live.settled:
+            return False
+        self._driver.unit.finish(self._live)
+        return True
+
+    def has_outcome(self, call: Call) -> bool:
+        trail = self._past.trails.get(key_of(call)) if self._past.trails else None
+        return bool(trail and trail.outcome)
+
+    def takes_over(self, call: Call) -> bool:
+        if (node := self._recall(call)) is not None:
+            self._driver.unit.wait(call, [node])
+        return node is not None or call not in self._keys
+
+    def note_reply(self, call: Call) -> None:
+        if key := self._keys.get(call):
+            self._write(self._entry("outcome", call, key) | outcomes.spent_entry(call))
+
+    def recall(self, key: str) -> Any:
+        return self._past.choices.get(key)
+
+    def decide(self, key: str, value: Any) -> Any:
+        if key not in self._past.choices:
+            self._past.choices[key] = value
+            self._write({"type": "choice", "key": key, "value": value})
+        return self._past.choices[key]
+
+    def check_tools(self, agent: str, catalog: Catalog) -> None:
+        now = tool_digests(catalog)
+        try:
+            check_same_tools(self._run_id, self.decide(f"{agent}tools", now) if self._journal else now, now)
+        except JournalError as error:
+            raise self._budget.abort(error) from None
+
+    @contextmanager
+    def timing(self, key: str, timer: anyio.CancelScope | None) -> Iterator[None]:
+        if timer and self.recall(key):
+            self._timers.append(timer)
+        try:
+            yield
+        finally:
+            if timer in self._timers:
+                self._timers.remove(timer)
+            elif timer and timer.cancel_called:
+                self.decide(key, True)
+
+    def _recall(self, call: Call) -> Node | None:
+        """Replays the call, or has it wait, or lets it go on to be made."""
+        if (
+            isinstance(call, ToolCall) and call.callee.policy.nested
+        ):  # it runs again, and its own calls replay
+            return None
+        key = key_of(call)
+        trail = self._past.claim(key, _planner_of(call)) if self._past.trails else None
+        if trail:
+            self._trails[call] = trail
+            call.replayed = bool(trail.intent or trail.outcome)
+            if isinstance(call, ToolCall) and trail.intent:
+                call.key, call.started = trail.intent["key"], self._driver.now()
+        if trail and (outcome := trail.outcome):
+            if "cancelled" in outcome:
+                self._replay_its_start(call, outcome)
+            else:
+                with suppress(Unstorable):
+                    outcomes.replay(self._driver, call, outcome)
+                    return None
+        self._keys[call] = key
+        if self._live.settled:
+            call.replayed = False
+            return None
+        self.held.append(call)
+        return self._live
+
+    def _replay_its_start(self, call: Call, outcome: Entry) -> None:
+        """What a model had said may be what caused its own cancellation, as when it wrote a solution."""
+        outcomes.count_again(self._driver, call, outcome)
+        if isinstance(call, ModelCall) and call.heard_early:
+            call.hear("".join(chunk for chunk in outcome["said"] if isinstance(chunk, str)))
+            call.forget()
+
+    def _resolve_doubt(self, call: ToolCall) -> Node | None:
+        if call not in self._keys:
+            return None
+        call.replayed = False
+        trail = self._trails.get(call)
+        if not (trail and trail.intent):
+            self._check_it_is_new(call)
+            return None
+        if call.callee.idempotent:
+            return None
+        if (decision := self.decisions.on_doubt(call, trail.intent["id"])) is None:
+            return self.decisions.pause_for(call, "doubt", trail.intent["id"])
+        if isinstance(verdict := decision["verdict"], dict):
+            hint = getattr(call.callee.contract, "result_type", None)
+            self._driver.unit.finish(call, call.callee.accept(decode(verdict["result"], hint)))
+        elif verdict is not True:
+            check_verdict(f"{verdict or 'it is not made again'}, though it may have taken effect")
+        return None
+
+    def _check_it_is_new(self, call: ToolCall) -> None:
+        if call.callee.effect == "write" and (clash := self._past.clashing_write(self._keys[call])):
+            raise self._budget.abort(
+                JournalError(
+                    f"run {self._run_id!r} is not going as it did: it had started the write {clash.node}, "
+                    f"and now asks for {call.name} in its place. Nothing was written. Resume it with the "
+                    "same plan, strategy and options, or use a new run_id."
+                )
+            )
+
+    def _intend(self, call: ToolCall) -> Node | None:
+        journal, effect = self._journal, call.callee.effect
+        if error := self._budget.aborted:
+            raise error
+        if journal is None or effect == "read" or call not in self._keys:
+            return None
+        details = {"id": uuid.uuid4().hex, "tool": call.tool, "key": call.key, "write": effect == "write"}
+        entry = self._entry("intent", call, self._keys[call]) | details
+
+        async def commit() -> None:
+            if not call.settled:
+                self._intents.add(call)
+                call.started = None  # until this try begins
+                await journal.commit(entry, durable=effect == "write")
+
+        self._driver.note_wait(call, "journal")
+        self._driver.complete(node := Node(), commit)
+        return node
+
+    def _note_outcome(self, call: Call, value: Any, error: BaseException | None) -> None:
+        # The run's own limit may have been raised by the time that it is resumed.
+        if call in self._keys and not call.settled and not (error and error is self._budget.exceeded):
+            key = self._keys.pop(call)
+            self._intents.discard(call)
+            self._write(self._entry("outcome", call, key) | outcomes.outcome_entry(call, value, error))
+
+    def _note_end(self, call: Call) -> None:
+        """For the ends that no work of the call's own led to."""
+        key, trail = self._keys.pop(call, None), self._trails.pop(call, None)
+        if key is None:
+            # Which of two equal reads ran depends on timing, so the one that did not is recorded too.
+            if isinstance(call, ToolCall) and call.twin and call.callee.effect == "read" and call.reused:
+                shared = outcomes.outcome_entry(call, call.value, call.error)
+                self._write(self._entry("outcome", call, key_of(call)) | shared)
+        elif call in self._intents and not call.attempts:
+            self._write(self._entry("unstarted", call, key) | {"before": trail and trail.intent})
+        elif call.state == CANCELLED and call.attempts and not (call.replayed or self._driver.stopping):
+            self._write(self._entry("outcome", call, key) | outcomes.spent_entry(call) | {"cancelled": True})
+        self._intents.discard(call)
+
+    def _entry(self, kind: str, call: Call, key: Key) -> Entry:
+        entry: Entry = {"type": kind, "node": key[0], "digest": key[1]}
+        if planner := _planner_of(call):
+            entry["planner"] = planner
+        return entry
+
+    def _write(self, entry: Entry) -> None:
+        if self._journal:
+            self._journal.add(entry)
+
+
+def _planner_of(call: Call) -> str | None:
+    author = call.order.arrived.origin if isinstance(call, ToolCall) else None
+    return author if isinstance(author, str) else None

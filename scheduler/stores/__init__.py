@@ -1,0 +1,1 @@
+"""Where journals are kept. Everything here blocks, and is called on a thread."""
