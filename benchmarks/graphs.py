@@ -85,8 +85,8 @@ class State(TypedDict):
     done: Annotated[int, operator.add]
 
 
-def on_langgraph(graph: Graph, work: Work) -> Runner:
-    """Async nodes with no checkpointer, and `Send` for a fan-out. Building the graph is not timed."""
+def langgraph_of(graph: Graph, work: Work) -> Any:
+    """Async nodes, and `Send` for a fan-out."""
     from langgraph.graph import START, StateGraph
     from langgraph.types import Send
 
@@ -108,7 +108,12 @@ def on_langgraph(graph: Graph, work: Work) -> Runner:
     else:
         builder.add_node("call", node(0))
         builder.add_conditional_edges(START, lambda state: [Send("call", state) for _ in graph])
-    compiled = builder.compile()
+    return builder.compile()
+
+
+def on_langgraph(graph: Graph, work: Work) -> Runner:
+    """With no checkpointer. Building the graph is not timed."""
+    compiled = langgraph_of(graph, work)
 
     async def run() -> None:
         state = await compiled.ainvoke({"done": 0}, {"recursion_limit": len(graph) + 2})

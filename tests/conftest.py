@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import threading
+import uuid
 from pathlib import Path
 
 import hypothesis
@@ -10,6 +11,7 @@ import pytest
 import trio
 import trio.testing
 
+from tests.postgres import programs, running_postgres
 from tests.shop import Shop
 from tests.wire import Wire
 
@@ -61,6 +63,27 @@ def public_data():
         return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
     return read
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        pytest.skip("PostgreSQL is not installed: its initdb and pg_ctl are needed")
+    with running_postgres() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "runs.db")
+    import psycopg
+
+    url, name = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {name}")
+    return f"{url}?options=-csearch_path%3D{name}"
 
 
 @pytest.fixture

@@ -50,7 +50,9 @@ def blocks(page, kind):
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")  # the server is scripted
-def test_the_python_of_a_page_runs(page, wire, capsys):
+def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     async def run():
         names = {"__name__": "__main__"}
         for block in blocks(page, "python"):

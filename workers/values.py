@@ -75,8 +75,11 @@ def _encode(value: Any, other: Callable[[Any], Any]) -> Any:
         return {"$": "bytes", "value": base64.b64encode(value).decode()}
     if kind is Image:
         return {"$": "image", "value": [_encode(value.data, other), value.media_type]}
-    if kind is datetime.datetime:
-        return {"$": "datetime", "value": [value.isoformat(), getattr(value.tzinfo, "key", None)]}
+    if kind in (datetime.datetime, datetime.time):
+        return {
+            "$": kind.__name__,
+            "value": [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold],
+        }
     if isinstance(value, enum.Enum):
         return {"$": "enum", **_name(kind), "value": _encode(value.value, other)}
     if (fields := _fields(value)) is not None:
@@ -133,9 +136,11 @@ def decode(data: Any, hint: Any = None) -> Any:
     try:
         if "class" in data:
             return _instance(tag, _class_named(data["module"], data["class"], hint), value)
-        if tag == "datetime":
-            moment = datetime.datetime.fromisoformat(value[0])
-            return moment.astimezone(zoneinfo.ZoneInfo(value[1])) if value[1] else moment
+        if tag in ("datetime", "time"):
+            moment = getattr(datetime, tag).fromisoformat(value[0])
+            return moment.replace(
+                tzinfo=zoneinfo.ZoneInfo(value[1]) if value[1] else moment.tzinfo, fold=value[2]
+            )
         return {**_COLLECTIONS, **_MAPPINGS, **_OTHERS}[tag](value)
     except Unstorable:
         raise

@@ -8,14 +8,14 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from planstream.cli import commands
+from planstream.cli import commands, stored
 from planstream.cli.files import UsageError
 from planstream.compiler.steps import Dialect
 from planstream.report.terminal import printable
 from planstream.scheduler.errors import PlanError, PlanstreamError
 from planstream.strategies.names import STRATEGIES
 
-FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"planstream: {printable(str(error))}", file=sys.stderr)
         bad_file = isinstance(error, PlanError) and "plan" in arguments
         return BAD_USAGE if bad_file or isinstance(error, UsageError) else FAILED
+    except commands.Paused as pause:
+        print(f"planstream: {printable(str(pause))}", file=sys.stderr)
+        return PAUSED
     except KeyboardInterrupt:
         print("planstream: interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -68,10 +71,18 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument(
         "--dialect", choices=typing.get_args(Dialect), default="auto", help="the style of its steps"
     )
-    running = argparse.ArgumentParser(add_help=False)
+    store = argparse.ArgumentParser(add_help=False)
+    store.add_argument(
+        "--store",
+        default=os.environ.get("PLANSTREAM_STORE"),
+        metavar="DB",
+        help="the journal: a SQLite file or a postgresql:// URL (default: $PLANSTREAM_STORE)",
+    )
+    naming = argparse.ArgumentParser(add_help=False)
+    naming.add_argument("--run-id", help="name the run; with a store, one of this name goes on")
+    running = argparse.ArgumentParser(add_help=False, parents=[store])
     running.add_argument(
         "--model",
-        default=os.environ.get("PLANSTREAM_MODEL") or "local",
         help="openai:NAME, anthropic:NAME or local:SOURCE (default: $PLANSTREAM_MODEL, else local)",
     )
     running.add_argument("--json", action="store_true", help="print one object with output, nodes and usage")
@@ -81,11 +92,13 @@ def _parser() -> argparse.ArgumentParser:
         prog="planstream", description="Tool calls that start while the plan streams."
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = subcommands.add_parser("run", parents=[tools, running], help="have a model plan a task, and run it")
+    run = subcommands.add_parser(
+        "run", parents=[tools, running, naming], help="have a model plan a task, and run it"
+    )
     run.add_argument("task", metavar="TASK")
     run.add_argument("--strategy", choices=STRATEGIES, default="compiler")
     run.set_defaults(command=commands.run)
-    subcommands.add_parser("exec", parents=[plan, tools, running], help="run a plan").set_defaults(
+    subcommands.add_parser("exec", parents=[plan, tools, running, naming], help="run a plan").set_defaults(
         command=commands.exec_
     )
     check = subcommands.add_parser(
@@ -97,4 +110,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--port", type=int, help="serve streamable HTTP on this loopback port, and not stdio")
     serve.set_defaults(command=commands.serve)
+    runs = subcommands.add_parser("runs", parents=[store], help="list or delete the runs of a store")
+    runs.add_argument("--json", action="store_true", help="print a list of objects")
+    runs.add_argument("--delete", action="append", default=[], metavar="RUN_ID", help="may be repeated")
+    runs.add_argument("--prune", type=float, metavar="DAYS", help="delete those done or failed so long ago")
+    runs.set_defaults(command=stored.runs)
+    resume = subcommands.add_parser("resume", parents=[tools, running], help="go on with a stored run")
+    resume.add_argument("run_id", metavar="RUN_ID")
+    for option, value, meaning in (
+        ("--approve", "NODE", "make this call"),
+        ("--deny", "NODE[=REASON]", "do not make it"),
+        ("--done", "NODE[=RESULT]", "this call in doubt did take effect"),
+    ):
+        resume.add_argument(option, action="append", default=[], metavar=value, help=meaning)
+    resume.set_defaults(command=stored.resume)
     return parser

@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
+import os
+import shlex
 import sys
+import uuid
 from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TextIO
 
 from planstream.agent import Agent
 from planstream.blocking import run_blocking
+from planstream.cli.deciding import ask, ask_about_doubt, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.outline import Outline
@@ -31,22 +36,34 @@ from planstream.resume.keeping import Keeping
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
 from planstream.scheduler.events import AnswerText
 from planstream.scheduler.limits import Limits
+from planstream.scheduler.stores.store import Store
+from planstream.streaming import streamed
 from planstream.workers.mcp.server import MCPServer
 from planstream.workers.threads import on_thread
 from planstream.workers.toolsets import split
 
 
+class Paused(Exception):
+    """The run is waiting for a person."""
+
+
 def run(arguments: Namespace, out: TextIO) -> None:
-    with _setting_up():
-        agent = Agent(arguments.model, _tools(arguments), strategy=arguments.strategy)
+    approve = ask if at_terminal(arguments) else None
+    with setting_up():
+        agent = Agent(_model(arguments), _tools(arguments), strategy=arguments.strategy, approve=approve)
         if isinstance(agent.model, LocalModel):
             agent.model.load()
     progress = Progress(sys.stderr)
     answering = False
 
-    async def main() -> Result[str]:
+    async def main(keeping: Keeping) -> Result[str]:
         nonlocal answering
-        async with agent.stream(arguments.task) as events:
+        options = {
+            "history": getattr(arguments, "history", ()),
+            "run_id": arguments.run_id,
+            "keeping": keeping,
+        }
+        async with streamed(lambda watcher: agent._run(arguments.task, watcher, **options)) as events:
             async for event in events:
                 if isinstance(event, AnswerText) and not arguments.json:
                     answering = True
@@ -56,25 +73,38 @@ def run(arguments: Namespace, out: TextIO) -> None:
         return events.result
 
     try:
-        _finish(main, arguments, out)
+        output = _finish(main, arguments, out).output
+        if not (answering or arguments.json):
+            _write(output + "\n", out)
     finally:
         if answering:
             _write("\n", out)
 
 
 def exec_(arguments: Namespace, out: TextIO) -> None:
-    inputs, text = _inputs(arguments), None if arguments.plan == "-" else read_plan(arguments.plan)
+    inputs = _inputs(arguments)
+    run_text(arguments, None if arguments.plan == "-" else read_plan(arguments.plan), inputs, out)
+
+
+def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out: TextIO) -> None:
+    """With no text, the plan streams from standard input."""
     tools = _tools(arguments)
     listeners = [] if arguments.quiet else [Progress(sys.stderr)]
 
-    async def main() -> Result[Any]:
+    async def main(keeping: Keeping) -> Result[Any]:
         async with _opened(tools) as catalog:
             if text is not None:
                 _outline(text, arguments, catalog, inputs)  # so that a bad file calls nothing, however long
-            plan = _with_steps(stream_standard_input(), catalog, arguments.dialect) if text is None else text
-            found, model = catalog.tools.values(), _LateModel(arguments.model)
             return await execute(
-                plan, found, inputs, arguments.dialect, Keeping(), model=model, listeners=listeners
+                _with_steps(stream_standard_input(), catalog, arguments.dialect) if text is None else text,
+                catalog.tools.values(),
+                inputs,
+                arguments.dialect,
+                keeping,
+                model=_LateModel(_model(arguments)),
+                run_id=arguments.run_id,
+                approve=ask if at_terminal(arguments) else None,
+                listeners=listeners,
             )
 
     result = _finish(main, arguments, out)
@@ -97,7 +127,7 @@ def check(arguments: Namespace, out: TextIO) -> None:
 def serve(arguments: Namespace, out: TextIO) -> None:
     if not (arguments.tools or arguments.mcp):
         raise UsageError("there is nothing to serve. Give --tools FILE.py or --mcp CONFIG.json.")
-    with _setting_up():
+    with setting_up():
         require("mcp", "mcp")
     from planstream.cli.serve import serve
 
@@ -112,15 +142,16 @@ def serve(arguments: Namespace, out: TextIO) -> None:
 
 
 @contextlib.contextmanager
-def _setting_up() -> Iterator[None]:
+def setting_up(*others: type[Exception]) -> Iterator[None]:
+    kinds: tuple[type[Exception], ...] = (ValueError, TypeError, ModelError, *others)
     try:
         yield
-    except (ValueError, TypeError, ModelError) as error:
+    except kinds as error:
         raise UsageError(str(error)) from error
 
 
 def _tools(arguments: Namespace) -> list[Any]:
-    with _setting_up():
+    with setting_up():
         return [
             *load_tools(arguments.tools),
             *(s for path in arguments.mcp for s in MCPServer.from_config(path)),
@@ -130,7 +161,7 @@ def _tools(arguments: Namespace) -> list[Any]:
 @contextlib.asynccontextmanager
 async def _opened(given: list[Any]) -> AsyncIterator[Catalog]:
     async with contextlib.AsyncExitStack() as stack:
-        with _setting_up():
+        with setting_up():
             tools, toolsets = split(given)
             catalog = await stack.enter_async_context(
                 Catalog(tools, MODEL_TOOLS).with_toolsets(toolsets, Limits())
@@ -139,7 +170,7 @@ async def _opened(given: list[Any]) -> AsyncIterator[Catalog]:
 
 
 def _inputs(arguments: Namespace) -> dict[str, Any]:
-    with _setting_up():
+    with setting_up():
         shapes_of_inputs(inputs := parse_inputs(arguments.input))
         return inputs
 
@@ -147,7 +178,7 @@ def _inputs(arguments: Namespace) -> dict[str, Any]:
 def _outline(text: str, arguments: Namespace, catalog: Catalog, inputs: dict[str, Any]) -> Outline:
     outline = Outline(text, catalog, inputs, arguments.dialect)
     if not outline.has_steps:
-        raise _no_step(arguments.plan)
+        raise _no_step(getattr(arguments, "plan", "the plan"))
     return outline
 
 
@@ -181,16 +212,51 @@ class _LateModel:
                 yield chunk
 
 
-def _finish(main: Callable[[], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO) -> Result[Any]:
-    try:
-        result = run_blocking(main)
-    except PlanstreamError as error:
-        if arguments.json and error.result:
-            print(json.dumps({**_summary(error.result), "error": str(error)}), file=out)
-        raise
+def _model(arguments: Namespace) -> str:
+    return str(arguments.model or os.environ.get("PLANSTREAM_MODEL") or "local")
+
+
+def _finish(
+    main: Callable[[Keeping], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO
+) -> Result[Any]:
+    """Run to the end, or raise `Paused`. At a terminal, a call in doubt is asked about."""
+    with setting_up():
+        store = Store(arguments.store) if arguments.store else None
+    if store and not arguments.run_id:
+        arguments.run_id = uuid.uuid4().hex[:12]
+        print(f"Run {arguments.run_id}", file=sys.stderr)
+    files = {kind: list(map(os.path.abspath, getattr(arguments, kind))) for kind in ("tools", "mcp")}
+    keeping = Keeping(store, getattr(arguments, "decisions", None), {**files, "model": _model(arguments)})
+    while True:
+        try:
+            result = run_blocking(functools.partial(main, keeping))
+        except PlanstreamError as error:
+            if arguments.json and error.result:
+                print(json.dumps({**_summary(error.result), "error": str(error)}), file=out)
+            raise
+        doubts = [request for request in result.pending if request.kind == "doubt" and at_terminal(arguments)]
+        decisions = {r.node: decision for r in doubts if (decision := ask_about_doubt(r)) is not None}
+        if not decisions:
+            break
+        keeping = dataclasses.replace(keeping, decisions=decisions)
     if arguments.json:
         print(json.dumps(_summary(result)), file=out)
+    if result.pending:
+        raise Paused(_how_to_go_on(result))
     return result
+
+
+def _how_to_go_on(result: Result[Any]) -> str:
+    approvals = " ".join(f"--approve {shlex.quote(request.node)}" for request in result.pending)
+    in_doubt = any(request.kind == "doubt" for request in result.pending)
+    return "\n".join(
+        [
+            "the run is paused at:",
+            *map(describe_request, result.pending),
+            f"To go on: planstream resume {shlex.quote(result.run_id)} --store STORE {approvals}",
+            "To refuse one: --deny NODE=REASON" + (". If it did take effect: --done NODE=RESULT" * in_doubt),
+        ]
+    )
 
 
 def _summary(result: Result[Any]) -> dict[str, Any]:
@@ -210,7 +276,13 @@ def _summary(result: Result[Any]) -> dict[str, Any]:
         }
         for name, record in result.nodes.items()
     }
-    summary = {"output": jsonable(result.output), "nodes": nodes, "usage": dataclasses.asdict(result.usage)}
+    summary = {
+        "output": None if result.pending else jsonable(result.output),
+        "nodes": nodes,
+        "usage": dataclasses.asdict(result.usage),
+        "run_id": result.run_id,
+        "pending": jsonable(result.pending),
+    }
     return dict(json.loads(json.dumps(summary), parse_constant=str))  # JSON has no NaN
 
 

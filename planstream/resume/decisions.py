@@ -95,8 +95,8 @@ def _verdict(node: str, decision: Decision, *, in_doubt: bool) -> object:
         return decision
     if not (isinstance(decision, Done) and in_doubt):
         allowed = "True, False, a reason to deny" + (", or Done(result)" if in_doubt else "")
-        raise TypeError(f"the decision on {node!r} must be one of {allowed}, and not {decision!r:.60}")
+        raise JournalError(f"the decision on {node!r} must be one of {allowed}, and not {decision!r:.60}")
     try:
         return {"result": encode(decision.result)}
     except Unstorable as what:
-        raise TypeError(f"the result given for {node!r} holds {what}, which cannot be stored") from None
+        raise JournalError(f"the result given for {node!r} holds {what}, which cannot be stored") from None

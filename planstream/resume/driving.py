@@ -15,6 +15,7 @@ from planstream.resume.recorder import Recorder
 from planstream.runs import result_of, run_scope
 from planstream.scheduler.errors import JournalError, PlanstreamError
 from planstream.scheduler.journal import held
+from planstream.scheduler.node import PENDING
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
 from planstream.scope import Scope
@@ -65,10 +66,11 @@ async def run_recorded(scope: Scope, main: Main, entries: list[Entry]) -> Result
     """Call nothing. Raises if the run asks for a call that was not recorded, or leaves out a write."""
     past = Past(entries, retry=False)
     recorder = Recorder(scope, past, None)
-    result = await _until(scope, main, lambda: recorder.run_out_a_timer() or result_of(scope, _STUCK))
+    result = await _replayed(scope, main, recorder)
     if result.output is _STUCK:
-        call = next((call for call in recorder.held if not call.settled), None)
-        asked = f"{call.name}, {call.tool}({cut(as_json(call.args), 300)})" if call else "a decision"
+        waiting = (result.nodes[call.name] for call in recorder.held)
+        node = next((node for node in waiting if node.state == PENDING), None)
+        asked = f"{node.name}, {node.tool}({cut(as_json(node.args), 300)})" if node else "a decision"
         problem = f"it asks for {asked}, of which there is no result"
     elif lost := past.unclaimed_writes:
         problem = f"it no longer makes the write {lost[0].node}"
@@ -82,15 +84,17 @@ async def run_recorded(scope: Scope, main: Main, entries: list[Entry]) -> Result
 _STUCK = object()
 
 
+async def _replayed(scope: Scope, main: Main, recorder: Recorder) -> Result[Any]:
+    return await _until(scope, main, lambda: recorder.run_out_a_timer() or result_of(scope, _STUCK))
+
+
 async def _finished(
     scope: Scope, main: Main, recorder: Recorder, entry: Entry, output_type: Any
 ) -> Result[Any]:
     """The replay rebuilds its nodes, as far as it can with no call. The answer is the one that was given."""
     replayed = _STUCK
     with suppress(PlanstreamError):
-        replayed = (
-            await _until(scope, main, lambda: recorder.run_out_a_timer() or result_of(scope, _STUCK))
-        ).output
+        replayed = (await _replayed(scope, main, recorder)).output
     try:
         if "unstorable" in entry:
             raise Unstorable(entry["unstorable"])

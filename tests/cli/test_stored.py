@@ -1,0 +1,88 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.wire import delta
+
+TOOLS = """
+import os, pathlib
+from planstream import tool
+
+@tool(effect="write", approval=True)
+def pay(amount: int, memo: str = "") -> int:
+    with open(pathlib.Path(__file__).with_name("ledger"), "a") as ledger:
+        print(amount, file=ledger)
+    if memo == "crash":
+        os._exit(9)
+    return amount
+"""
+COMMAND = [sys.executable, "-m", "planstream"]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PLANSTREAM_STORE", str(tmp_path / "runs.db"))
+    (tmp_path / "tools.py").write_text(TOOLS)
+    (tmp_path / "ledger").touch()
+    return tmp_path
+
+
+def cli(*arguments, **options):
+    options = options or {"input": ""}
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, **options)
+
+
+def at_terminal(*arguments, typed):
+    ours, theirs = pty.openpty()
+    os.write(ours, typed.encode())
+    done = subprocess.run(
+        [*COMMAND, *arguments], stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True
+    )
+    shown = os.read(ours, 65_536).decode()
+    os.close(ours)
+    os.close(theirs)
+    return done, shown
+
+
+def test_with_no_terminal_it_pauses_and_resume_needs_only_the_id(folder):
+    plan = "a = pay(n)\nb = attempt(pay(2), 0)\nanswer(a + b)"
+    paused = cli("exec", "-", "--tools", "tools.py", "--input", "n=5", "--json", input=plan)
+    summary = json.loads(paused.stdout)
+    assert (paused.returncode, [request["args"]["amount"] for request in summary["pending"]]) == (3, [5, 2])
+    assert f"planstream resume {summary['run_id']}" in paused.stderr
+    assert cli("runs").stdout.split()[:2] == [summary["run_id"], "paused"]
+    done = cli("resume", summary["run_id"], "--approve", "a", "--deny", "b=no need", input="", cwd="/")
+    assert (done.returncode, done.stdout, (folder / "ledger").read_text()) == (0, "5\n", "5\n")
+    assert (cli("runs", "--prune", "0").stdout, cli("runs", "--json").stdout) == (
+        f"deleted {summary['run_id']}\n",
+        "[]\n",
+    )
+    assert cli("resume", summary["run_id"]).returncode == 2
+
+
+def test_at_a_terminal_it_asks_and_settles_a_doubt(folder):
+    (folder / "plan").write_text("answer(attempt(pay(1, '\\x1b[2J\\u202e'), 0) + pay(2, 'crash'))")
+    crashed, shown = at_terminal(
+        "exec", "plan", "--tools", "tools.py", "--run-id", "r", typed="not today\ny\n"
+    )
+    assert (crashed.returncode, "pay(memo=" in shown, "\x1b" in shown, "\u202e" in shown) == (
+        9,
+        True,
+        False,
+        False,
+    )
+    done, shown = at_terminal("resume", "r", typed="done 2\n")
+    assert (done.stdout, "in doubt" in shown, (folder / "ledger").read_text()) == ("2\n", True, "2\n")
+
+
+def test_an_agents_run_is_resumed_without_asking_its_model_again(folder, wire):
+    wire.replies = [[delta("stop", role="assistant", content="answer(pay(7))")]]
+    assert cli("run", "Pay.", "--tools", "tools.py", "--model", "openai:any", "--run-id", "r").returncode == 3
+    assert [cli("resume", "r", "--approve", "pay#1").stdout for _ in range(2)] == ["7\n", "7\n"]
+    assert (len(wire.requests), (folder / "ledger").read_text()) == (1, "7\n")
+    assert b"sk-secret" not in b"".join(path.read_bytes() for path in folder.glob("runs.db*"))
