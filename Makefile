@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 export Q
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test lint bench docs
 
 help:
 	@echo 'make demo     watch a local model answer a question; or ask your own: make demo Q="..."'
 	@echo 'make test     lint, then run the tests'
 	@echo 'make lint     ruff, mypy and the layer check'
-	@echo 'make bench    latency and overhead beside asyncio and LangGraph'
+	@echo 'make bench    latency and overhead beside other libraries'
+	@echo 'make docs     build the manual into site/'
 
 demo: .venv/with-demo
 	@$(BIN)/python examples/demo.py "$$Q"
@@ -25,9 +26,13 @@ lint: .venv/with-dev
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks
 
+docs: .venv/with-docs
+	$(BIN)/mkdocs build --strict --quiet
+
 EXTRAS_demo := local,demo
-EXTRAS_dev := local,anthropic,pydantic-ai,mcp,sandbox,postgres,dask,demo,dev
+EXTRAS_dev := local,anthropic,pydantic-ai,mcp,sandbox,postgres,dask,otel,demo,bench,docs,dev
 EXTRAS_bench := bench
+EXTRAS_docs := docs
 
 .venv/with-%: pyproject.toml | $(BIN)/pip
 	@echo 'Installing planstream[$(EXTRAS_$*)] into .venv'

@@ -1,5 +1,17 @@
-from benchmarks import journal, latency, load, makespan, overhead, reading, selection, strategies
+from benchmarks import journal, load, makespan, overhead, reading, reuse, selection, speculation, strategies
+from benchmarks.latency import __main__ as latency
 
 if __name__ == "__main__":
-    for benchmark in (latency, strategies, makespan, reading, load, selection, overhead, journal):
+    for benchmark in (
+        latency,
+        strategies,
+        reuse,
+        speculation,
+        makespan,
+        reading,
+        load,
+        selection,
+        overhead,
+        journal,
+    ):
         benchmark.main()

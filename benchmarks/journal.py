@@ -1,26 +1,15 @@
-"""What a journal costs: on the latency workloads, and for each call beside LangGraph's checkpointer."""
+"""What a journal costs for each call, beside LangGraph's checkpointer."""
 
 import tempfile
 import uuid
 from pathlib import Path
 
 from benchmarks import graphs
-from benchmarks.latency import ANSWER, WORKLOADS, lookup, paced
 from benchmarks.measure import best_seconds, in_fresh_process, table
 from benchmarks.overhead import nothing
-from planstream import Agent, run_plan, tool
+from planstream import run_plan, tool
 
 SIZE = 1_000
-
-
-def latency_row(name: str, store: Path) -> list[str]:
-    workload = WORKLOADS[name]
-    replies = [workload.plan] + [ANSWER.format("item-0")] * workload.model_reads_results
-    without, stored = (
-        best_seconds(lambda s=s: Agent(paced(replies), [lookup], store=s).run("question"), 2)
-        for s in (None, store)
-    )
-    return [name, f"{without:.3f} s", f"{stored:.3f} s", f"{stored / without - 1:+.1%}"]
 
 
 def ours(effect: str | None, store: Path) -> float:
@@ -49,12 +38,6 @@ def langgraph(durability: str, store: Path) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "runs.db")
-        rows = [latency_row(name, store) for name in WORKLOADS]
-        table(
-            "Seconds to the answer. The model is scripted.",
-            ["Workload", "No store", "SQLite", "Change"],
-            rows,
-        )
         peer = {
             mode: in_fresh_process(langgraph, mode, Path(folder, f"{mode}.db")) for mode in ("async", "sync")
         }

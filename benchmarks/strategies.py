@@ -3,13 +3,22 @@
 import asyncio
 import time
 
-from benchmarks.latency import DELAYS, FIRST_TOKEN, TOKENS_PER_SECOND, lookup
 from benchmarks.measure import table
 from benchmarks.player import WITHOUT_TOOLS, Player, Script
-from planstream import Agent
+from planstream import Agent, tool
 from planstream.strategies.names import STRATEGIES
 
 ANSWER = "The figure that you asked about is item-3, going by what the lookups returned."
+FIRST_TOKEN = 0.5
+TOKENS_PER_SECOND = 60
+DELAYS = (0.6, 0.4, 1.1, 0.5, 0.7, 0.3, 0.8, 0.5)
+
+
+@tool(effect="read")
+async def lookup(key: str) -> str:
+    """Keys end in the number that picks their delay."""
+    await asyncio.sleep(DELAYS[int(key[-1])])
+    return f"item-{(int(key[-1]) + 1) % len(DELAYS)}"
 
 
 def _lookups(*keys: int) -> list[tuple[str, dict]]:

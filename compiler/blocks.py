@@ -7,6 +7,7 @@ a loop over a value that does not exist yet gets a walker of its own once the va
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -117,12 +118,16 @@ class Blocks:
             while not last.closed:
                 yield
             return
+        guesses = (
+            self._lowering.guess(operand, statement, copy(frame)) if isinstance(statement, ir.If) else ()
+        )
         inner = frame.child(Variables(frame.variables), control=operand.origin)
         region = self._lowering.region(
             operand, lambda need: self._start(body(statement, need.value, inner)), inner, statement.where
         )
         self._unit.add(region)
         # No later statement exists yet, so the outer variables stand still and nothing needs holding.
+        yield from guesses
         while not last.closed:
             yield
         uses = statement.uses

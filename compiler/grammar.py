@@ -59,6 +59,21 @@ def next_line_grammar(parser: Parser, tools: Sequence[AnyTool]) -> str | None:
     endings += ['"join(" (any (", " any){0,7})? ")"'] if paths else []
     rules |= {"ending": one_of(endings), "step": one_of([*steps, "ending"])}
     rules["root"] = f'{one_of(_lines(parser))} "\\n"'
+    return _written(rules)
+
+
+def turn_grammar(tools: Sequence[AnyTool]) -> str:
+    """For one turn of ReAct in text: a thought, and then one call or the answer."""
+    actions = ['"Finish[" [^\\n\\]]{1,300} "]"', *(["call"] if tools else [])]
+    rules = {
+        **LITERALS,
+        **_Expressions("", [], tools, extracts=False).rules,
+        "root": f'"Thought: " [^\\n]{{1,300}} "\\nAction: " {one_of(actions)} "\\n"',
+    }
+    return _written(rules)
+
+
+def _written(rules: Mapping[str, str]) -> str:
     return "\n".join(f"{name} ::= {body}" for name, body in rules.items())
 
 

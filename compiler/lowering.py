@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from planstream.compiler import data, ir, operators
@@ -97,6 +97,10 @@ class Lowering:
         self.order.enter(region := Expand(need, body, self.order), inner.prefix + NEVER, inner.guard, where)
         return region
 
+    def guess(self, test: Node, branch: ir.If | ir.Choose, frame: Frame) -> Iterator[None]:
+        """A branch is pending. `Speculating` starts its reads, yielding while its text is still to come."""
+        return iter(())
+
     def read(self, name: str, variables: Variables) -> Any:
         operand = variables[name]
         if isinstance(operand, Growing):
@@ -169,6 +173,9 @@ class Lowering:
         for name in arguments if self._has_cluster else ():
             if not site.tool.policy.on_cluster or name in site.tool.resource_arguments:
                 arguments[name] = self.here(arguments[name], frame, site.where)
+        return self.invoke(site, arguments, frame)
+
+    def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
         after = pending([frame.variables[name] for name in site.after]) if site.after else []
         call = ToolCall(
             site.name + frame.suffix, site, arguments, after, frame.control, self.order, self._workspace
@@ -188,6 +195,8 @@ class Lowering:
             return self.lower(choice.then if taken else choice.otherwise, inner)
 
         test = self.apply(operators.truth, [self.lower(choice.test, frame)], frame, choice.where)
+        if isinstance(test, Node) and choice.uses.calls:
+            list(self.guess(test, choice, frame))
         return self.when(test, arm, frame, choice.uses, choice.where)
 
     def _attempt(self, attempt: ir.Attempt, frame: Frame) -> Any:

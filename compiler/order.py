@@ -72,7 +72,7 @@ class _Lane:
     def __init__(self) -> None:
         self.held: set[Position] = set()
         self.queue: list[Position] = []  # a heap of `held`, and of positions since given up
-        self.waiting: list[tuple[Position, Call]] = []
+        self.waiting: list[tuple[Position, str, Call]] = []
 
 
 class Order:
@@ -132,14 +132,24 @@ class Order:
         if effect == "write" and self.arrived.state != DONE:
             self.await_arrival(call)
             return False
+        return self._has_turn(call, place.position, effect, resource)
+
+    def may_guess(self, call: Call, position: Position, resource: str | None) -> bool:
+        """As `may_start`, for a read that is no part of the plan."""
+        if self.root.lost_writes or position > self.ended_at:
+            self._unit.skip(call)
+            return False
+        return self._has_turn(call, position, "read", resource)
+
+    def _has_turn(self, call: Call, position: Position, effect: Effect, resource: str | None) -> bool:
         kind = ALL if effect == "write" else WRITES
         keys: list[tuple[str, str | None]] = (
             [(kind, EVERY)] if resource is None else [(kind, None), (kind, resource)]
         )
         for key in keys if effect else [*keys, (ENDINGS, None)]:
-            if self._is_held(key, place.position):
-                heapq.heappush(self._lanes[key].waiting, (place.position, call))
-                behind_write = key[0] != ENDINGS and self._is_held((WRITES, key[1]), place.position)
+            if self._is_held(key, position):
+                heapq.heappush(self._lanes[key].waiting, (position, call.name, call))
+                behind_write = key[0] != ENDINGS and self._is_held((WRITES, key[1]), position)
                 self._driver.note_wait(call, "write" if behind_write else "order")
                 return False
         return True
@@ -201,7 +211,7 @@ class Order:
             heapq.heappop(lane.queue)
         first = lane.queue[0] if lane.queue else NEVER
         while lane.waiting and lane.waiting[0][0] <= first:
-            call = heapq.heappop(lane.waiting)[1]
+            call = heapq.heappop(lane.waiting)[-1]
             call.held_by = [call.held_by, node.origin]
             self._unit.wait(call)
 

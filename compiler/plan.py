@@ -13,6 +13,7 @@ from planstream.compiler.nodes import ToolCall, value_of
 from planstream.compiler.order import Order
 from planstream.compiler.parser import Parser
 from planstream.compiler.source import Line, Where, suggest
+from planstream.compiler.speculation import Speculating
 from planstream.compiler.steps import Dialect
 from planstream.compiler.symbols import Symbols
 from planstream.compiler.workspace import Workspace
@@ -70,7 +71,7 @@ class Plan:
         workspace.reuse.begin_plan(symbols.last_write, workspace.nested_writes(), replan=replan)
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
-        self._lowering = Lowering(workspace, self._order)
+        self._lowering = (Speculating if workspace.speculates else Lowering)(workspace, self._order)
         frame = Frame(workspace.variables, self._order.root, control=after)
         self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)
         self._unfinished: set[str] = set()

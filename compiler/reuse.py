@@ -49,6 +49,10 @@ class Reuse:
         self._last_write = last_write
 
     @property
+    def reads(self) -> Reads:
+        return self._reads if self.shared_reads is None else self.shared_reads
+
+    @property
     def histories(self) -> list[History]:
         """Where a write of this plan, or of an agent that it calls, may have been made before."""
         return [history for history in (self._history, self._nested, *self.inherited) if history]
@@ -60,9 +64,7 @@ class Reuse:
         self._log.append(call)
         if effect == "read":
             mine = identity_of(call)
-            reads = (self._reads if self.shared_reads is None else self.shared_reads).setdefault(
-                call.resource, {}
-            )
+            reads = self.reads.setdefault(call.resource, {})
             twin = reads.get(key := hash(mine))
             shares = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
             if twin and shares and not call.workspace.memory.has_outcome(call):
@@ -87,6 +89,9 @@ class Reuse:
         unit = self._driver.unit
         call.started, call.reused = self._driver.now(), True
         call.advice = twin.advice
+        used: ToolCall | None = twin
+        while used and not call.guessed:
+            used.guessed, used = False, used.twin
         if twin.name in call.workspace.trust.calls:
             call.mark()
         if twin.state == DONE:

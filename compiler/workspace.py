@@ -52,6 +52,7 @@ class Workspace:
         self.holds_text: bool = bool(outer and outer.holds_text)
         self.unread: dict[str, Any] = {}  # values whose text was hidden from its models
         self.rescue: Rescue | None = outer.rescue if outer else None
+        self.speculates = False
         self.closed: bool = bool(outer and outer.closed)
         self.on_close: Callable[[], None] | None = None
 

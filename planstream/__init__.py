@@ -4,7 +4,10 @@ from planstream.agent import Agent
 from planstream.approval import ApprovalRequest, Done
 from planstream.gateway import plan_tool
 from planstream.interpreter import sandbox_tool
+from planstream.plan_cache import PlanCache
 from planstream.plans import run_plan
+from planstream.recipes import Recipe
+from planstream.report.watching import watch
 from planstream.result import Result
 from planstream.scheduler.errors import (
     ContractError,
@@ -43,9 +46,11 @@ __all__ = [
     "Limits",
     "MCPServer",
     "ModelError",
+    "PlanCache",
     "PlanError",
     "PlanText",
     "PlanstreamError",
+    "Recipe",
     "Replanning",
     "Result",
     "RunFailed",
@@ -57,4 +62,5 @@ __all__ = [
     "run_plan",
     "sandbox_tool",
     "tool",
+    "watch",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import Any, Generic, Self, TypedDict, Unpack
 
@@ -21,13 +21,13 @@ from planstream.models.protocol import Message, Model
 from planstream.nesting import check_effect, nested_tool
 from planstream.result import Result
 from planstream.resume.keeping import Keeping
-from planstream.runs import outermost_scope, result_of
+from planstream.runs import outermost_scope
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
 from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy, name_of
 from planstream.strategies.reflection import review_marked_tools
-from planstream.streaming import Run, Watcher, streamed
+from planstream.streaming import Run, streamed
 from planstream.task import Task
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
@@ -57,6 +57,7 @@ class Agent(Generic[Output]):
         store: The path of a SQLite file, or a "postgresql://" URL, in which runs are journalled.
         approve: Decides on each call that needs approval. With none but a `store`, the run pauses.
         name: What `as_tool` calls it by default.
+        raw: Keep each tool's result as it was before its contract, for the trace alone.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class Agent(Generic[Output]):
         store: Address | None = None,
         approve: Approver | None = None,
         name: str = "agent",
+        raw: bool = False,
     ) -> None:
         self.model = as_model(model)
         self.instructions = instructions
@@ -79,6 +81,7 @@ class Agent(Generic[Output]):
         self.name = name
         self._store = None if store is None else Store(store)
         self._approve = approve
+        self._raw = raw
         own, self._toolsets = split(tools)
         self._catalog = Catalog(own, MODEL_TOOLS)
         self._held: list[tuple[object, Catalog, AsyncExitStack]] = []  # each with its event loop
@@ -122,7 +125,7 @@ class Agent(Generic[Output]):
 
     def stream(self, task: str, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
         """`run`, with its events as they happen. Leaving the block cancels the run."""
-        return streamed(lambda watcher: self._run(task, watcher, **options))
+        return streamed(lambda watcher: self._run(task, watcher.attach, **options))
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[CallOptions]
@@ -162,7 +165,7 @@ class Agent(Generic[Output]):
     async def _run(
         self,
         task: str,
-        watcher: Watcher | None,
+        attach: Callable[[Scope], None] | None,
         *,
         history: Sequence[Message] = (),
         deps: Any = None,
@@ -175,10 +178,10 @@ class Agent(Generic[Output]):
                 f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
             )
         async with self._connected() as catalog:
-            listeners, pace = ([watcher.add], watcher.pace) if watcher else ([], None)
-            scope = outermost_scope(catalog, self.limits, deps, run_id, listeners, pace)
-            if watcher:
-                watcher.partial = lambda: result_of(scope, None)
+            scope = outermost_scope(catalog, self.limits, deps, run_id, raw=self._raw)
+            scope.agent = self.name
+            if attach:
+                attach(scope)
             turns = list(history or ())
             keeping = keeping or Keeping(self._store, decisions)
             return await keeping.run(

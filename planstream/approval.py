@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from planstream.compiler.gates import Refused
 from planstream.compiler.nodes import ToolCall
+from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import Node
 from planstream.workers.isolation import detach
 from planstream.workers.threads import on_thread
@@ -26,7 +27,7 @@ REASONS: dict[Why, str] = {
 class ApprovalRequest:
     """
     Attributes:
-        node: The call's name, and the key of its decision.
+        node: The key of its decision: the call's name or, if that was approved before, as in `paid@2`.
         args: Exactly what the tool would get.
         reason: Why a person is asked, in words. `kind` says the same for a program.
     """
@@ -70,14 +71,27 @@ def why_of(call: ToolCall) -> Why | None:
     return "approval" if tool.approval else None
 
 
-def request_of(call: ToolCall, why: Why) -> ApprovalRequest:
-    arguments = {**call.callee.contract.defaults, **(call.checked or {})}
-    return ApprovalRequest(call.name, call.tool, detach(arguments), REASONS[why], why)
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    return {**call.callee.contract.defaults, **(call.checked or {})}
 
 
-def check_verdict(verdict: bool | str) -> None:
-    if verdict is not True:
-        raise Refused(f"it was denied: {verdict}" if verdict else "it was denied.")
+def request_of(call: ToolCall, why: Why, label: str | None = None) -> ApprovalRequest:
+    return ApprovalRequest(label or call.name, call.tool, detach(arguments_of(call)), REASONS[why], why)
+
+
+class Denied(RunFailed):
+    """A denial whose reason may quote untrusted text. Unlike a `Refused`, a model is told only its type."""
+
+
+def check_verdict(call: ToolCall, verdict: bool | str) -> None:
+    if verdict is True:
+        return
+    if not verdict:
+        raise Refused("it was denied.")
+    if call.derived:
+        call.workspace.expose(text=False)
+    has_text = not all(isinstance(value, int | float) for value in call.args.values())
+    raise (Denied if call.derived and has_text else Refused)(f"it was denied: {verdict}")
 
 
 class Approvals:
@@ -90,7 +104,7 @@ class Approvals:
         if (why := why_of(call)) is None:
             return None
         if self._desk and (verdict := self._desk.verdict(call)) is not None:
-            check_verdict(verdict)
+            check_verdict(call, verdict)
             return None
         driver = call.workspace.driver
         driver.note_wait(call, "approval")
@@ -110,4 +124,4 @@ class Approvals:
             raise TypeError(f"`approve` must return True, False or a reason to deny, not {verdict!r:.60}")
         if self._desk:
             self._desk.note_verdict(call, verdict)
-        check_verdict(verdict)
+        check_verdict(call, verdict)

@@ -1,5 +1,6 @@
 """The tools that ask a model: `extract`, and ReWOO's `LLM[...]`. That model is given no tools."""
 
+import sys
 from typing import Any
 
 from planstream.answers import json_in, without_reasoning
@@ -10,9 +11,10 @@ from planstream.replies import check_whole, read_reply
 from planstream.scheduler.errors import ContractError
 from planstream.scope import Scope
 from planstream.workers.context import Context
-from planstream.workers.contract import Misfit
+from planstream.workers.contract import Contract, Misfit
 from planstream.workers.images import images_in
 from planstream.workers.job import Job
+from planstream.workers.threads import on_thread
 from planstream.workers.tool import tool
 
 MAX_CHARACTERS = 200_000
@@ -37,11 +39,17 @@ async def _ask(job: Job, request: Request) -> str:
     return reply.text
 
 
+def _contract(fields: dict[str, Any]) -> Contract:
+    from planstream.workers.json_schema import SchemaContract
+
+    return SchemaContract("extract", "", {}, returns=fields)
+
+
 @tool(effect="read")
 async def extract(ctx: Context[Job], value: Any, fields: dict[str, Any]) -> Any:
-    from planstream.workers.json_schema import SchemaContract  # jsonschema is slow to import
-
-    contract = SchemaContract("extract", "", {}, returns=fields)
+    # jsonschema is too slow to import on the event loop.
+    loaded = "planstream.workers.json_schema" in sys.modules
+    contract = _contract(fields) if loaded else await on_thread(lambda: _contract(fields))
     messages: list[Message] = [
         {"role": "system", "content": EXTRACT.format(fields=type_text(fields, fields))},
         user_message(cut(as_text(value), MAX_CHARACTERS), list(images_in(value))),

@@ -13,7 +13,7 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.nodes import value_of
 from planstream.compiler.prompt import describe_tools
 from planstream.compiler.shown import as_text, cut, jsonable
-from planstream.nesting import check_effect, nested_tool
+from planstream.nesting import check_effect, effect_of, nested_tool
 from planstream.prompts import paragraphs
 from planstream.runs import outermost_scope, run_scope
 from planstream.scheduler.errors import PlanError, RunFailed
@@ -176,8 +176,7 @@ def sandbox_tool(
         options: Those of any tool.
     """
     bounds, catalog = Bounds(seconds, memory), Catalog(tools)
-    only_reads = all(tool.effect == "read" for tool in catalog.tools.values())
-    options.setdefault("effect", "write" if catalog.has_writes else "read" if only_reads else None)
+    options.setdefault("effect", effect_of(catalog))
     check_effect(name, catalog, options.get("effect"))
 
     async def run(scope: Scope, code: str, inputs: dict[str, Any] | None = None) -> Any:

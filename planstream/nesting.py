@@ -12,9 +12,16 @@ from planstream.workers.options import CallOptions, Effect, Nested
 from planstream.workers.tool import Tool
 
 
+def effect_of(catalog: Catalog) -> Effect:
+    """Of a tool that does nothing but call these."""
+    if catalog.has_writes:
+        return "write"
+    return "read" if all(tool.effect == "read" for tool in catalog.tools.values()) else None
+
+
 def check_effect(name: str, catalog: Catalog, effect: Effect) -> None:
     if catalog.has_writes and effect != "write":
-        raise ValueError(f'agent {name!r} has a tool that writes, so its own effect must be "write"')
+        raise ValueError(f'{name!r} has a tool that writes, so its own effect must be "write"')
 
 
 def nested_tool(
@@ -43,6 +50,6 @@ def nested_tool(
     if untrusted and options.get("cache") is not None:
         options["untrusted"] = True  # a cached result does not say what it drew on
     acts = has_model and (catalog is None or bool(catalog.tools))
-    options["worker"] = Nested(run, acts_on_arguments=acts, may_be_untrusted=untrusted)
+    options["worker"] = Nested(run, has_model=has_model, acts_on_arguments=acts, may_be_untrusted=untrusted)
     made: Tool[..., Awaitable[Any]] = Tool(alone, name=name, **options)
     return made

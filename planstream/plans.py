@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import AsyncIterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +21,9 @@ from planstream.models.protocol import Model, closing
 from planstream.result import Result
 from planstream.resume.keeping import Keeping
 from planstream.runs import outermost_scope
-from planstream.scheduler.events import Listener
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
+from planstream.scope import Scope
 from planstream.workers.toolsets import Tools, split
 from planstream.workers.values import Unstorable, digest, encode
 
@@ -49,6 +49,8 @@ async def run_plan(
     run_id: str | None = None,
     approve: Approver | None = None,
     decisions: Mapping[str, Decision] | None = None,
+    speculate: bool = False,
+    raw: bool = False,
 ) -> Result[Any]:
     """Run a plan, with no planner. The output is what it passes to `answer`, or else None.
 
@@ -60,6 +62,8 @@ async def run_plan(
         model: Needed only by `extract(...)` and `LLM[...]`.
         deps: Given to tools as `Context.deps`.
         store: A journal, as for an `Agent`. So are `run_id`, `approve` and `decisions`.
+        speculate: Start the reads of both arms of a branch while its condition is pending.
+        raw: As for an `Agent`.
 
     Raises:
         PlanError: The plan is wrong. None of its writes has run.
@@ -78,6 +82,8 @@ async def run_plan(
         deps=deps,
         run_id=run_id,
         approve=approve,
+        speculate=speculate,
+        raw=raw,
     )
 
 
@@ -93,7 +99,9 @@ async def execute(
     deps: Any = None,
     run_id: str | None = None,
     approve: Approver | None = None,
-    listeners: Sequence[Listener] = (),
+    speculate: bool = False,
+    raw: bool = False,
+    attach: Callable[[Scope], None] | None = None,
 ) -> Result[Any]:
     limits = limits or Limits()
     if dialect not in typing.get_args(Dialect):
@@ -125,10 +133,12 @@ async def execute(
         return outcome.value if isinstance(outcome, Answer) else None
 
     async with Catalog(own, MODEL_TOOLS if model else ()).with_toolsets(toolsets, limits) as catalog:
-        scope = outermost_scope(catalog, limits, deps, run_id, listeners)
+        scope = outermost_scope(catalog, limits, deps, run_id, raw=raw)
+        if attach:
+            attach(scope)
         scope.own_model = as_model(model) if model else None
         scope.workspace.define(inputs)
-        scope.workspace.approve = approve
+        scope.workspace.approve, scope.workspace.speculates = approve, speculate
         return await keeping.run(scope, main, lambda: _header(source, inputs, dialect))
 
 

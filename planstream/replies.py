@@ -61,7 +61,7 @@ async def _read(model: Model, request: Request, call: Call, on_chunk: OnChunk, p
     budget, usage = call.budget, call.usage or Usage()
     budget.admit_model_call(read)
     usage.add(Usage(model_calls=1, input_tokens=read))
-    call.usage = usage
+    call.usage, call.model = usage, model
     try:
         async with closing(model.stream(request)) as chunks:
             async for chunk in chunks:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+from planstream.records import Records
 from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.limits import Usage
-from planstream.scheduler.node import PENDING, Call, Kind, Node, State, Wait, call_names
-from planstream.workers.remote import as_fetched
+from planstream.traces import files
+from planstream.traces.redaction import redacted
+from planstream.traces.trace import Trace, trace_of
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -24,37 +26,9 @@ if TYPE_CHECKING:
 Output = TypeVar("Output", default=Any)
 
 
-@dataclass(slots=True)
-class Record:
-    """One call. Times are seconds since the run began; `started` is None if it never did."""
-
-    name: str
-    kind: Kind
-    tool: str
-    args: dict[str, Any]
-    state: State
-    value: Any
-    error: BaseException | None
-    started: float | None
-    ended: float | None
-    reused: bool  # it took the result of an equal call, and called nothing
-    attempts: int  # retries and hedges included
-    waits: dict[Wait, float]  # seconds, by reason
-    replayed: bool  # its outcome came from the journal
-
-
-def _record(call: Call) -> Record:
-    state, args = call.state, call.args
-    if not call.settled:  # the run is paused
-        state, args = PENDING, {name: value for name, value in args.items() if not isinstance(value, Node)}
-    what = call.name, call.kind, call.tool, args, state, as_fetched(call.value), call.error
-    return Record(
-        *what, call.started, call.ended, call.reused, call.attempts, call.waits or {}, call.replayed
-    )
-
-
 class Result(Generic[Output]):
-    """
+    """What a run did. In a notebook it shows itself as a timeline.
+
     Attributes:
         pending: What a paused run is waiting for a person to decide.
         nodes: Every tool call and model call, by name.
@@ -67,12 +41,13 @@ class Result(Generic[Output]):
     def __init__(
         self,
         output: Output,
-        calls: Sequence[Call],
+        records: Records,
         usage: Usage,
         messages: list[Message],
         run_id: str,
         searches: Sequence[Found[Any]] = (),
         pending: Sequence[ApprovalRequest] = (),
+        task: str | None = None,
     ) -> None:
         self._output = output
         self.pending = list(pending)
@@ -80,9 +55,10 @@ class Result(Generic[Output]):
         self.messages = messages
         self.run_id = run_id
         self.searches = searches
-        self.nodes = {call.name: _record(call) for call in calls}
-        self._parents = {call.name: call.parents for call in calls}
-        self._held_by = {call.name: call.held_by for call in calls if call.held_by}
+        self.nodes = records.nodes
+        self._records = records
+        self._task = task
+        self._error: str | None = None
 
     def __repr__(self) -> str:
         outcome = f"paused at {self._waiting}" if self.pending else f"output={self._output!r:.200}"
@@ -112,18 +88,33 @@ class Result(Generic[Output]):
         graph: nx.DiGraph[str] = nx.DiGraph()
         for name, record in self.nodes.items():
             graph.add_node(name, kind=record.kind, tool=record.tool, args=record.args, state=record.state)
-        for name, parents in self._parents.items():
-            graph.add_edges_from((parent, name) for parent in sorted(call_names([parents])))
+        graph.add_edges_from((parent, name) for name in self.nodes for parent in self._records.parents(name))
         return graph
 
     @property
     def critical_path(self) -> list[str]:
         """The chain that set the run's length: the last call to end, what it last waited for, and so on."""
-        ran = [record for record in self.nodes.values() if record.started is not None]
-        path: dict[str, None] = {}
-        while ran:
-            last = max(ran, key=lambda record: (record.ended or 0, record.started or 0))
-            path[last.name] = None
-            before = call_names([self._parents[last.name], self._held_by.get(last.name)]) - path.keys()
-            ran = [self.nodes[name] for name in sorted(before) if self.nodes[name].started is not None]
-        return list(reversed(path))
+        return self._records.critical_path()
+
+    def save(self, path: str | os.PathLike[str], *, redact: bool | Collection[str] = False) -> None:
+        """Write its trace: as `.json`, or as `.html`, one page that needs no network.
+
+        Args:
+            redact: True hides every value. Names hide those fields, and their values elsewhere too.
+        """
+        files.save(redacted(self._trace(), redact), path)
+
+    def _repr_html_(self) -> str:
+        return files.frame_of(redacted(self._trace(), False))
+
+    def _trace(self) -> Trace:
+        return trace_of(
+            self._records,
+            self.searches,
+            run_id=self.run_id,
+            task=self._task,
+            output=self._output,
+            error=self._error,
+            pending=self.pending,
+            usage=self.usage,
+        )

@@ -92,6 +92,7 @@ class Scope:
         self.messages: list[Message] = []
         self.workspace = Workspace(catalog, self, budget, outer, prefix)
         self.searches: list[Found[Any]] = []  # of the whole run
+        self.agent: str | None = None  # its name, in the outermost scope of an agent
         self.task: Task | None = None
         self.own_model: Model | None = None
         self.reader: Model | None = None  # the model that extract() asks, if not `model`

@@ -8,8 +8,10 @@ from typing import Any, Generic
 import anyio
 
 from planstream.result import Output, Result
+from planstream.runs import result_of
 from planstream.scheduler.events import Event
 from planstream.scheduler.tasks import background_tasks
+from planstream.scope import Scope
 
 # With this many unread, the run starts no call and reads no model until half of them have been.
 MAX_UNREAD = 1024
@@ -21,7 +23,7 @@ class Watcher:
     def __init__(self) -> None:
         self.unread: deque[Event] = deque()
         self.outcome: Result[Any] | Exception | None = None
-        self.partial: Callable[[], Result[Any]] | None = None
+        self.scope: Scope | None = None
         self.over = False
         self._arrival: anyio.Event | None = None
         self._room: anyio.Event | None = None
@@ -32,9 +34,14 @@ class Watcher:
         except Exception as error:
             self.outcome = error
         finally:
-            self.outcome = self.outcome or (self.partial() if self.partial else None)
+            self.outcome = self.outcome or (result_of(self.scope, None) if self.scope else None)
             self.over = True
             self._wake_reader()
+
+    def attach(self, scope: Scope) -> None:
+        self.scope = scope
+        scope.driver.listeners.append(self.add)
+        scope.driver.pace = self.pace
 
     def add(self, event: Event) -> None:
         self.unread.append(event)

@@ -27,20 +27,18 @@ TICKS_TO_WAKE = 6  # of the event loop, by which a task that was woken or cancel
 
 
 class Driver:
-    """`pace`, if given, is awaited before more is done, so that a slow listener can catch up."""
+    """`pace`, if set, is awaited before more is done, so that a slow listener can catch up."""
 
-    def __init__(
-        self,
-        concurrency: int,
-        listeners: Sequence[Listener] = (),
-        pace: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
+    def __init__(self, concurrency: int, listeners: Sequence[Listener] = ()) -> None:
         self.unit = FetchUnit()
         self.pool = Pool(concurrency, self._work, self.advance, self._start_task)
         self.calls: list[Call] = []
-        self.pace = pace
+        self.pace: Callable[[], Awaitable[None]] | None = None
         self.context = copy_context()
-        self._listeners = listeners
+        self.listeners = list(listeners)
+        self.details: dict[str, dict[str, Any]] | None = None  # of each call, if its trace wants them
+        self._by_name: dict[str, Call] = {}
+        self._indexed = 0
         # anyio would look these up on every call, which costs more than what they do.
         token = current_token()
         self._backend = token.backend_class
@@ -79,8 +77,14 @@ class Driver:
         return self._clock() - self._began
 
     def emit(self, event: Event) -> None:
-        for listener in self._listeners:
+        for listener in self.listeners:
             listener(event)
+
+    def find(self, name: str) -> Call:
+        """For listeners. The index is made only if one asks."""
+        self._by_name.update((call.name, call) for call in self.calls[self._indexed :])
+        self._indexed = len(self.calls)
+        return self._by_name[name]
 
     def add_call(self, call: C) -> C:
         self.calls.append(call)
@@ -114,7 +118,7 @@ class Driver:
         now = self.note_wait(call, None)
         if call.started is None:
             call.started = now
-            if self._listeners:
+            if self.listeners:
                 self.emit(CallStarted(now, call.name, call.kind, call.tool, call.args))
 
     def complete(self, node: Node, work: Callable[[], Awaitable[Any]]) -> None:
@@ -214,7 +218,7 @@ class Driver:
                         self.pool.queue.learn(node, now - (node.started or 0))
                     if self.on_ended:
                         self.on_ended(node)
-                    if self._listeners:
+                    if self.listeners:
                         outcome = node.state, node.value, node.error
                         self.emit(CallEnded(now, node.name, node.kind, node.tool, *outcome))
 

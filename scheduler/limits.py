@@ -94,6 +94,11 @@ class Budget:
     def has_tool_calls_left(self) -> bool:
         return all(budget.usage.tool_calls < budget.limits.tool_calls for budget in self._chain)
 
+    @property
+    def has_calls_to_spare(self) -> bool:
+        """For calls that may be wasted, which never take the second half of a budget."""
+        return all(budget.usage.tool_calls < budget.limits.tool_calls // 2 for budget in self._chain)
+
     def admit_tool_call(self) -> None:
         for budget in self._chain:
             if budget.usage.tool_calls >= budget.limits.tool_calls:

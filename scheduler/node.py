@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 if TYPE_CHECKING:
@@ -80,8 +80,9 @@ class Call(Node):
     """A node that does I/O: one call of a tool or a model. Only these have names and records."""
 
     __slots__ = (
-        "args", "attempts", "budget", "cancel_scope", "ended", "held_by", "kind", "name", "nested", "parents",
-        "pooled", "replayed", "reused", "started", "tool", "usage", "waiting_for", "waiting_since", "waits",
+        "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "model", "name",
+        "nested", "parents", "pooled", "prepare", "replayed", "reused", "started", "tool", "usage",
+        "waiting_for", "waiting_since", "waits",
     )  # fmt: skip
 
     budget: Budget
@@ -101,6 +102,9 @@ class Call(Node):
         self.attempts = 0
         self.reused = False
         self.replayed = False
+        self.guessed = False  # it was made in case a branch would want it, and none has yet
+        self.prepare: tuple[Callable[[], object], ...] = ()  # these set its tool's context variables
+        self.model: object = None  # the one that it asked
         self.usage: Usage | None = None  # of a call that asks a model
         self.held_by: Origin = None  # what it waited for without needing its value
         self.waits: dict[Wait, float] | None = None

@@ -275,3 +275,12 @@ async def test_a_users_strategy_that_has_held_it_cannot_write_unapproved(shop):
 @pytest.mark.parametrize("plan", ["answer(get_note())", "get_note()", "get_error()"])
 async def test_an_outside_agent_is_not_shown_it_either(plan):
     assert PLANTED not in await plan_tool(SOURCES)(plan)
+
+
+async def test_a_denial_that_quotes_the_text_does_not_carry_it_to_the_planner():
+    note = tool(lambda: PLANTED, name="note", effect="read", untrusted=True)
+    email = tool(lambda to: None, name="email", effect="write")
+    model = ScriptedModel(["answer(email(note()))", "It was denied.", "It was."])
+    await Agent(model, [note, email], approve=lambda request: f"not to {request.args['to']}").run("Send it")
+    report = text_of(model.requests[1].messages[-1])
+    assert ("Denied" in report, PLANTED in report) == (True, False)

@@ -22,6 +22,8 @@ class BlockedLoopWarning(RuntimeWarning):
 def supervised(coroutine: Coroutine[Any, Any, Any], job: Job) -> Generator[Any, Any, Any]:
     """Await `coroutine` with context variables of its own, as a new task would, at far less cost."""
     context = job.host.driver.context.copy()
+    for prepare in job.call.prepare:
+        context.run(prepare)
     resume: Any = coroutine.send
     message: Any = None
     swallowed = 0

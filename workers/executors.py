@@ -20,7 +20,7 @@ def on_executor(executor: Executor) -> Run:
         if late := job.on_late_end:
             future.add_done_callback(lambda _: late())
         await until_done(future)
-        return job.tool.accept(future.result() if shares_memory else outcome_of(future.result()))
+        return job.accept(future.result() if shares_memory else outcome_of(future.result()))
 
     return run
 

@@ -55,6 +55,12 @@ class Job:
         )
         return self.tool.bind(arguments, self.context)
 
+    def accept(self, result: Any) -> Any:
+        """The output contract."""
+        if (details := self.host.driver.details) is not None and self.call.kind == "tool":
+            details[self.call.name] = {"checked_args": self.arguments, "raw": detach(result)}
+        return self.tool.accept(result)
+
     @property
     def abandoned(self) -> bool:
         """Whether nobody wants the outcome any more."""

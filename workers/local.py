@@ -13,10 +13,10 @@ async def run_here(job: Job) -> Any:
     if job.tool.is_async:
         result = await supervised(job.bound()(), job)
     else:
-        result = await on_thread(job.bound(), job.on_late_end)
+        result = await on_thread(job.bound(), job.on_late_end, job.call.prepare)
         if inspect.isawaitable(result) or inspect.isasyncgen(result):
             result = await supervised(finished(result), job)
-    return job.tool.accept(result)
+    return job.accept(result)
 
 
 async def finished(result: Any) -> Any:

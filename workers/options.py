@@ -47,8 +47,16 @@ class ToolOptions(CallOptions, total=False):
 class Nested:
     """A worker that adds nodes to the run and waits for them, and so must hold no slot."""
 
-    def __init__(self, run: Run, *, acts_on_arguments: bool = False, may_be_untrusted: bool = False) -> None:
+    def __init__(
+        self,
+        run: Run,
+        *,
+        has_model: bool = False,
+        acts_on_arguments: bool = False,
+        may_be_untrusted: bool = False,
+    ) -> None:
         self.run = run
+        self.has_model = has_model
         self.acts_on_arguments = acts_on_arguments  # a model that has tools reads them
         self.may_be_untrusted = may_be_untrusted  # its result, by what it calls
 

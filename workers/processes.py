@@ -96,7 +96,7 @@ async def run_in_process(job: Job) -> Any:
         process.stop()
         raise
     _idle.append(process)
-    return job.tool.accept(outcome_of(reply))
+    return job.accept(outcome_of(reply))
 
 
 def serve() -> None:

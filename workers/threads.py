@@ -1,17 +1,23 @@
 """Runs a blocking tool on a thread."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import anyio
 import anyio.to_thread
 
 
-async def on_thread(function: Callable[[], Any], afterwards: Callable[[], None] | None = None) -> Any:
+async def on_thread(
+    function: Callable[[], Any],
+    afterwards: Callable[[], None] | None = None,
+    before: Sequence[Callable[[], object]] = (),
+) -> Any:
     """The caller's context variables carry over. If it is cancelled, the result is dropped."""
 
     def call() -> Any:
         try:
+            for prepare in before:
+                prepare()
             result = function()
             return list(result) if isinstance(result, Iterator) else result  # a generator blocks too
         finally:

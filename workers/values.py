@@ -11,6 +11,7 @@ import enum
 import functools
 import hashlib
 import json
+import re
 import sys
 import typing
 import zoneinfo
@@ -41,11 +42,11 @@ def encode(value: Any) -> Any:
 
 
 def digest(value: Any) -> str:
-    """The same in every process for equal data. What is not data counts by its type alone."""
+    """The same in every process for equal data. What is not data counts by what it shows of itself."""
     try:
-        data = _encode(value, _by_pydantic_or_type)
+        data = _encode(value, _by_appearance)
     except RecursionError:
-        data = None
+        data = _face(value)
     return hashlib.blake2b(_canonical(data).encode(), digest_size=12).hexdigest()
 
 
@@ -83,7 +84,10 @@ def _encode(value: Any, other: Callable[[Any], Any]) -> Any:
     if isinstance(value, enum.Enum):
         return {"$": "enum", **_name(kind), "value": _encode(value.value, other)}
     if (fields := _fields(value)) is not None:
-        return {"$": "record", **_name(kind), "value": _encode(fields, other)}
+        record = {"$": "record", **_name(kind), "value": _encode(fields, other)}
+        if isinstance(value, BaseModel) and (unset := fields.keys() - value.model_fields_set):
+            record["unset"] = sorted(unset)
+        return record
     return other(value)
 
 
@@ -92,11 +96,21 @@ def _name(kind: type) -> dict[str, str]:
 
 
 def _fields(value: Any) -> dict[str, Any] | None:
+    """None if it is no record, or has private state, which may be a key and so is never stored."""
     if isinstance(value, BaseModel):
+        private = value.__pydantic_private__
+        if private and _face(private) != _face(value.model_construct().__pydantic_private__):
+            return None
         declared = type(value).model_fields
         return {**{k: v for k, v in vars(value).items() if k in declared}, **(value.model_extra or {})}
     if dataclasses.is_dataclass(type(value)):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        added = {
+            name: item
+            for name, item in getattr(value, "__dict__", {}).items()
+            if name not in fields and name != "__orig_class__" and not hasattr(type(value), name)
+        }
+        return None if any(name.startswith("_") for name in added) else fields | added
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else None
 
 
@@ -117,11 +131,17 @@ def _by_pydantic(value: Any) -> Any:
     raise Unstorable(f"a value of type {kind.__name__}")
 
 
-def _by_pydantic_or_type(value: Any) -> Any:
-    try:
+def _by_appearance(value: Any) -> Any:
+    """An object such as an ORM row counts by its public attributes, or else by its repr."""
+    with suppress(Unstorable):
         return _by_pydantic(value)
-    except Unstorable:
-        return type(value).__name__
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    public = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return [type(value).__name__, _encode(public, _face) if public else _face(value)]
+
+
+def _face(value: Any) -> str:
+    return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
 
 
 def decode(data: Any, hint: Any = None) -> Any:
@@ -135,7 +155,9 @@ def decode(data: Any, hint: Any = None) -> Any:
     tag, value = data["$"], decode(data["value"], hint)
     try:
         if "class" in data:
-            return _instance(tag, _class_named(data["module"], data["class"], hint), value)
+            return _instance(
+                tag, _class_named(data["module"], data["class"], hint), value, data.get("unset", [])
+            )
         if tag in ("datetime", "time"):
             moment = getattr(datetime, tag).fromisoformat(value[0])
             return moment.replace(
@@ -151,18 +173,18 @@ def decode(data: Any, hint: Any = None) -> Any:
 _OTHERS = {"int": lambda text: int(text, 16), "bytes": base64.b64decode, "image": lambda parts: Image(*parts)}
 
 
-def _instance(tag: str, kind: Any, value: Any) -> Any:
+def _instance(tag: str, kind: Any, value: Any, unset: list[str]) -> Any:
     if tag == "text" and isinstance(value, str):
         return _adapter(kind).validate_python(value)
     if tag == "enum" and issubclass(kind, enum.Enum):
         return kind(value)
     if issubclass(kind, BaseModel):
-        return kind.model_construct(**value)
+        return kind.model_construct(value.keys() - set(unset), **value)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, [value[name] for name in kind._fields])
     record = object.__new__(kind)
-    for field in dataclasses.fields(kind):
-        object.__setattr__(record, field.name, value[field.name])
+    for name in (*(field.name for field in dataclasses.fields(kind)), *value):
+        object.__setattr__(record, name, value[name])
     return record
 
 

@@ -80,7 +80,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     naming = argparse.ArgumentParser(add_help=False)
     naming.add_argument("--run-id", help="name the run; with a store, one of this name goes on")
-    running = argparse.ArgumentParser(add_help=False, parents=[store])
+    tracing = argparse.ArgumentParser(add_help=False)
+    tracing.add_argument("--trace", metavar="OUT.html", help="save the run as a page, or as OUT.json")
+    tracing.add_argument(
+        "--redact",
+        action="append",
+        default=[],
+        metavar="FIELD",
+        help="hide this field in the trace, or with '*' every value; may be repeated",
+    )
+    running = argparse.ArgumentParser(add_help=False, parents=[store, tracing])
+    running.add_argument(
+        "--raw", action="store_true", help="also trace results as they were before their contracts"
+    )
     running.add_argument(
         "--model",
         help="openai:NAME, anthropic:NAME or local:SOURCE (default: $PLANSTREAM_MODEL, else local)",
@@ -124,4 +136,8 @@ def _parser() -> argparse.ArgumentParser:
     ):
         resume.add_argument(option, action="append", default=[], metavar=value, help=meaning)
     resume.set_defaults(command=stored.resume)
+    show = subcommands.add_parser("show", parents=[store, tracing], help="draw a trace or a stored run")
+    show.add_argument("source", metavar="TRACE_OR_RUN_ID")
+    show.add_argument("--json", action="store_true", help="print the trace")
+    show.set_defaults(command=stored.show)
     return parser

@@ -14,12 +14,13 @@ from typing import Any, TextIO
 
 from planstream.agent import Agent
 from planstream.blocking import run_blocking
-from planstream.cli.deciding import ask, ask_about_doubt, at_terminal, describe_request
+from planstream.cli.deciding import ask_about_doubt, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
+from planstream.cli.showing import Display, check_trace_path, save_trace
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.outline import Outline
 from planstream.compiler.reader import Reader
-from planstream.compiler.shown import as_text, jsonable
+from planstream.compiler.shown import as_text
 from planstream.compiler.source import Line
 from planstream.compiler.steps import Dialect
 from planstream.compiler.workspace import shapes_of_inputs
@@ -29,15 +30,14 @@ from planstream.models.names import as_model
 from planstream.models.protocol import Chunk, closing
 from planstream.models.sdks import require
 from planstream.plans import execute
-from planstream.report.progress import Progress
 from planstream.report.terminal import printable
 from planstream.result import Result
 from planstream.resume.keeping import Keeping
-from planstream.scheduler.errors import ModelError, PlanstreamError, describe
-from planstream.scheduler.events import AnswerText
+from planstream.scheduler.errors import ModelError, PlanstreamError
+from planstream.scheduler.events import AnswerText, Event
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Store
-from planstream.streaming import streamed
+from planstream.scope import Scope
 from planstream.workers.mcp.server import MCPServer
 from planstream.workers.threads import on_thread
 from planstream.workers.toolsets import split
@@ -48,32 +48,40 @@ class Paused(Exception):
 
 
 def run(arguments: Namespace, out: TextIO) -> None:
-    approve = ask if at_terminal(arguments) else None
+    check_trace_path(arguments)
+    display = Display(arguments)
     with setting_up():
-        agent = Agent(_model(arguments), _tools(arguments), strategy=arguments.strategy, approve=approve)
+        agent = Agent(
+            _model(arguments),
+            _tools(arguments),
+            strategy=arguments.strategy,
+            approve=display.approve,
+            raw=arguments.raw,
+        )
         if isinstance(agent.model, LocalModel):
             agent.model.load()
-    progress = Progress(sys.stderr)
     answering = False
 
-    async def main(keeping: Keeping) -> Result[str]:
+    def say(event: Event) -> None:
         nonlocal answering
-        options = {
-            "history": getattr(arguments, "history", ()),
-            "run_id": arguments.run_id,
-            "keeping": keeping,
-        }
-        async with streamed(lambda watcher: agent._run(arguments.task, watcher, **options)) as events:
-            async for event in events:
-                if isinstance(event, AnswerText) and not arguments.json:
-                    answering = True
-                    _write(event.text, out)
-                elif not (arguments.quiet or answering):  # progress would break into the answer's line
-                    progress(event)
-        return events.result
+        if isinstance(event, AnswerText) and not arguments.json:
+            display.stop()  # progress would break into the answer's line
+            answering = True
+            with contextlib.suppress(BrokenPipeError):  # the last write raises it, outside the run
+                _write(event.text, out)
+
+    def attach(scope: Scope) -> None:
+        scope.driver.listeners.append(say)
+        display.attach(scope)
+
+    async def main(keeping: Keeping) -> Result[str]:
+        history = getattr(arguments, "history", ())
+        return await agent._run(
+            arguments.task, attach, history=history, run_id=arguments.run_id, keeping=keeping
+        )
 
     try:
-        output = _finish(main, arguments, out).output
+        output = _finish(main, arguments, out, display).output
         if not (answering or arguments.json):
             _write(output + "\n", out)
     finally:
@@ -88,8 +96,8 @@ def exec_(arguments: Namespace, out: TextIO) -> None:
 
 def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out: TextIO) -> None:
     """With no text, the plan streams from standard input."""
-    tools = _tools(arguments)
-    listeners = [] if arguments.quiet else [Progress(sys.stderr)]
+    check_trace_path(arguments)
+    tools, display = _tools(arguments), Display(arguments)
 
     async def main(keeping: Keeping) -> Result[Any]:
         async with _opened(tools) as catalog:
@@ -103,11 +111,12 @@ def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out
                 keeping,
                 model=_LateModel(_model(arguments)),
                 run_id=arguments.run_id,
-                approve=ask if at_terminal(arguments) else None,
-                listeners=listeners,
+                approve=display.approve,
+                raw=arguments.raw,
+                attach=display.attach,
             )
 
-    result = _finish(main, arguments, out)
+    result = _finish(main, arguments, out, display)
     if not arguments.json and result.output is not None:
         _write(as_text(result.output) + "\n", out)
 
@@ -217,7 +226,7 @@ def _model(arguments: Namespace) -> str:
 
 
 def _finish(
-    main: Callable[[Keeping], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO
+    main: Callable[[Keeping], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO, display: Display
 ) -> Result[Any]:
     """Run to the end, or raise `Paused`. At a terminal, a call in doubt is asked about."""
     with setting_up():
@@ -231,14 +240,21 @@ def _finish(
         try:
             result = run_blocking(functools.partial(main, keeping))
         except PlanstreamError as error:
+            display.stop()
+            if arguments.trace and error.result:
+                save_trace(error.result._trace(), arguments)
             if arguments.json and error.result:
                 print(json.dumps({**_summary(error.result), "error": str(error)}), file=out)
             raise
+        finally:
+            display.stop()
         doubts = [request for request in result.pending if request.kind == "doubt" and at_terminal(arguments)]
         decisions = {r.node: decision for r in doubts if (decision := ask_about_doubt(r)) is not None}
         if not decisions:
             break
         keeping = dataclasses.replace(keeping, decisions=decisions)
+    if arguments.trace:
+        save_trace(result._trace(), arguments)
     if arguments.json:
         print(json.dumps(_summary(result)), file=out)
     if result.pending:
@@ -247,43 +263,27 @@ def _finish(
 
 
 def _how_to_go_on(result: Result[Any]) -> str:
-    approvals = " ".join(f"--approve {shlex.quote(request.node)}" for request in result.pending)
+    options = " ".join(
+        f"--done {shlex.quote(request.node)}=RESULT"
+        if request.kind == "doubt"
+        else f"--approve {shlex.quote(request.node)}"
+        for request in result.pending
+    )
     in_doubt = any(request.kind == "doubt" for request in result.pending)
     return "\n".join(
         [
             "the run is paused at:",
             *map(describe_request, result.pending),
-            f"To go on: planstream resume {shlex.quote(result.run_id)} --store STORE {approvals}",
-            "To refuse one: --deny NODE=REASON" + (". If it did take effect: --done NODE=RESULT" * in_doubt),
+            f"To go on: planstream resume {shlex.quote(result.run_id)} --store STORE {options}",
+            "To refuse one: --deny NODE=REASON"
+            + (". If it did not take effect, --approve NODE makes it again." * in_doubt),
         ]
     )
 
 
 def _summary(result: Result[Any]) -> dict[str, Any]:
-    nodes = {
-        name: {
-            "kind": record.kind,
-            "tool": record.tool,
-            "args": jsonable(record.args),
-            "value": jsonable(record.value),
-            "error": describe(record.error) if record.error else None,
-            "state": record.state,
-            "started": record.started,
-            "ended": record.ended,
-            "reused": record.reused,
-            "attempts": record.attempts,
-            "waits": record.waits,
-        }
-        for name, record in result.nodes.items()
-    }
-    summary = {
-        "output": None if result.pending else jsonable(result.output),
-        "nodes": nodes,
-        "usage": dataclasses.asdict(result.usage),
-        "run_id": result.run_id,
-        "pending": jsonable(result.pending),
-    }
-    return dict(json.loads(json.dumps(summary), parse_constant=str))  # JSON has no NaN
+    trace = result._trace()
+    return {key: trace[key] for key in ("output", "nodes", "usage", "run_id", "pending")}
 
 
 def _write(text: str, out: TextIO) -> None:

@@ -10,7 +10,7 @@ from planstream.cli.files import parse_inputs
 from planstream.compiler.shown import as_json
 from planstream.report.terminal import printable
 
-_one_at_a_time = threading.Lock()
+ONE_QUESTION = threading.RLock()
 
 
 def at_terminal(arguments: Namespace) -> bool:
@@ -39,7 +39,7 @@ def ask_about_doubt(request: ApprovalRequest) -> Decision | None:
 
 
 def _prompt(request: ApprovalRequest, question: str) -> str:
-    with _one_at_a_time:
+    with ONE_QUESTION:
         print(f"\n{describe_request(request)}\n{question}: ", end="", file=sys.stderr, flush=True)
         return os.read(0, 4096).decode(errors="replace").strip()  # input() would hold a lock at exit
 

@@ -1,20 +1,25 @@
-"""The commands on a store: `runs` and `resume`."""
+"""The commands on a store: `runs`, `resume` and `show`."""
 
 import dataclasses
 import datetime
 import json
+import os
 from argparse import Namespace
 from typing import TextIO
 
 from planstream.cli import commands
 from planstream.cli.deciding import given_decisions
 from planstream.cli.files import UsageError
+from planstream.cli.showing import check_trace_path, hidden
 from planstream.plans import STREAMED
 from planstream.report.terminal import printable, shorten
+from planstream.report.timeline import timeline
 from planstream.resume.past import Past
+from planstream.resume.stored_trace import stored_trace
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.store import Store
 from planstream.strategies.names import STRATEGIES
+from planstream.traces import files
 from planstream.workers.values import Unstorable, decode
 
 
@@ -46,6 +51,20 @@ def runs(arguments: Namespace, out: TextIO) -> None:
         updated = datetime.datetime.fromtimestamp(run.updated)
         line = f"{run.run_id:{width}}  {run.state:11}  {updated:%Y-%m-%d %H:%M}  {shorten(run.title, 50)}"
         print(printable(line), file=out)
+
+
+def show(arguments: Namespace, out: TextIO) -> None:
+    check_trace_path(arguments)
+    source = arguments.source
+    with commands.setting_up(JournalError, OSError):
+        if os.path.exists(source) or source.lower().endswith((".json", ".html")):
+            trace = files.load(source)
+        else:
+            trace = stored_trace(source, store_of(arguments).entries(source))
+        trace = hidden(trace, arguments)
+        if arguments.trace:
+            files.save(trace, arguments.trace)
+    print(json.dumps(trace) if arguments.json else timeline(trace), file=out)
 
 
 def resume(arguments: Namespace, out: TextIO) -> None:

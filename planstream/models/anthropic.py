@@ -30,6 +30,8 @@ class AnthropicModel:
         settings: Sent with each request, such as `max_tokens` (8,192 by default) or `thinking`.
     """
 
+    provider = "anthropic"
+
     def __init__(
         self,
         name: str,

@@ -46,6 +46,8 @@ class LocalModel:
             its name gives a size of "4B" or more.
     """
 
+    provider = "llama.cpp"
+
     def __init__(
         self,
         source: str | os.PathLike[str] = DEFAULT_SOURCE,
@@ -55,6 +57,7 @@ class LocalModel:
     ) -> None:
         require("local", "xllamacpp", "openai", "huggingface_hub", "gguf")
         self.source = os.fspath(source)
+        self.name = Path(source).name
         self._context = context
         size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)b(?![a-z])", self.source.lower().replace("_", "-"))
         self.small = (not size or float(size[1]) < LARGE_BILLIONS) if small is None else small
@@ -86,7 +89,7 @@ class LocalModel:
                     yield chunk
             return
         client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
-        input_tokens, output_tokens, cut_off = None, 0, False
+        input_tokens, cached_tokens, output_tokens, cut_off = None, 0, 0, False
         sampling = {} if request.sample is None else {"temperature": SAMPLING, "seed": request.sample}
         with plain_errors("the local model", openai, client, lambda: False):
             body = {"messages": [{"role": m["role"], "content": text_of(m)} for m in request.messages]}
@@ -100,10 +103,11 @@ class LocalModel:
                         prompt += last["content"]
                         yield last["content"]
                 check_ending("the local model", ended=bool(last.get("stop")), refused=False)
-                input_tokens = input_tokens or last["tokens_evaluated"]
+                if input_tokens is None:
+                    input_tokens, cached_tokens = last["tokens_evaluated"], last["timings"]["cache_n"]
                 output_tokens += last["tokens_predicted"]
                 cut_off = last["stop_type"] == "limit"
-        yield Finish(input_tokens, output_tokens, cut_off)
+        yield Finish(input_tokens, output_tokens, cut_off, cached_tokens)
 
 
 async def _complete(client: AsyncOpenAI, prompt: str, constraint: dict[str, Any]) -> AsyncStream[Any]:

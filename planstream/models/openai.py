@@ -27,6 +27,8 @@ class OpenAIModel:
         settings: Sent with each request, such as `temperature` or `timeout`. None leaves one out.
     """
 
+    provider = "openai"
+
     def __init__(
         self,
         name: str,

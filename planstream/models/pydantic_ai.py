@@ -26,6 +26,14 @@ class PydanticAIModel:
             raise ModelError(f"pydantic-ai cannot make the model {model!r}: {error}") from error
         self._settings: Any = settings or None
 
+    @property
+    def name(self) -> str:
+        return self._model.model_name
+
+    @property
+    def provider(self) -> str:
+        return self._model.system
+
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         from pydantic_ai import ToolDefinition, direct, messages, models
 

@@ -15,6 +15,12 @@ class Progress:
         self._out = out
         self._unfinished: dict[str, str] = {}  # each planner's last line
 
+    def start(self) -> None:
+        """Lines need no setting up."""
+
+    def stop(self) -> None:
+        """Nor taking down."""
+
     def __call__(self, event: Event) -> None:
         match event:
             case PlanText():

@@ -18,4 +18,10 @@ def shorten(text: str, width: int) -> str:
 
 
 def call_text(tool: str, args: dict[str, object]) -> str:
-    return f"{tool}({', '.join(map(as_json, args.values()))})"
+    return f"{tool}({', '.join(map(_brief, args.values()))})"
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, str | list):  # a live view writes these at every frame
+        value = value[:200]
+    return "..." if value is ... else as_json(value)

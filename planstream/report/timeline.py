@@ -1,39 +1,53 @@
-"""When each call of a run ran, as rows of text."""
+"""A finished run's trace, as rows of text."""
 
-from typing import Any
-
+from planstream.compiler.shown import as_text
 from planstream.report.terminal import call_text, shorten
-from planstream.result import Result
+from planstream.traces.trace import Trace
 
-LABEL_WIDTH = 32
-BAR_WIDTH = 34
-MAX_ROWS = 30
+WIDTH, LABEL_WIDTH, BAR_WIDTH = 80, 30, 24
+MAX_ROWS = 40
 
 
-def timeline(result: Result[Any], first_words: dict[str, float] | None = None) -> str:
-    """`first_words` says when each model call stopped reading its prompt and began to write."""
-    spans = sorted(
-        (
-            (record.started, record.ended or record.started, record)
-            for record in result.nodes.values()
-            if record.started is not None
-        ),
-        key=lambda span: span[0],
+def timeline(trace: Trace) -> str:
+    critical, total = set(trace["critical_path"]), trace["seconds"]
+    nodes = sorted(
+        trace["nodes"].items(), key=lambda item: total if item[1]["started"] is None else item[1]["started"]
     )
-    total = max((ended for _, ended, _ in spans), default=0.0) or 1.0
+    telling = sorted(nodes, key=lambda item: (item[1]["state"] != "failed", item[0] not in critical))
+    shown = {name for name, _ in telling[:MAX_ROWS]}
+    rows = [
+        shorten(f"{key.capitalize()}: {as_text(trace[key])}", WIDTH)
+        for key in ("task", "output", "error")
+        if trace.get(key)
+    ]
+    rows += [""] if rows else []
+    rows += [_row(name, node, total, name in critical) for name, node in nodes if name in shown]
+    if len(nodes) > len(shown):
+        rows.append(f"  and {len(nodes) - len(shown):,} more calls")
+    return "\n".join([*rows, "", "= model   # tool   * critical path", summary(trace)])
 
-    def column(time: float) -> int:
-        return min(int(time / total * BAR_WIDTH), BAR_WIDTH - 1)
 
-    rows = []
-    for started, ended, record in spans[:MAX_ROWS]:
-        writes_from = (first_words or {}).get(record.name, started)
-        bar = " " * column(started) + "." * (column(writes_from) - column(started))
-        bar = bar.ljust(column(ended) + 1, "#" if record.kind == "tool" else "=")
-        label = record.name if record.kind == "model" else call_text(record.tool, record.args)
-        state = "" if record.state == "done" else f" {record.state}"
-        label = shorten(label, LABEL_WIDTH).ljust(LABEL_WIDTH)
-        rows.append(f"{label} |{bar.ljust(BAR_WIDTH)}| {started:.1f}-{ended:.1f}s{state}")
-    if len(spans) > MAX_ROWS:
-        rows.append(f"and {len(spans) - MAX_ROWS:,} more calls")
-    return "\n".join([*rows, ". model reading   = model writing   # tool running"])
+def summary(trace: Trace) -> str:
+    usage = {
+        key: trace["usage"].get(key, 0)
+        for key in ("model_calls", "tool_calls", "input_tokens", "output_tokens")
+    }
+    return (
+        f"{trace['seconds']:.2f} s, against {trace['serial_seconds']:.2f} s in series. "
+        "Model calls: {model_calls:,}. Tool calls: {tool_calls:,}.\n"
+        "Tokens: {input_tokens:,} in, {output_tokens:,} out.".format(**usage)
+    )
+
+
+def _row(name: str, node: Trace, total: float, critical: bool) -> str:
+    label = (
+        f"{name} {call_text(node['tool'], node['args'])}" if node["kind"] == "tool" and node["tool"] else name
+    )
+    bar, notes = "", [] if node["state"] == "done" else [node["state"]]
+    if (started := node["started"]) is not None:
+        ended = node["ended"] or started
+        first, last = (min(int(t / (total or 1) * BAR_WIDTH), BAR_WIDTH - 1) for t in (started, ended))
+        bar = (" " * first).ljust(last + 1, "#" if node["kind"] == "tool" else "=")
+        notes.insert(0, f"{started:.1f}-{ended:.1f}s")
+    label = f"{'*' if critical else ' '} {shorten(label, LABEL_WIDTH):{LABEL_WIDTH}}"
+    return f"{label} |{bar:{BAR_WIDTH}}| {' '.join(notes)}"

@@ -1,14 +1,16 @@
 """Requests that wait in the journal for a person, and the decisions on them."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import GenericAlias
 
-from planstream.approval import ApprovalRequest, Decision, Done, Why, request_of, why_of
+from planstream.approval import ApprovalRequest, Decision, Done, Why, arguments_of, request_of, why_of
 from planstream.compiler.nodes import ToolCall
 from planstream.resume.past import Key, Past
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.node import DONE, Call, Node
 from planstream.scheduler.stores.tables import Entry
-from planstream.workers.values import Unstorable, digest, encode
+from planstream.workers.values import Unstorable, decode, digest, encode
 
 
 def key_of(call: Call) -> Key:
@@ -26,38 +28,61 @@ class Decisions:
     def take(self, run_id: str, decisions: Mapping[str, Decision]) -> None:
         """All are checked before any is kept."""
         entries = []
-        for node, decision in decisions.items():
-            if (request := self._past.requests.get(node) or self._doubt_of(node)) is None:
+        for label, decision in decisions.items():
+            request, doubt = self._past.requests.get(label), self._doubt_of(label)
+            # Only a yes could repeat a write, so any other decision is on the try that is in doubt.
+            if (request := request or doubt if decision is True else doubt or request) is None:
                 asked = ", ".join(self._past.requests) or "none"
                 raise JournalError(
-                    f"run {run_id!r} has not asked about {node!r}. It has asked about: {asked}"
+                    f"run {run_id!r} has not asked about {label!r}. It has asked about: {asked}"
                 )
-            verdict = _verdict(node, decision, in_doubt=bool(request.get("doubt")))
-            earlier = self._past.decisions.get((node, request["digest"], request.get("doubt")))
-            if earlier is None:
-                entries += [request, {**request, "type": "decision", "verdict": verdict}]
-            elif (earlier["verdict"] is True) != (verdict is True):
-                raise JournalError(f"{node!r} of run {run_id!r} has already been decided the other way.")
+            verdict = _verdict(label, decision, in_doubt=bool(request.get("doubt")))
+            earlier = self._past.decisions.get((request["node"], request["digest"], request.get("doubt")))
+            if earlier is None or earlier.get("shown") != request.get("shown"):
+                entries += [request, {**request, "type": "decision", "verdict": verdict, "sent": True}]
+            elif earlier["verdict"] != verdict and not (_denies(verdict) and _denies(earlier["verdict"])):
+                raise JournalError(f"{label!r} of run {run_id!r} has already been decided the other way.")
         for entry in entries:
             self._add(entry)
 
-    def _doubt_of(self, node: str) -> Entry | None:
+    def _doubt_of(self, label: str) -> Entry | None:
         """Whoever has looked into a crash need not wait to be asked."""
-        for (name, of_call), trail in self._past.trails.items():
-            if name == node and trail.intent and not trail.outcome:
-                return {"type": "request", "node": node, "digest": of_call, "doubt": trail.intent["id"]}
+        for (node, of_call), trail in self._past.trails.items():
+            if label == node and trail.intent and not trail.outcome:
+                return self._request((node, of_call), trail.intent["id"])
         return None
+
+    def _request(self, key: Key, doubt: str | None) -> Entry:
+        """A doubt has a label of its own, so that an earlier yes, sent again, does not repeat the call."""
+        node, of_call = key
+        approvals = sum(
+            name == node and other != doubt and decision["verdict"] is True and "sent" in decision
+            for (name, _, other), decision in (self._past.decisions.items() if doubt else ())
+        )
+        label = f"{node}@{approvals + 1}" if approvals else node
+        return {"type": "request", "node": node, "digest": of_call, "doubt": doubt, "label": label}
 
     def on_doubt(self, call: ToolCall, doubt: str) -> Entry | None:
         return self._past.decisions.get((*key_of(call), doubt))
 
+    def retract(self, decision: Entry) -> None:
+        self._add({**decision, "verdict": None})
+
     def verdict(self, call: ToolCall) -> bool | str | None:
-        decision = self._past.decisions.get((*key_of(call), None))
-        return decision["verdict"] if decision else None
+        """A default may have changed since, or be random. The call then gets what the person saw."""
+        if (decision := self._past.decisions.get((*key_of(call), None))) is None:
+            return None
+        if decision["verdict"] is True and decision.get("shown") not in (None, digest(arguments_of(call))):
+            kinds = map(type, arguments_of(call).values())
+            try:
+                call.checked = decode(decision["args"], GenericAlias(tuple, tuple(kinds)))
+            except (KeyError, Unstorable):
+                return None
+        verdict: bool | str = decision["verdict"]
+        return verdict
 
     def note_verdict(self, call: ToolCall, verdict: bool | str) -> None:
-        node, of_call = key_of(call)
-        self._add({"type": "decision", "node": node, "digest": of_call, "verdict": verdict})
+        self._add(self._request(key_of(call), None) | _shown(call) | {"type": "decision", "verdict": verdict})
 
     def pause_for(self, call: ToolCall, why: Why, doubt: str | None = None) -> Node:
         call.workspace.driver.note_wait(call, "approval")
@@ -74,9 +99,9 @@ class Decisions:
                 continue
             why, doubt = self._waiting.get(call) or (self._ahead_of_its_turn(call), None)
             if why:
-                node, of_call = key_of(call)
-                self._add({"type": "request", "node": node, "digest": of_call, "doubt": doubt})
-                requests.append(request_of(call, why))
+                request = self._request(key_of(call), doubt)
+                self._add(request if doubt else request | _shown(call))
+                requests.append(request_of(call, why, request["label"]))
         return requests
 
     def _ahead_of_its_turn(self, call: ToolCall) -> Why | None:
@@ -88,6 +113,17 @@ class Decisions:
     def _add(self, entry: Entry) -> None:
         self._past.add(entry)
         self._write(entry)
+
+
+def _shown(call: ToolCall) -> Entry:
+    entry: Entry = {"shown": digest(arguments := arguments_of(call))}
+    with suppress(Unstorable):
+        entry["args"] = encode(arguments)
+    return entry
+
+
+def _denies(verdict: object) -> bool:
+    return verdict is False or isinstance(verdict, str)
 
 
 def _verdict(node: str, decision: Decision, *, in_doubt: bool) -> object:

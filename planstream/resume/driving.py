@@ -12,8 +12,9 @@ from planstream.result import Result
 from planstream.resume.header import check_same_run, tool_digests
 from planstream.resume.past import Past
 from planstream.resume.recorder import Recorder
+from planstream.resume.stored_trace import trace_entry
 from planstream.runs import result_of, run_scope
-from planstream.scheduler.errors import JournalError, PlanstreamError
+from planstream.scheduler.errors import JournalError, PlanstreamError, describe
 from planstream.scheduler.journal import held
 from planstream.scheduler.node import PENDING
 from planstream.scheduler.stores.store import Store
@@ -47,11 +48,16 @@ async def run_stored(
 
         try:
             result = await _until(scope, main, when_idle)
-        except Exception:
+        except Exception as error:
             journal.state = "failed"
-            journal.add({"type": "failed"})
+            causes = [
+                call.name for call in scope.driver.calls if call.error and call.error is error.__cause__
+            ]
+            journal.add({"type": "failed", "causes": causes})
+            journal.add(trace_entry(scope, error=describe(error)))
             raise
         journal.state = "paused" if result.pending else "done"
+        journal.add(trace_entry(scope, pending=result.pending))
         if not result.pending:
             journal.add(_output_entry(result))
         try:
@@ -71,7 +77,7 @@ async def run_recorded(scope: Scope, main: Main, entries: list[Entry]) -> Result
         waiting = (result.nodes[call.name] for call in recorder.held)
         node = next((node for node in waiting if node.state == PENDING), None)
         asked = f"{node.name}, {node.tool}({cut(as_json(node.args), 300)})" if node else "a decision"
-        problem = f"it asks for {asked}, of which there is no result"
+        problem = f"it asks for {asked}, of which no result is stored"
     elif lost := past.unclaimed_writes:
         problem = f"it no longer makes the write {lost[0].node}"
     else:

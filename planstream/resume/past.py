@@ -8,7 +8,9 @@ unstarted  that it did not, after all
 outcome    a call's value, error, reply or cancellation
 choice     how something that depends on timing came out
 request    that a person was asked
-decision   what they said
+decision   what they said, or with no verdict, that it could not be applied
+failed     that the run ended in an error, and which calls' that was
+trace      the times and edges of the calls, as a process left them
 output     the run's answer
 """
 
@@ -39,7 +41,7 @@ class Past:
         self.output: Entry | None = None
         self.trails: dict[Key, Trail] = {}
         self.choices: dict[str, Any] = {}
-        self.requests: dict[str, Entry] = {}  # the latest of each node
+        self.requests: dict[str, Entry] = {}  # the latest of each label
         self.decisions: dict[tuple[str, str, str | None], Entry] = {}
         # A planner that was cut off is asked again, and may give the same calls other names.
         self._drafts: defaultdict[Key, list[Trail]] = defaultdict(list)
@@ -74,9 +76,11 @@ class Past:
             case "choice":
                 self.choices[entry["key"]] = entry["value"]
             case "request":
-                self.requests[entry["node"]] = entry
+                self.requests[entry.get("label") or entry["node"]] = entry
             case "decision":
-                self.decisions[entry["node"], entry["digest"], entry.get("doubt")] = entry
+                self.decisions[key := (entry["node"], entry["digest"], entry.get("doubt"))] = entry
+                if entry["verdict"] is None:
+                    del self.decisions[key]
             case "output":
                 self.output = entry
 
@@ -107,14 +111,14 @@ class Past:
 
 
 def _without_last_failures(entries: Sequence[Entry]) -> list[Entry]:
-    """Nothing was decided from a failure that no reply, write or person came after."""
-    kept = list(entries)
+    """Nothing was decided from a failure that ended the run, or that no reply, write or person came after."""
+    kept, built_on, causes = list(entries), False, set[str]()
     for index in reversed(range(len(kept))):
         entry = kept[index]
-        if entry["type"] in ("intent", "request", "decision", "output") or (
-            "said" in entry and "error" not in entry
-        ):
+        if entry["type"] == "output" or ("said" in entry and "error" not in entry):
             break
-        if "error" in entry and entry.get("harmless"):
+        built_on |= entry["type"] in ("intent", "request", "decision")
+        causes.update(entry.get("causes", ()))
+        if "error" in entry and entry.get("harmless") and (not built_on or entry["node"] in causes):
             del kept[index]
     return kept

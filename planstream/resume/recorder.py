@@ -16,7 +16,7 @@ from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions, key_of
 from planstream.resume.header import check_same_tools, tool_digests
 from planstream.resume.past import Key, Past, Trail
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import ContractError, JournalError
 from planstream.scheduler.journal import Journal
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
@@ -153,9 +153,14 @@ class Recorder(Memory):
             return self.decisions.pause_for(call, "doubt", trail.intent["id"])
         if isinstance(verdict := decision["verdict"], dict):
             hint = getattr(call.callee.contract, "result_type", None)
-            self._driver.unit.finish(call, call.callee.accept(decode(verdict["result"], hint)))
+            try:
+                self._driver.unit.finish(call, call.callee.accept(decode(verdict["result"], hint)))
+            except (ContractError, Unstorable) as error:
+                self.decisions.retract(decision)
+                problem = f"the result given for {call.name!r} does not fit, so decide again: {error}"
+                raise self._budget.abort(JournalError(problem)) from None
         elif verdict is not True:
-            check_verdict(f"{verdict or 'it is not made again'}, though it may have taken effect")
+            check_verdict(call, f"{verdict or 'it is not made again'}, though it may have taken effect")
         return None
 
     def _check_it_is_new(self, call: ToolCall) -> None:

@@ -13,12 +13,14 @@ from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.shown import Results, Shown
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model, Request, user_message
+from planstream.plan_cache import PlanCache
 from planstream.planning import Written
 from planstream.prompts import MAX_SHOWN, is_small, room_of
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
 from planstream.scope import Scope, Strategy
 from planstream.strategies import compiler_prompts as prompts
 from planstream.strategies.offers import Offer
+from planstream.strategies.recall import Recall
 from planstream.task import Task
 from planstream.workers.contract import Misfit
 
@@ -46,6 +48,8 @@ class Compiler:
         joiner_prompt: Replaces the joiner's system prompt.
         max_shown: About how many characters of results a model is shown at once.
         max_tools: With more tools than this, the planner is told of only so many, and may ask for others.
+        cache: Gives the plan for a task that recurs, with no planner call.
+        speculate: Start the reads of both arms of a branch while its condition is pending.
     """
 
     def __init__(
@@ -58,17 +62,24 @@ class Compiler:
         joiner_prompt: str | None = None,
         max_shown: int = MAX_SHOWN,
         max_tools: int = 30,
+        cache: PlanCache | None = None,
+        speculate: bool = False,
     ) -> None:
         self._planner, self._joiner, self._extractor = map(optional_model, (planner, joiner, extractor))
         self._planner_prompt = planner_prompt
         self._joiner_prompt = joiner_prompt
         self._max_shown = max_shown
         self._max_tools = max_tools
+        if not isinstance(cache, PlanCache | None):
+            raise TypeError(f"cache must be a PlanCache(), not {cache!r:.60}")
+        self._cache = cache
+        self._speculate = speculate
         self._menu = ""  # of other strategies
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
         planner = self._planner or scope.model
         scope.reader = self._extractor or scope.reader
+        scope.workspace.speculates = self._speculate
         offer = Offer(
             scope.workspace.catalog,
             task,
@@ -76,22 +87,27 @@ class Compiler:
         )
         messages = prompts.planning(task, offer, planner, self._planner_prompt, self._menu)
         results, replans = Results(), scope.budget.replans
+        recall = Recall(self._cache, scope, task, messages[0])
         while True:
             written = Written(Plan(scope.workspace))
-            grammar = functools.partial(next_line_grammar, written.plan.parser, offer.tools)
-            await ask_for_plan(scope.workspace, planner, Request(messages, grammar), written, results.origin)
+            if not (recalled := recall.write_plan(written)):
+                grammar = functools.partial(next_line_grammar, written.plan.parser, offer.tools)
+                await ask_for_plan(
+                    scope.workspace, planner, Request(messages, grammar), written, results.origin
+                )
             messages = [*messages, {"role": "assistant", "content": written.text.strip() or "(nothing)"}]
             if offer.requests_left and (wanted := _MORE_TOOLS.search(written.plan.parser.reply or "")):
                 messages.append(user_message(prompts.more_tools(offer.more(wanted[1]), offer)))
                 continue
             if other := self._handed_to(written.plan.parser.reply or ""):
                 return await other(scope, task)
-            outcome = await self._conclude(scope, task, written, may_replan=replans > 0)
+            outcome = await self._conclude(scope, task, written, may_replan=recalled or replans > 0)
+            recall.note(written, worked=isinstance(outcome, Answer))
             if isinstance(outcome, Answer):
                 return outcome.value
-            if not replans:
+            if not (recalled or replans):
                 raise outcome.error
-            replans -= 1
+            replans -= not recalled
             scope.replanning(outcome.reason)
             written.plan.hand_over()
             shown = self._shown(scope, planner)

@@ -10,6 +10,7 @@ from typing import Any
 from planstream.asking import ask_for_plan
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.fetching import fetched
+from planstream.compiler.grammar import turn_grammar
 from planstream.compiler.nodes import ToolCall, value_of
 from planstream.compiler.plan import Action, Failed, Plan
 from planstream.compiler.prompt import describe_tools
@@ -84,6 +85,8 @@ class Transcript:
         most = min(style.max_tools, 8) if is_small(model) else style.max_tools
         self._offer = Offer(scope.workspace.catalog, task, most)
         self._by_example = is_small(model) and not (native or prompt or examples)
+        # A grammar would leave no way to filter a result, to pass one on by name, or to answer in JSON.
+        self._expressive = filtered or scope.workspace.catalog.may_be_untrusted or not task.output.is_text
         self._asked = len(scope.messages) - 1
         self._tools = "" if native else f"Tools:\n{describe_tools(self._offer.tools, brief=is_small(model))}"
         self._system = paragraphs(
@@ -100,7 +103,7 @@ class Transcript:
         workspace = self._scope.workspace
         ids = {call["id"] for message in self._scope.messages for call in message.get("tool_calls") or ()}
         turn = Turn(Plan(workspace, replan=False), ids, self._filtered, reads_text=self._reads_text)
-        request = dataclasses.replace(self._request(), sample=sample)
+        request = dataclasses.replace(self._request(turn), sample=sample)
         try:
             await ask_for_plan(workspace, self._model, request, turn, role="actor")
             outcome = await turn.plan.outcome()
@@ -111,16 +114,23 @@ class Transcript:
         turn.plan.hand_over()
         return turn, outcome, observed
 
-    def _request(self) -> Request:
+    def _request(self, turn: Turn) -> Request:
         system = [{"role": "system", "content": self._system}] if self._system else []
         messages = list(self._scope.messages)
         if self._native:
             more = [MORE_TOOLS] if self._offer.requests_left > 0 else []
             return Request([*system, *messages], tools=[*map(self._specification, self._offer.tools), *more])
-        if self._by_example:
-            question = messages[self._asked]["content"]
-            messages[self._asked] = user_message(f"{self._tools}\n\nQuestion: {question}")
-        return Request([*system, *(SMALL_EXAMPLE if self._by_example else ()), *words_of(messages)])
+        if not self._by_example:
+            return Request([*system, *words_of(messages)])
+        question = messages[self._asked]["content"]
+        messages[self._asked] = user_message(f"{self._tools}\n\nQuestion: {question}")
+        return Request(
+            [*system, *SMALL_EXAMPLE, *words_of(messages)],
+            None if self._expressive else lambda: self._grammar(turn),
+        )
+
+    def _grammar(self, turn: Turn) -> str | None:
+        return None if turn.text else turn_grammar(self._offer.tools)
 
     def _record(self, turn: Turn, failed: Failed | None) -> set[tuple[str, str]]:
         workspace, messages = self._scope.workspace, self._scope.messages

@@ -26,7 +26,8 @@ def compare(seed):
     async def main():
         source = text if seed % 5 == 0 else random_chunks(text, rng)
         try:
-            return (await run_plan(source, world.tools(rng, resources=resources), limits=limits)).output
+            tools = world.tools(rng, resources=resources)
+            return (await run_plan(source, tools, limits=limits, speculate=seed % 7 < 3)).output
         except RunFailed as error:
             return error.__cause__
 

@@ -1,11 +1,14 @@
 """Models are scripted. Real kills are in test_crashes.py: here a run is stopped by cancelling it."""
 
+import functools
 import itertools
 import shutil
+import uuid
 from pathlib import Path
 
 import anyio
 import pytest
+from pydantic import BaseModel, Field
 
 from benchmarks.player import Player
 from planstream import (
@@ -142,7 +145,67 @@ async def test_an_approval_that_is_sent_again_does_not_settle_a_doubt(db):
     payments = Payments(effect="write", approval=True)
     await payments.run(db)
     await payments.interrupt(db, decisions={"p": True})
-    assert [request.kind for request in (await payments.run(db, decisions={"p": True})).pending] == ["doubt"]
+    for _ in range(3):
+        (request,) = (await payments.run(db, decisions={"p": True})).pending
+        assert (request.node, request.kind, len(payments.keys)) == ("p@2", "doubt", 1)
+    assert ((await payments.run(db, decisions={"p@2": True})).output, len(payments.keys)) == (6, 2)
+
+
+async def test_a_result_that_does_not_fit_can_be_given_again(db):
+    payments = Payments(effect="write", approval=True)
+    await payments.run(db)
+    await payments.interrupt(db, decisions={"p": True})
+    with pytest.raises(JournalError, match="does not fit, so decide again"):
+        await payments.run(db, decisions={"p": Done("five")})
+    assert ((await payments.run(db, decisions={"p": Done(5)})).output, len(payments.keys)) == (6, 1)
+
+
+@pytest.mark.filterwarnings("ignore::planstream.resume.outcomes.UnstorableWarning")
+async def test_a_write_of_one_object_does_not_stand_for_that_of_another(db):
+    class Row:
+        def __init__(self, payee):
+            self.payee = payee
+
+    paid = []
+    unpaid = tool(lambda: [Row(n) for n in "ab" if n not in paid], name="unpaid", effect="read")
+    pay = tool(lambda row: paid.append(row.payee), name="pay", effect="write", approval=True)
+    call = functools.partial(run_plan, "[pay(r) for r in unpaid()]", [unpaid, pay], store=db, run_id="r")
+    await call()
+    await call(decisions={"pay#1[0]": True})
+    with pytest.raises(JournalError, match="not going as it did"):
+        await call(decisions={"pay#1[1]": True})
+    assert paid == ["a"]
+
+
+async def test_an_approved_call_gets_the_defaults_that_were_shown(db):
+    class Transfer(BaseModel):
+        reference: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    def tools(default):
+        def send(transfer: Transfer, dry_run: bool = default):
+            return {"transfer": transfer, "dry_run": dry_run}
+
+        return [tool(send, effect="write", approval=True)]
+
+    (request,) = (await run_plan("answer(send({}))", tools(True), store=db, run_id="r")).pending
+    result = await run_plan(
+        "answer(send({}))", tools(False), store=db, run_id="r", decisions={"send#1": True}
+    )
+    assert result.output == request.args
+
+
+async def test_the_read_that_ended_a_run_is_tried_again_though_other_calls_followed(db):
+    replies = iter([None, 1])
+
+    @tool(effect="read")
+    async def flaky() -> int:
+        return next(replies)
+
+    tools = [flaky, tool(lambda: 2, name="slow", effect="read"), tool(lambda n: n, name="plain")]
+    plan = "b = plain(slow())\nanswer(flaky() + b)"
+    with pytest.raises(RunFailed):
+        await run_plan(plan, tools, store=db, run_id="r")
+    assert (await run_plan(plan, tools, store=db, run_id="r")).output == 3
 
 
 async def test_only_one_drives_a_run_at_a_time(store):

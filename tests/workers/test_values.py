@@ -102,3 +102,24 @@ def test_reading_imports_and_runs_nothing(tag, name, tmp_path):
 def test_an_error_reads_the_same(error):
     again = decode_error(encode_error(error))
     assert (describe(again), isinstance(again, type(error))) == (describe(error), True)
+
+
+def test_a_record_keeps_what_was_unset_or_added_but_never_private_state():
+    class Patch(BaseModel):
+        name: str | None = None
+        email: str | None = None
+        _key: str = ""
+
+    @dataclasses.dataclass
+    class Line:
+        price: int
+
+        def __post_init__(self):
+            self.total = self.price * 2
+
+    patch = Patch(name="a")
+    assert stored(patch, Patch).model_dump(exclude_unset=True) == {"name": "a"}
+    assert stored(Line(3), Line).total == 6
+    patch._key = "secret"
+    with pytest.raises(Unstorable):
+        encode(patch)

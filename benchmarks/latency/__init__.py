@@ -1,0 +1,1 @@
+"""From question to answer, beside other agent libraries: python -m benchmarks.latency --help"""

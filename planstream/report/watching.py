@@ -1,0 +1,42 @@
+"""Shows a run's progress in whichever way its output allows."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Protocol, TextIO
+
+from planstream.report.progress import Progress
+from planstream.result import Output, Result
+from planstream.scheduler.events import Event
+from planstream.scope import Scope
+from planstream.streaming import Run
+
+
+class View(Protocol):
+    def __call__(self, event: Event) -> None: ...
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
+
+
+def view_for(out: TextIO, scope: Callable[[], Scope | None]) -> View:
+    if not out.isatty() or os.environ.get("TERM") == "dumb":
+        return Progress(out)
+    from planstream.report.live import LiveView  # rich is slow to import
+
+    return LiveView(scope, out)
+
+
+async def watch(run: Run[Output], out: TextIO | None = None) -> Result[Output]:
+    """Show a run of `Agent.stream` until it ends: live at a terminal, and otherwise as a line for each event.
+
+    Args:
+        out: Standard error by default.
+    """
+    view = view_for(out or sys.stderr, lambda: run._watcher.scope)
+    view.start()
+    try:
+        async for event in run:
+            view(event)
+    finally:
+        view.stop()
+    return run.result

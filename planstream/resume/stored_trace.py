@@ -1,0 +1,63 @@
+"""A stored run's trace: its times and edges from one entry, and its values from the outcomes."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from planstream.records import Records
+from planstream.resume.past import Past
+from planstream.scheduler.stores.tables import Entry
+from planstream.scope import Scope
+from planstream.traces.files import fitted
+from planstream.traces.redaction import redacted, shortened
+from planstream.traces.trace import VERSION, Trace, strict, trace_of
+
+LONGEST_ARGUMENT = 500  # a large result may be the argument of many calls
+
+_UNTIMED: Trace = {"args": {}, "value": None, "error": None, "started": None, "ended": None, "waits": {}}
+
+
+def trace_entry(scope: Scope, **about: Any) -> Entry:
+    records = Records(scope.driver.calls, {})
+    for record in records.nodes.values():
+        record.value = None
+    trace = trace_of(records, scope.searches, usage=dataclasses.asdict(scope.budget.usage), **about)
+    trace = shortened(redacted(trace, False), lambda value: fitted(value, LONGEST_ARGUMENT))
+    return {"type": "trace", "trace": trace}
+
+
+def stored_trace(run_id: str, entries: Sequence[Entry]) -> Trace:
+    """Calls that a killed process made have no times and no edges."""
+    past = Past(entries, retry=False)
+    header = past.header or {}
+    empty = {"seconds": 0, "serial_seconds": 0, "usage": {}, "critical_path": [], "nodes": {}, "searches": []}
+    trace: Trace = next((entry["trace"] for entry in reversed(entries) if entry["type"] == "trace"), empty)
+    for trail in past.trails.values():
+        outcome = trail.outcome or {}
+        state = "failed" if "error" in outcome else "cancelled" if "cancelled" in outcome else "done"
+        tool = "model" if "said" in outcome else (trail.intent or {}).get("tool", "")
+        what: Trace = {
+            "kind": "model" if tool == "model" else "tool",
+            "tool": tool,
+            "parents": [],
+            "held_by": [],
+        }
+        node = trace["nodes"].setdefault(
+            trail.node, _UNTIMED | what | {"state": state if outcome else "pending"}
+        )
+        said = [chunk for chunk in outcome.get("said", ()) if isinstance(chunk, str)]
+        node["value"] = "".join(said) if "said" in outcome else _plain(outcome.get("value"))
+    for node in trace["nodes"].values():  # what shared a result has no outcome of its own
+        if node.get("reused") and node["value"] is None and node["held_by"]:
+            node["value"] = trace["nodes"][node["held_by"][-1]]["value"]
+    output = _plain((past.output or {}).get("value"))
+    return {"version": VERSION, **trace, "run_id": run_id, "task": header.get("task"), "output": output}
+
+
+def _plain(data: Any) -> Any:
+    """An encoded value without its types, whose classes need not be imported."""
+    if isinstance(data, list):
+        return list(map(_plain, data))
+    if not isinstance(data, dict):
+        return strict(data)
+    return _plain(data["value"]) if "$" in data else {key: _plain(item) for key, item in data.items()}

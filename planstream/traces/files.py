@@ -1,0 +1,121 @@
+"""A trace as a file: JSON, or one page that needs nothing else."""
+
+import base64
+import hashlib
+import html
+import json
+import os
+import re
+import uuid
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from planstream.compiler.shown import cut
+from planstream.scheduler.node import Kind, State
+from planstream.traces.redaction import shortened
+from planstream.traces.trace import VERSION, Trace
+
+PAGE_CHARACTERS = 20_000_000  # of values, shared between the nodes
+LONGEST_VALUE, SHORTEST_CUT = 50_000, 500
+
+_EMBEDDED = re.compile(r'<script id="trace" type="application/json">(.*?)</script>', re.DOTALL)
+
+
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".json", ".html"):
+        raise ValueError(f"a trace is saved as .html or .json, and not as {Path(path).name!r}")
+
+
+def save(trace: Trace, path: str | os.PathLike[str]) -> None:
+    """A file that is there stays whole if this fails."""
+    check_suffix(path := Path(path))
+    text = page_of(trace) if path.suffix.lower() == ".html" else json.dumps(trace, indent=1) + "\n"
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_text(text, "utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def page_of(trace: Trace) -> str:
+    room = min(max(PAGE_CHARACTERS // (len(trace["nodes"]) + 1), SHORTEST_CUT), LONGEST_VALUE)
+    # JSON escapes all that is not ASCII. With no "<" either, no value can end the element.
+    data = json.dumps(shortened(trace, lambda value: fitted(value, room))).replace("<", "\\u003c")
+    folder = resources.files(__package__)
+    page, style, script = (
+        folder.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    parts = {"style": style, "script": script, "digest": digest, "trace": data}
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], page)
+
+
+def frame_of(trace: Trace) -> str:
+    """For a notebook, which the page then cannot reach."""
+    style = "width:100%;height:560px;border:1px solid #8884;border-radius:6px"
+    page = html.escape(page_of(trace))
+    return f'<iframe title="Run" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def fitted(value: Any, room: int) -> Any:
+    """The value, or the start of its text. So too if it has an integer that JavaScript would round."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if len(text) <= room and not re.search(r"(?<![\d.])\d{16}", text) else cut(text, room)
+
+
+class _Node(BaseModel):
+    kind: Kind
+    tool: str
+    state: State
+    args: dict[str, Any]
+    value: Any
+    error: str | None
+    started: float | None
+    ended: float | None
+    waits: dict[str, float]
+    parents: list[str]
+    held_by: list[str]
+
+
+class _Search(BaseModel):
+    tree: list[dict[str, Any]]
+
+
+class _Trace(BaseModel):
+    """What its readers rely on."""
+
+    run_id: str
+    seconds: float
+    serial_seconds: float
+    usage: dict[str, int]
+    critical_path: list[str]
+    nodes: dict[str, _Node]
+    searches: list[_Search]
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Either kind of file. Raises `ValueError` or `OSError`."""
+    data = Path(path).read_bytes()
+    try:
+        text = data.decode(json.detect_encoding(data))
+        embedded = None if text.lstrip().startswith("{") else _EMBEDDED.search(text)
+        trace: Trace = json.loads(embedded[1] if embedded else text)
+        version = trace["version"]
+        if version <= VERSION:
+            _Trace.model_validate(trace, strict=True)
+            return trace
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise ValueError(
+            f"{path} is a damaged trace, at {place}: {first['msg']}. Save the run again."
+        ) from None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ValueError(f"{path} is not a whole trace. One comes from --trace or Result.save.") from None
+    raise ValueError(f"{path} has format {version}, and this planstream reads {VERSION}. Upgrade it.")

@@ -1,0 +1,89 @@
+"""Takes values out of a trace, and leaves its calls, times and edges."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from planstream.traces.trace import Trace
+
+REDACTED = "[redacted]"
+SHORTEST_SECRET = 4  # a shorter value would be found all over, by chance
+
+_KEY_LIKE = re.compile(
+    r"api_?key|secret|password|passwd|authorization|private_?key|(?:^|access_?|auth_?|refresh_?|bearer_?)token$",
+    re.IGNORECASE,
+)
+_OF_RUN = ("task", "output", "pending")
+_OF_NODE = ("args", "checked_args", "raw", "value", "narrowed", "error")
+
+
+def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
+    """True hides every value. Names hide those fields, and their values wherever else those appear.
+
+    Fields that are named like keys, and the keys in the environment, are hidden in any case.
+    """
+    if redact is True:
+        return _each_value(trace, _hide_all)
+    names = {name.casefold() for name in ([redact] if isinstance(redact, str) else redact or ())}
+
+    def is_hidden(field: str) -> bool:
+        return field.casefold() in names or bool(_KEY_LIKE.search(field.replace("-", "_")))
+
+    secrets = {key for name, key in os.environ.items() if name.endswith("_API_KEY")}
+    _each_value(trace, lambda field, value: secrets.update(_hidden_in(value, is_hidden, False)))
+    texts = {form for s in secrets if len(s) >= SHORTEST_SECRET for form in (s, repr(s)[1:-1])}
+    anywhere = re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+
+    def hide(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {hide(key): REDACTED if is_hidden(key) else hide(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(hide, value))
+        if isinstance(value, str):
+            return anywhere.sub(REDACTED, value)
+        return REDACTED if texts and type(value) in (int, float) and str(value) in texts else value
+
+    return _each_value(trace, lambda field, value: hide(value))
+
+
+def _hide_all(field: str, value: Any) -> Any:
+    if field == "pending":
+        return [{**request, "args": _hide_all("args", request["args"])} for request in value]
+    if field == "error":
+        return f"{re.split(r'[^A-Za-z0-9_]', value)[0]}: {REDACTED}"
+    return dict.fromkeys(value, REDACTED) if field.endswith("args") else REDACTED
+
+
+def _hidden_in(value: Any, is_hidden: Callable[[str], bool], inside: bool) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _hidden_in(item, is_hidden, inside or is_hidden(key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _hidden_in(item, is_hidden, inside)
+    elif inside and type(value) in (str, int, float):
+        yield str(value)
+
+
+def _each_value(trace: Trace, change: Callable[[str, Any], Any]) -> Trace:
+    def within(part: Trace, fields: Collection[str]) -> Trace:
+        return {k: change(k, v) if k in fields and v is not None else v for k, v in part.items()}
+
+    searches = [
+        within(search, ["state"]) | {"tree": [within(node, ("state", "action")) for node in search["tree"]]}
+        for search in trace["searches"]
+    ]
+    nodes = {name: within(node, _OF_NODE) for name, node in trace["nodes"].items()}
+    return within(trace, (*_OF_RUN, "error")) | {"nodes": nodes, "searches": searches}
+
+
+def shortened(trace: Trace, shorten: Callable[[Any], Any]) -> Trace:
+    """With each value, and each argument, passed through `shorten`."""
+
+    def change(field: str, value: Any) -> Any:
+        if field.endswith("args"):
+            return {name: shorten(item) for name, item in value.items()}
+        return value if field == "pending" else shorten(value)
+
+    return _each_value(trace, change)

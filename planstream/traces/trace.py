@@ -1,0 +1,93 @@
+"""A run as JSON data. docs/tracing.md lists the fields."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from planstream.compiler.shown import jsonable
+from planstream.records import Record, Records
+from planstream.scheduler.errors import describe
+from planstream.trees import Found
+
+Trace: TypeAlias = dict[str, Any]
+
+VERSION = 1
+
+
+def trace_of(records: Records, searches: Sequence[Found[Any]] = (), **about: Any) -> Trace:
+    nodes = {name: _node(record, records) for name, record in records.nodes.items()}
+    return {
+        "version": VERSION,
+        **{key: strict(value) for key, value in about.items()},
+        "seconds": max((node["ended"] or node["started"] or 0 for node in nodes.values()), default=0),
+        "serial_seconds": _serial_seconds(records.nodes),
+        "critical_path": records.critical_path(),
+        "nodes": nodes,
+        "searches": [_search(found) for found in searches],
+    }
+
+
+def strict(value: Any) -> Any:
+    """As JSON that any reader takes, which has no NaN and no number of 5,000 digits."""
+    return _finite(jsonable(value))
+
+
+def _finite(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _finite(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return list(map(_finite, data))
+    if isinstance(data, float) and not math.isfinite(data):
+        return json.dumps(data)
+    return hex(data) if isinstance(data, int) and data.bit_length() > 10_000 else data
+
+
+def _node(record: Record, records: Records) -> Trace:
+    return {
+        "kind": record.kind,
+        "tool": record.tool,
+        "state": record.state,
+        "args": strict(record.args),
+        "value": strict(record.value),
+        "error": describe(record.error) if record.error else None,
+        "started": record.started,
+        "ended": record.ended,
+        "attempts": record.attempts,
+        "reused": record.reused,
+        "replayed": record.replayed,
+        "wasted": record.wasted,
+        "waits": record.waits,
+        "usage": record.usage and dataclasses.asdict(record.usage),
+        "parents": records.parents(record.name),
+        "held_by": records.held_by(record.name),
+        **{field: strict(value) for field, value in records.details.get(record.name, {}).items()},
+    }
+
+
+def _serial_seconds(nodes: Mapping[str, Record]) -> float:
+    """The same calls, one after another. A nested agent counts by its own calls."""
+    callers = {name[:i] for name in nodes if "/" in name for i, mark in enumerate(name) if mark in "/#"}
+    return sum(
+        (record.ended or record.started) - record.started
+        for name, record in nodes.items()
+        if record.started is not None and not (record.reused or record.wasted)
+        if name not in callers or record.kind == "model" or f"{name}/review" in callers
+    )
+
+
+def _search(found: Found[Any]) -> Trace:
+    """The tree is flat, since it may be deeper than a JSON reader allows."""
+    places = {node: i for i, node in enumerate(found.tree.walk())}
+    tree = [
+        {"parent": places.get(node.parent) if node.parent else None, "score": strict(node.score)}
+        | {
+            "state": strict(node.state),
+            "action": strict(node.action),
+            "visits": node.visits,
+            "kept": node.kept,
+        }
+        for node in places
+    ]
+    return {"solved": found.solved, "spent": found.spent, "state": strict(found.state), "tree": tree}

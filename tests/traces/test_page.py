@@ -1,0 +1,127 @@
+"""In real Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from planstream import Agent, Limits, run_plan
+from planstream.strategies import beam_search
+from planstream.testing import ScriptedModel
+from tests.conftest import on_asyncio
+from tests.traces import runs
+
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+async def _searching(scope, task):
+    rules = {"propose": lambda n: [n + 1, n + 5, n * 3], "evaluate": lambda n: -abs(16 - n)}
+    found = await beam_search(0, **rules, is_goal=lambda n: n == 16, width=2, scope=scope)
+    return found.state
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    result = on_asyncio(lambda: runs.agent(raw=True).run(runs.HOSTILE))
+    result.save(folder / "run.html")
+    (folder / "notebook.html").write_text(result._repr_html_(), "utf-8")
+    plan = "xs = [add(n) for n in range(9_999)]\ntotal = add(sum(xs) * 2)"
+    on_asyncio(lambda: run_plan(plan, [runs.add], limits=Limits(concurrency=2_000))).save(
+        folder / "large.html"
+    )
+    on_asyncio(lambda: Agent(ScriptedModel([]), strategy=_searching).run("Reach 16")).save(
+        folder / "search.html"
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser(pages):
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, pages):
+    page, problems = browser.new_page(), []
+    page.on("pageerror", problems.append)
+    page.on("console", problems.append)
+    page.on("request", lambda request: request.is_navigation_request() or problems.append(request.url))
+    yield lambda name: page.goto((pages / name).as_uri()) and page
+    page.close()
+    assert problems == []
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def test_what_a_tool_returns_stays_text(opened):
+    page = opened("run.html")
+    page.get_by_role("treeitem").filter(has_text="read_note").click()
+    shown = runs.HOSTILE.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")
+    expect(page.locator("#details pre").last).to_have_text(shown)
+    assert (page.locator("img").count(), page.title()) == (0, shown)
+
+
+def test_it_shows_time_saved_waits_and_contracts(opened):
+    page = opened("run.html")
+    expect(page.locator("#figures")).to_contain_text("as fast")
+    assert page.locator(".row.critical").count() == 3
+    page.get_by_role("treeitem").filter(has_text="save#1").click()
+    expect(page.locator("#details")).to_contain_text("for the rest of the plan, or earlier steps")
+    page.get_by_role("treeitem").filter(has_text="customer(7)").click()
+    before, after = (
+        page.locator(f"h3:text('Result, {side}') + pre").inner_text() for side in ("before", "after")
+    )
+    assert ("4111" in before, "4111" in after) == (True, False)
+
+
+def test_the_keyboard_folds_a_nested_agent_filters_and_follows_edges(opened):
+    page = opened("run.html")
+    rows, title = page.get_by_role("treeitem"), page.locator("#details h2")
+    all_rows = rows.count()
+    page.get_by_role("treeitem").filter(has_text="helper(").click()
+    press(page, "ArrowDown")
+    expect(title).to_have_text("checked/planner#1")
+    press(page, "ArrowLeft", "ArrowLeft")
+    expect(rows).to_have_count(all_rows - 3)
+    press(page, "/", *"who", "Enter", "ArrowDown")
+    expect(rows).to_have_count(1)
+    page.locator("#filter").fill("")
+    page.get_by_role("tab", name="Graph").press("Enter")
+    press(page, "ArrowRight")
+    expect(title).to_have_text("note")
+
+
+def test_it_follows_the_system_between_light_and_dark_and_can_be_switched(opened):
+    page = opened("run.html")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 23, 28)")
+    page.get_by_role("button", name="Light / dark").click()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+@pytest.mark.parametrize("view", "12")
+def test_of_ten_thousand_nodes_only_those_in_view_are_drawn(opened, view):
+    page = opened("large.html")
+    press(page, view, "Home", "End")
+    expect(page.locator("#details h2")).to_have_text("total")
+    expect(page.locator("#chosen")).to_be_in_viewport()
+    assert page.locator("*").count() < 1_500
+
+
+def test_a_search_tree_opens_along_what_was_kept(opened):
+    page = opened("search.html")
+    press(page, "3", "Home")
+    expect(page.get_by_role("treeitem").first).to_contain_text("Search 1, solved")
+    expect(page.locator("h3:text('Best found') + pre")).to_have_text("16")
+
+
+def test_a_result_shows_itself_in_a_frame_as_a_notebook_would(opened):
+    expect(opened("notebook.html").frame_locator("iframe").locator("#outcome")).to_have_text("Zoë has 5.0")
