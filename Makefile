@@ -1,8 +1,9 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 export Q
 
-.PHONY: help demo test lint bench docs
+.PHONY: help demo test test-lowest lint bench docs
 
 help:
 	@echo 'make demo     watch a local model answer a question; or ask your own: make demo Q="..."'
@@ -11,22 +12,28 @@ help:
 	@echo 'make bench    latency and overhead beside other libraries'
 	@echo 'make docs     build the manual into site/'
 
-demo: .venv/with-demo
+demo: $(VENV)/with-demo
 	@$(BIN)/python examples/demo.py "$$Q"
 
 test: lint
 	$(BIN)/pytest
 
-lint: .venv/with-dev
+test-lowest: $(VENV)/with-dev
+	$(BIN)/python -m venv --clear .venv-lowest
+	$(BIN)/python -m tests.lowest > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt --editable '.[$(EXTRAS_dev)]'
+	.venv-lowest/bin/pytest
+
+lint: $(VENV)/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p planstream
 	$(BIN)/lint-imports
 
-bench: .venv/with-bench
+bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks
 
-docs: .venv/with-docs
+docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build --strict --quiet
 
 EXTRAS_demo := local,demo
@@ -34,11 +41,11 @@ EXTRAS_dev := local,anthropic,pydantic-ai,mcp,sandbox,postgres,dask,otel,demo,be
 EXTRAS_bench := bench
 EXTRAS_docs := docs
 
-.venv/with-%: pyproject.toml | $(BIN)/pip
-	@echo 'Installing planstream[$(EXTRAS_$*)] into .venv'
+$(VENV)/with-%: pyproject.toml | $(BIN)/pip
+	@echo 'Installing planstream[$(EXTRAS_$*)] into $(VENV)'
 	@$(BIN)/pip install --quiet --editable '.[$(EXTRAS_$*)]'
 	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "planstream needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)

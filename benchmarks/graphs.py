@@ -40,7 +40,7 @@ def scattered(size: int, seed: int) -> Graph:
 
 
 def on_planstream(graph: Graph, work: Work) -> Runner:
-    """From the plan's text, with every argument and result validated."""
+    """From the plan's text, with every value validated. A fan-out is a comprehension."""
 
     @tool(effect="read")
     async def call(i: int, a: int = 0, b: int = 0, c: int = 0) -> int:
@@ -49,7 +49,8 @@ def on_planstream(graph: Graph, work: Work) -> Runner:
     lines = [
         f"x{i} = call({', '.join([str(i), *(f'x{n}' for n in needs)])})\n" for i, needs in enumerate(graph)
     ]
-    text, limits = "".join(lines), Limits(tool_calls=len(graph))
+    text = "".join(lines) if any(graph) else f"xs = [call(i) for i in range({len(graph)})]"
+    limits = Limits(tool_calls=len(graph))
 
     async def run() -> Any:
         result = await run_plan(text, [call], limits=limits)

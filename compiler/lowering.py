@@ -139,7 +139,8 @@ class Lowering:
         return expression.value
 
     def _variable(self, expression: ir.Var, frame: Frame) -> Any:
-        operand = self.read(expression.name, frame.variables)
+        if type(operand := frame.variables[expression.name]) is Growing:
+            operand = self.read(expression.name, frame.variables)
         if operand is UNBOUND or type(operand) is Merge:
             return self.apply(_bound, [operand, expression.name], frame, expression.where)
         return operand
@@ -167,7 +168,9 @@ class Lowering:
         return self.gather([self.lower(item, frame) for item in expression.items], expression.kind)
 
     def _invocation(self, site: ir.Invoke, frame: Frame) -> Any:
-        arguments = {name: self.lower(argument, frame) for name, argument in site.arguments.items()}
+        arguments = {}
+        for name, argument in site.arguments.items():
+            arguments[name] = _RULES[type(argument)](self, argument, frame)
         if site.kind == "model" and "fields" in arguments:
             self._withhold(arguments["value"], frame)
         for name in arguments if self._has_cluster else ():
@@ -270,12 +273,15 @@ class Lowering:
             assert target is not None
             variables = inner.variables.capture(each.uses.names)
             chunks = []
+            is_last = depth + 1 == len(each.clauses) and not each.lazy
             for turn, item in enumerate(items):
                 if self.cost.exhausted:  # fail once, and not once a turn
                     return self.items(items, 1, inner, each.where)
                 step = inner.child(variables, turn=turn)
                 self.bind(target, item, step)
-                chunks.append(self._clause(each, depth + 1, step))
+                chunks.append(
+                    [self.lower(each.element, step)] if is_last else self._clause(each, depth + 1, step)
+                )
             return (
                 self._unit.add(Compute(_chained, chunks, self.order))
                 if pending(chunks)

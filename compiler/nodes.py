@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from planstream.compiler.cost import check_exportable
@@ -11,6 +11,7 @@ from planstream.compiler.order import Order
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ContractError
 from planstream.scheduler.node import DONE, Call, Node, Origin
+from planstream.workers.isolation import IMMUTABLE
 from planstream.workers.job import Job
 from planstream.workers.remote import remotes_in
 
@@ -25,8 +26,12 @@ class Narrowed(list[Origin]):
     """The origin of what `keep` gives, which holds nothing that a model may not see."""
 
 
-def pending(operands: Sequence[Any]) -> list[Node]:
-    return [operand for operand in operands if isinstance(operand, Node)]
+def pending(operands: Iterable[Any]) -> list[Node]:
+    nodes = []
+    for operand in operands:  # before Python 3.12 a comprehension is a call, and this is the hot path
+        if isinstance(operand, Node):
+            nodes.append(operand)
+    return nodes
 
 
 def value_of(operand: Any) -> Any:
@@ -34,6 +39,8 @@ def value_of(operand: Any) -> Any:
 
 
 def origin_of(needs: Sequence[Node]) -> Origin:
+    if not needs:
+        return None
     return needs[0].origin if len(needs) == 1 else [need.origin for need in needs]
 
 
@@ -122,7 +129,7 @@ class ToolCall(Call):
         order: Order,
         workspace: Workspace,
     ) -> None:
-        needs = pending(list(arguments.values())) + after
+        needs = pending(arguments.values()) + after
         parents = origin_of(needs) if control is None else [control, origin_of(needs)]
         Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
         self.args = arguments
@@ -135,7 +142,7 @@ class ToolCall(Call):
         self.workspace = workspace
         self.checked: dict[str, Any] | None = None
         self.twin: ToolCall | None = None  # the equal call whose outcome this one shares
-        self.resource = self._early_resource()
+        self.resource = self._early_resource() if site.tool.resource_arguments else site.tool.resource
         self.advice = ""  # for its actor, if it gives no result
         self.corrected = False  # a critic replaced its arguments
         self.derived = False  # its arguments, or its being made, depend on an untrusted result
@@ -146,8 +153,6 @@ class ToolCall(Call):
     def _early_resource(self) -> str | None:
         """Known now if the arguments that it names are, so that others need not wait to find out."""
         tool = self.callee
-        if not tool.resource_arguments:
-            return tool.resource
         named = {name: self.args[name] for name in tool.resource_arguments if name in self.args}
         if pending(list(named.values())):
             return None
@@ -159,7 +164,8 @@ class ToolCall(Call):
             return None  # the call fails in its turn
 
     def hold_lanes(self) -> None:
-        self.order.hold(self, self.resource, (self.resource,) if self.callee.effect == "write" else ())
+        if self.order.has_writes:
+            self.order.hold(self, self.resource, (self.resource,) if self.callee.effect == "write" else ())
 
     def step(self, driver: Driver) -> None:
         if self.twin:
@@ -175,7 +181,8 @@ class ToolCall(Call):
 
     def pass_gates(self, driver: Driver) -> None:
         """Its turn has come, and it has no result to reuse."""
-        for gate in (*self.workspace.gates, *self.workspace.last_gates)[self._gates_passed :]:
+        gates, last = self.workspace.gates, self.workspace.last_gates
+        for gate in (*gates, *last)[self._gates_passed :] if gates or self._gates_passed else last:
             self._gates_passed += 1
             if node := gate(self):
                 self._wait_for(driver, node)
@@ -230,8 +237,10 @@ class ToolCall(Call):
         if self.derived or self.callee.untrusted:
             self.mark()
         for name, operand in self.args.items():
-            self.args[name] = value = value_of(operand)
-            if not isinstance(operand, Call):
+            if isinstance(operand, Call):
+                self.args[name] = operand.value
+            elif type(operand) not in IMMUTABLE:
+                self.args[name] = value = value_of(operand)
                 check_exportable(value)
         self.checked = self.checked_arguments()
         if self.resource is None and self.callee.resource_arguments:

@@ -79,7 +79,7 @@ class Order:
     def __init__(self, driver: Driver, *, has_writes: bool) -> None:
         self._driver = driver
         self._unit = driver.unit
-        self._has_writes = has_writes
+        self.has_writes = has_writes
         self._lanes: defaultdict[tuple[str, str | None], _Lane] = defaultdict(_Lane)
         self.places: dict[Node, Place] = {}
         self.root = Guard()
@@ -105,10 +105,10 @@ class Order:
     ) -> None:
         """Say what a node may do. Called again when more is known."""
         place = self.places.get(node)
-        if place is None or not (self._has_writes or ends):
+        if place is None or not (self.has_writes or ends):
             return
         keys: set[tuple[str, str | None]] = {(ENDINGS, None)} if ends else set()
-        if self._has_writes:
+        if self.has_writes:
             keys |= {(ALL, resource), (ALL, EVERY)}
         if writes:
             keys |= {(WRITES, EVERY), *((WRITES, written) for written in writes)}
@@ -123,9 +123,9 @@ class Order:
 
     def may_start(self, call: Call, effect: Effect, resource: str | None) -> bool:
         """If not, the call has been skipped, or will be stepped again when it might."""
-        place = self.places[call]
         if not self._lanes:
             return True
+        place = self.places[call]
         if self._is_doomed(place, effect, resource):
             self._unit.skip(call)
             return False

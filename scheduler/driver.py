@@ -89,8 +89,11 @@ class Driver:
     def add_call(self, call: C) -> C:
         self.calls.append(call)
         self.pool.queue.changes += 1
-        self.unit.add(call)
-        call.waiting_for, call.waiting_since = "input" if call.missing else "slot", self.now()
+        self.unit.wait(call, call.needs)
+        call.waiting_for, call.waiting_since = (
+            "input" if call.missing else "slot",
+            self._clock() - self._began,
+        )
         return call
 
     def note_wait(self, call: Call, reason: Wait | None) -> float:
@@ -104,7 +107,8 @@ class Driver:
 
     def submit(self, call: Call) -> None:
         """Have a running call's `work` done: by the pool, or at once if it sees to its own slot."""
-        self.note_wait(call, "slot")
+        if call.waiting_for != "slot":
+            self.note_wait(call, "slot")
         if call.pooled:
             self.pool.queue.push(call, None)
         else:
@@ -168,11 +172,10 @@ class Driver:
         unit = self.unit
         while self._tasks:
             self._announce_settled()
-            ready = unit.take_ready()
-            if not ready:
+            if not unit.ready:
                 self.pool.hire()
                 return
-            for node in ready:
+            for node in unit.take_ready():
                 if not node.settled:
                     try:
                         node.step(self)
@@ -209,11 +212,13 @@ class Driver:
         self._watching = False
 
     def _announce_settled(self) -> None:
-        while settled := self.unit.take_settled():
-            for node in settled:
+        unit = self.unit
+        while unit.settled:
+            for node in unit.take_settled():
                 node.on_settled()
                 if isinstance(node, Call):
-                    node.ended = now = self.note_wait(node, None)
+                    now = self.note_wait(node, None) if node.waiting_for else self._clock() - self._began
+                    node.ended = now
                     if node.timing and node.attempts and node.state == DONE:
                         self.pool.queue.learn(node, now - (node.started or 0))
                     if self.on_ended:

@@ -26,8 +26,8 @@ N = TypeVar("N", bound=Node)
 
 class FetchUnit:
     def __init__(self) -> None:
-        self._ready: list[Node] = []
-        self._settled: list[Node] = []
+        self.ready: list[Node] = []
+        self.settled: list[Node] = []
 
     def add(self, node: N) -> N:
         self.wait(node, node.needs)
@@ -49,21 +49,21 @@ class FetchUnit:
                 return
         node.missing = missing
         if not missing:
-            self._ready.append(node)
+            self.ready.append(node)
 
     def take_ready(self) -> list[Node]:
         """The nodes whose needs exist, oldest first. They are now running."""
         ready = []
-        for node in self._ready:
+        for node in self.ready:
             if not node.settled:
                 node.state = RUNNING
                 ready.append(node)
-        self._ready.clear()
+        self.ready.clear()
         return ready
 
     def take_settled(self) -> list[Node]:
         """The nodes that have settled since the last time, each after the one that caused it."""
-        settled, self._settled = self._settled, []
+        settled, self.settled = self.settled, []
         return settled
 
     def finish(self, node: Node, value: Any = None) -> None:
@@ -96,11 +96,11 @@ class FetchUnit:
                 if state == DONE or dependent.tolerant:
                     dependent.missing -= 1
                     if not dependent.missing:
-                        self._ready.append(dependent)
+                        self.ready.append(dependent)
                 else:
                     dependent.state = fallout
                     dependent.settled = True
                     wave.append(dependent)
             node.dependents.clear()
             node.needs = ()
-        self._settled += wave
+        self.settled += wave

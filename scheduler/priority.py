@@ -13,6 +13,7 @@ T = TypeVar("T")
 # has been one change for every so many nodes that that would visit, which keeps the total linear.
 VISITS_PER_CHANGE = 2
 ALWAYS_FRESH = 32  # nodes
+NOISE = 0.001  # seconds by which a duration may differ and be no change
 
 
 class PathQueue(Generic[T]):
@@ -28,8 +29,9 @@ class PathQueue(Generic[T]):
     def learn(self, call: Call, seconds: float) -> None:
         assert call.timing is not None
         if call.timing.seconds is None:
-            self.changes += len(self._ranks)
-        self.changes += 1
+            self.changes += len(self._ranks) + 1
+        elif abs(seconds - call.timing.seconds) > NOISE:
+            self.changes += 1
         self._guess = seconds
         call.timing.add(seconds)
 
@@ -54,13 +56,14 @@ class PathQueue(Generic[T]):
 
     def _rank(self, start: Node) -> float:
         """The expected seconds from this node's start to the end of all that depends on it."""
-        if not start.dependents:
-            rank = self._ranks[start] = self._seconds(start)
+        ranks, after = self._ranks, start.dependents
+        if not after or (len(after) == 1 and after[0] in ranks):  # as for each call of a fan-out
+            rank = ranks[start] = self._seconds(start) + (ranks[after[0]] if after else 0)
             return rank
-        ranks, stack = self._ranks, [start]
+        stack = [start]
         while stack:
             node = stack[-1]
-            unranked = () if node in ranks else [after for after in node.dependents if after not in ranks]
+            unranked = () if node in ranks else [next_ for next_ in node.dependents if next_ not in ranks]
             if unranked:
                 stack += unranked
             elif stack.pop() not in ranks:

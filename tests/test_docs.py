@@ -3,21 +3,23 @@
 import ast
 import asyncio
 import inspect
+import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from planstream import run_plan
+import planstream
+from planstream import MCPServer, Recipe, models, run_plan, strategies, testing
 from planstream.testing import ScriptedModel
-from tests.conftest import SMALLEST_MODEL
 from tests.shop import Shop
 from tests.wire import delta
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def scripted_reply(request):
@@ -52,6 +54,9 @@ def blocks(page, kind):
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")  # the server is scripted
 def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "opentelemetry.trace._TRACER_PROVIDER", None
+    )  # so that one that a page sets is undone
 
     async def run():
         names = {"__name__": "__main__"}
@@ -80,19 +85,42 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_demo_takes_a_question_and_draws_a_timeline(local_model, monkeypatch):
-    monkeypatch.setenv("PLANSTREAM_MODEL", f"local:{SMALLEST_MODEL}")
-    monkeypatch.setenv("SIMULATED_DELAY", "0")
-    question = "What is the population of Lima and of Quito?"
-    out = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py", question], text=True)
-    assert question in out
-    assert "is simulated" in out
-    assert re.search(r"^planner#1 +\|\.+=+", out, re.MULTILINE), out
+def test_every_kind_of_block_is_one_that_is_run():
+    kinds = {
+        kind for page in PAGES for kind in re.findall(r"^```(.+)", page.read_text("utf-8"), re.MULTILINE)
+    }
+    assert kinds - {"text"} == {"python", "python plan", "text plan", "python recipe", "sh", "json"}
 
 
-def test_the_demos_tools_give_real_figures(monkeypatch):
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_the_commands_of_a_page_run(page, wire, tmp_path, monkeypatch):
+    """Those that install, or would run this suite again, are only tried: other tests do their work."""
+    wire.replies = lambda request: [delta("stop", content='answer(distance("Oslo", "Rome"))')]
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PLANSTREAM_MODEL", "openai:scripted")
     monkeypatch.setenv("SIMULATED_DELAY", "0")
-    plan = 'answer([distance("Paris", "Berlin") // 10, population("Zurich") > 3e5, currency("Prague"),'
-    plan += 'len(sunset("Lima")), exchange(1, "EUR", "EUR")])'
-    command = [sys.executable, "-m", "planstream", "exec", "-", "--tools", ROOT / "examples" / "world.py"]
-    assert subprocess.check_output(command, input=plan, text=True) == '[87, true, "CZK", 5, 1.0]\n'
+    script = "".join(blocks(page, "sh"))
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(re.findall(r'pip install "\.\[(\w+)\]"', script)) <= extras.keys()
+    tried = f'make() {{ command make --dry-run -C "{ROOT}" "$@"; }}; pip() {{ :; }}\n{script}'
+    subprocess.run(["bash", "-ec", tried], cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
+
+
+def test_the_recipe_and_the_configuration_load(tmp_path):
+    assert Recipe(*blocks(ROOT / "docs" / "reuse.md", "python recipe")).name == "order_total"
+    (tmp_path / "mcp.json").write_text(*blocks(ROOT / "docs" / "mcp.md", "json"))
+    assert [server.name for server in MCPServer.from_config(tmp_path / "mcp.json")] == ["git"]
+
+
+def test_the_manual_builds_and_teaches_every_public_name(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "--quiet", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    reference, manual = (
+        (tmp_path / "api.html").read_text("utf-8"),
+        "".join(page.read_text("utf-8") for page in PAGES),
+    )
+    for module in (planstream, models, strategies, testing):
+        assert [name for name in module.__all__ if f'id="{module.__name__}.{name}"' not in reference] == []
+        assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", manual)] == []

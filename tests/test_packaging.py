@@ -22,6 +22,34 @@ def double(n: int) -> int:
 print(Agent(ScriptedModel(["answer(double(double(3)))"]), [double]).run_sync("task").output)
 print(planstream.compiler.plan.__file__)
 """
+TYPED = """
+from typing import assert_type
+
+from pydantic import BaseModel
+
+from planstream import Agent, AnswerText, Context, PlanCache, tool, watch
+from planstream.strategies import Compiler
+
+class Order(BaseModel):
+    id: int
+
+@tool(effect="read", retries=2)
+def get_order(ctx: Context[str], order_id: int) -> Order:
+    assert_type(ctx.deps, str)
+    return Order(id=order_id)
+
+async def main(ctx: Context[str]) -> None:
+    assert_type(get_order(ctx, 1), Order)
+    assert_type(Agent("local").run_sync("task").output, str)
+    assert_type(Agent("local", output_type=list[int]).run_sync("task").output, list[int])
+    agent = Agent("local", [get_order], output_type=Order, strategy=Compiler(cache=PlanCache()))
+    assert_type((await agent.run("task", deps="x")).output, Order)
+    async with agent.stream("task") as run:
+        async for event in run:
+            if isinstance(event, AnswerText):
+                assert_type(event.text, str)
+        assert_type((await watch(run)).output, Order)
+"""
 
 
 def run(*command, **options):
@@ -38,7 +66,7 @@ def source(tmp_path):
         shutil.copytree(
             ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
         )
-    for file in ("pyproject.toml", "README.md"):
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, copy)
     return copy
 
@@ -56,13 +84,26 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
         assert {name for name in archive.namelist() if ".dist-info" not in name} == {
             *modules,
             "planstream/py.typed",
+            *(f"planstream/traces/page.{kind}" for kind in ("html", "css", "js")),
         }
 
     run(sys.executable, "-m", "venv", tmp_path / "env")
     programs = tmp_path / "env" / "bin"
     run(programs / "pip", "install", wheel)
     assert run(programs / "python", "-c", JOB, cwd=tmp_path).startswith(f"12\n{tmp_path / 'env'}")
-    assert run(programs / "planstream", "exec", "-", input="answer(1 + 2)", cwd=tmp_path) == "3\n"
+    traced = programs / "planstream", "exec", "-", "--trace", "run.html"
+    assert run(*traced, input="answer(1 + 2)", cwd=tmp_path) == "3\n"
+    (tmp_path / "typed.py").write_text(TYPED)
+    run(
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        "--python-executable",
+        programs / "python",
+        "typed.py",
+        cwd=tmp_path,
+    )
     bare = subprocess.run(
         [programs / "planstream", "run", "task", "--model", "local"], capture_output=True, text=True
     )

@@ -9,17 +9,21 @@ from pydantic import BaseModel
 from planstream.workers.contract import Contract
 from planstream.workers.isolation import IMMUTABLE
 
+_OWN_IDENTITY = frozenset({str, int})
+
 
 def identity(contract: Contract, checked: Mapping[str, Any], *, loose: bool = False) -> Hashable:
     """Holds only while the arguments are kept: an object that cannot be hashed counts by its address."""
-    arguments = {**contract.defaults, **checked}.items()
-    return frozenset([(name, v if type(v) in (str, int) else _frozen(v, loose)) for name, v in arguments])
+    arguments = {**contract.defaults, **checked}
+    if _OWN_IDENTITY.issuperset(map(type, arguments.values())):
+        return frozenset(arguments.items())
+    return frozenset([(name, _frozen(value, loose)) for name, value in arguments.items()])
 
 
 def _frozen(value: Any, loose: bool) -> Any:
     """Equal only where a tool could not tell two values apart: 1, 1.0 and True differ, unless `loose`."""
     kind = type(value)
-    if kind in (str, int) or (loose and kind is float):
+    if kind in _OWN_IDENTITY or (loose and kind is float):
         return value
     if kind in IMMUTABLE:
         return kind, value, getattr(value, "tzinfo", None)

@@ -14,7 +14,7 @@ import anyio
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import Call
 from planstream.workers.context import Context
-from planstream.workers.isolation import detach
+from planstream.workers.isolation import IMMUTABLE, detach
 
 if TYPE_CHECKING:
     from planstream.workers.tool import AnyTool
@@ -50,9 +50,9 @@ class Job:
 
     def bound(self, *, copy: bool = True) -> functools.partial[Any]:
         """The tool's function with its arguments. Sending them to another process copies them anyway."""
-        arguments = (
-            {name: detach(value) for name, value in self.arguments.items()} if copy else {**self.arguments}
-        )
+        arguments = dict(self.arguments)
+        if copy and not IMMUTABLE.issuperset(map(type, arguments.values())):
+            arguments = {name: detach(value) for name, value in arguments.items()}
         return self.tool.bind(arguments, self.context)
 
     def accept(self, result: Any) -> Any:

@@ -26,6 +26,7 @@ from planstream.workers.contract import Misfit, Schema
 from planstream.workers.narrowing import narrow
 
 _STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
+_PLAIN = (int, float, bool)  # any value of exactly this type is valid as it is
 
 
 class SignatureContract:
@@ -45,6 +46,7 @@ class SignatureContract:
         self.defaults: dict[str, Any] = {}
         self._fields: dict[str, FieldInfo] = {}  # written as `x: int = Field(...)`
         self._adapters: dict[str, TypeAdapter[Any]] = {}
+        self._plain: dict[str, type] = {}
         self._required: list[str] = []
         self._others: TypeAdapter[Any] | None = None
 
@@ -82,6 +84,8 @@ class SignatureContract:
             if isinstance(default, FieldInfo) and default.description:
                 self._notes[name] = default.description
             self._adapters[name] = adapter_for(hint)
+            if any(hint is kind for kind in _PLAIN):
+                self._plain[name] = hint
 
     @functools.cached_property
     def parameters(self) -> Schema:
@@ -108,6 +112,8 @@ class SignatureContract:
         return self._result.json_schema(mode="serialization", by_alias=False, schema_generator=LenientSchema)
 
     def check_argument(self, name: str, value: Any) -> Any:
+        if type(value) is self._plain.get(name):
+            return value
         adapter = self._adapters.get(name, self._others)
         if adapter is None or name == self.context_parameter:
             raise Misfit("there is no such argument", name)
@@ -120,13 +126,17 @@ class SignatureContract:
             raise Misfit(str(problem), name, *problem.path) from None
 
     def check_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        checked = {name: self.check_argument(name, value) for name, value in arguments.items()}
+        checked = {}
+        for name, value in arguments.items():
+            checked[name] = self.check_argument(name, value)
         for name, field in self._fields.items():
             if name not in checked:
                 checked[name] = field.get_default(call_default_factory=True, validated_data=checked)
         return checked
 
     def check_result(self, value: Any) -> Any:
+        if type(value) is self.result_type and type(value) in _PLAIN:
+            return value
         try:
             value = self._result.validator.validate_python(
                 value, extra="ignore", from_attributes=True, by_name=True

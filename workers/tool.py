@@ -142,6 +142,8 @@ class Tool(Generic[P, R]):
         contract = self.contract
         if contract.context_parameter:
             arguments[contract.context_parameter] = context()
+        if not contract.positional:
+            return functools.partial(self.function, **arguments)
         leading = [arguments.pop(p.name, p.default) for p in contract.positional]
         return functools.partial(self.function, *leading, **arguments)
 

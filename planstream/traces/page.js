@@ -13,6 +13,8 @@ const WAITS = {
   twin: "for an equal call",
 };
 for (const node of nodes.values()) node.parents.forEach((parent) => nodes.get(parent)?.children.push(node.name));
+const addedAt = (node) => Math.max(0,
+  Object.values(node.waits).reduce((at, wait) => at - wait, node.started ?? node.ended ?? trace.seconds) + (node.waits.retry ?? 0));
 
 // Text
 
@@ -21,7 +23,7 @@ const visible = (text) => text.replace(/[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\
 const written = (value, indent) => typeof value === "string" ? value : JSON.stringify(value ?? null, null, indent);
 const brief = (value) => written(value).slice(0, 200).replace(/\s+/g, " ");
 const count = (number) => (number ?? 0).toLocaleString("en");
-const duration = (s) => s >= 1 ? `${s.toFixed(2)} s` : `${(s * 1000).toFixed(s < 0.01 ? 1 : 0)} ms`;
+const duration = (s) => s >= 0.9995 ? `${s.toFixed(2)} s` : `${(s * 1000).toFixed(s < 0.01 ? 1 : 0)} ms`;
 const callText = (node) => `${node.tool}(${Object.values(node.args).map((v) => JSON.stringify(v)).join(", ").slice(0, 200)})`;
 
 function element(tag, attributes, ...children) {
@@ -53,12 +55,13 @@ function describeNode(node) {
     node.usage && `${count(node.usage.input_tokens)} tokens in, ${count(node.usage.output_tokens)} out`,
   ];
   const waits = Object.entries(node.waits).map(([why, seconds]) => element("p", {}, `${duration(seconds)} ${WAITS[why] ?? why}`));
-  const hasRaw = "raw" in node, isReply = node.tool === "model";
+  const converted = "checked_args" in node && written(node.checked_args) !== written(node.args), isReply = node.tool === "model";
+  if (addedAt(node) >= 0.001) waits.unshift(element("p", {}, `${duration(addedAt(node))} to be asked for`));
   $("details").replaceChildren(
     element("h2", {}, node.name), element("p", { class: "soft" }, facts.filter(Boolean).join(" · ")),
     ...(waits.length ? [element("h3", {}, "Waited"), ...waits] : []),
-    ...block(hasRaw ? "Arguments, as given" : "Arguments", isReply ? undefined : node.args),
-    ...block("Arguments, after the contract", node.checked_args),
+    ...block(converted ? "Arguments, as given" : "Arguments", isReply ? undefined : node.args),
+    ...block("Arguments, after the contract", converted ? node.checked_args : undefined),
     ...block("Result, before the contract", node.raw),
     ...block(isReply ? "Reply" : "Result, after the contract", node.state === "done" ? node.value : undefined),
     ...block("Narrowed by keep() to", node.narrowed), ...block("Error", node.error ?? undefined),
@@ -149,10 +152,10 @@ function timeline() {
     if (!node) {
       return [element("div", { class: "label" }, name), element("div", { class: "track" }, item.to > item.from && bar("group", item.from, item.to))];
     }
-    const began = node.started ?? node.ended ?? trace.seconds, waited = Object.values(node.waits).reduce((a, b) => a + b, 0) - (node.waits.retry ?? 0);
+    const began = node.started ?? node.ended ?? trace.seconds;
     return [
       element("div", { class: "label" }, name, node.tool !== "model" && element("span", { class: "soft" }, ` ${callText(node)}`)),
-      element("div", { class: "track" }, waited > 0 && bar("waited", Math.max(began - waited, 0), began),
+      element("div", { class: "track" }, began > addedAt(node) && bar("waited", addedAt(node), began),
         node.started !== null && bar(`${node.kind} ${node.state}`, began, node.ended ?? began)),
       element("div", { class: `figure ${node.state}` },
         node.wasted ? "wasted" : node.state !== "done" ? node.state : node.reused ? "shared" : duration((node.ended ?? began) - began)),

@@ -1,0 +1,43 @@
+site_name: planstream
+theme:
+  name: readthedocs
+  highlightjs: false
+use_directory_urls: false
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+            filters: ["!^_"]
+nav:
+  - index.md
+  - agents.md
+  - tools.md
+  - models.md
+  - migrating.md
+  - language.md
+  - tracing.md
+  - reuse.md
+  - durability.md
+  - untrusted.md
+  - strategies.md
+  - search.md
+  - mcp.md
+  - cli.md
+  - api.md
+  - benchmarks.md
+  - architecture.md
