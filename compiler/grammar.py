@@ -36,7 +36,7 @@ def next_line_grammar(parser: Parser, tools: Sequence[AnyTool]) -> str | None:
     lists = [(path, shape) for path, shape in paths if shape.kind == "array"][-MAX_LISTS:]
     rules = {
         **LITERALS,
-        "name": _name_rule(() if parser.open else shapes),
+        "name": _name_rule([*(tool.name for tool in tools), *(() if parser.open else shapes)]),
         **_Expressions("", paths, tools, extracts).rules,
     }
 
@@ -52,7 +52,7 @@ def next_line_grammar(parser: Parser, tools: Sequence[AnyTool]) -> str | None:
         if shape.kind == "array":
             steps.append(f'{quoted(f"{name}.append(")} value ")"')
         elif shape.kind in ("integer", "number"):
-            steps.append(f"{quoted(f'{name} += ')} number")
+            steps.append(f"{quoted(f'{name} += ')} {'(number | call)' if tools else 'number'}")
     if paths and len(parser.open) < MAX_BLOCKS:
         steps += ['"if " test ":"', *(f'"for " name {quoted(f" in {path}:")}' for path, _ in lists)]
     endings = ['"answer(" (string | any) ")"' if paths else '"answer(" string ")"']

@@ -24,6 +24,7 @@ write no plan, but reply with MORE_TOOLS: and then a few words on what it should
 LAST_CHANCE = "No more tools can be called. If something is missing, say so in your answer."
 
 # A small model reads slowly and follows examples better than rules. A grammar supplies the rules.
+# These are read once and then cached. `benchmarks.local --development` is what they are tuned on.
 SMALL_PLANNER = "Write a short Python program that answers the question. Call only the tools that it needs."
 SMALL_JOINER = "Answer the question in one or two sentences, using only the results."
 SMALL_EXAMPLES = [
@@ -39,15 +40,47 @@ SMALL_EXAMPLES = [
         "Which is longer, Emma or Ulysses?",
         'emma_pages = pages(book="Emma")\n'
         'ulysses_pages = pages(book="Ulysses")\n'
-        'longer = "Emma" if emma_pages > ulysses_pages else "Ulysses"\n'
-        'answer(f"{longer} is longer.")',
+        'winner = "Emma" if emma_pages > ulysses_pages else "Ulysses"\n'
+        'answer(f"{winner} is longer.")',
     ),
     (
-        "weight(animal: str) -> int\nborn(person: str) -> int\npainter(work: str) -> str",
-        "When was the painter of Guernica born?",
+        "tracks(album: str) -> list[str]\nminutes(song: str) -> int\nplays(song: str) -> int",
+        "How many plays have all the songs of Blue had?",
+        'songs = tracks(album="Blue")\n'
+        "song_plays = [plays(song=x) for x in songs]\n"
+        'answer(f"They have had {sum(song_plays)} plays.")',
+    ),
+    (
+        "painter(work: str) -> str\nborn(person: str) -> int\nweight(animal: str) -> int",
+        "When was Guernica's painter born?",
         'artist = painter(work="Guernica")\n'
-        "year = born(person=artist)\n"
-        'answer(f"{artist} was born in {year}.")',
+        "artist_born = born(person=artist)\n"
+        'answer(f"{artist} was born in {artist_born}.")',
+    ),
+    (
+        "floors(tower: str) -> int\nlifts(tower: str) -> int\ntowers(city: str) -> list[str]",
+        "Does Taipei 101 or the Shard have fewer lifts?",
+        'taipei_lifts = lifts(tower="Taipei 101")\n'
+        'shard_lifts = lifts(tower="Shard")\n'
+        'winner = "Taipei 101" if taipei_lifts < shard_lifts else "Shard"\n'
+        'answer(f"{winner} has fewer lifts.")',
+    ),
+    (
+        "home(team: str) -> str\nseats(stadium: str) -> int\ngoals(team: str) -> int",
+        "How many seats are in the stadium where Ajax plays?",
+        'stadium = home(team="Ajax")\n'
+        "stadium_seats = seats(stadium=stadium)\n"
+        'answer(f"{stadium} has {stadium_seats} seats.")',
+    ),
+    (
+        "rooms(hotel: str) -> int\nhotels_in(city: str) -> list[str]\nhotel_of(guest: str) -> str",
+        "Each room at Savoy has 2 beds. How many beds is that?",
+        'savoy_rooms = rooms(hotel="Savoy")\nanswer(f"That is {savoy_rooms * 2} beds.")',
+    ),
+    (
+        "farms_in(county: str) -> list[str]\ncows(farm: str) -> int\nsheep(farm: str) -> int",
+        "How many sheep live at Hillcrest?",
+        'hillcrest_sheep = sheep(farm="Hillcrest")\nanswer(f"Hillcrest has {hillcrest_sheep} sheep.")',
     ),
 ]
 
