@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,12 +41,19 @@ def jsonable(value: Any) -> Any:
         try:
             return to_jsonable_python(value, by_alias=False, bytes_mode="base64", fallback=_other)
         except ValueError:
-            return repr(value)
+            return _written(value, repr)
 
 
 def _other(value: Any) -> Any:
     has_own_text = any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])
-    return dict(as_mapping(value)) if field_names(value) and not has_own_text else str(value)
+    return dict(as_mapping(value)) if field_names(value) and not has_own_text else _written(value, str)
+
+
+def _written(value: Any, write: Callable[[Any], str]) -> str:
+    try:
+        return write(value)
+    except Exception:  # such as an ORM row whose session has closed
+        return f"<{type(value).__name__}>"
 
 
 def as_json(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 The arms are lowered a second time, aside, where nothing that fails or waits can touch the plan. When
 the real arm is lowered, each of its reads finds its equal among these guesses and shares the result,
-as any two equal reads do. So a guess can change how soon a plan ends, and never how.
+as any two equal reads do. So a guess changes no value and no write.
 """
 
 from __future__ import annotations
@@ -149,7 +149,7 @@ class _Arm(Lowering):
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
         tool = site.tool
         self._over |= tool.effect == "write"
-        needs_leave = tool.approval or tool.reflect or tool.policy.nested
+        needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
         if (
             self._over
             or tool.effect != "read"

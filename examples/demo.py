@@ -30,7 +30,7 @@ def main() -> None:
             agent.model.load()
         print(f"\nQuestion: {question}")
         print(f"The data is real. Each tool's network delay of {world.SIMULATED_DELAY:g} s is simulated.")
-        print("The model first reads its prompt, which takes a local one some seconds.\n")
+        print("The model first reads its prompt, which takes a local one about half a minute on two cores.\n")
         asyncio.run(answer(agent, question))
     except (PlanstreamError, ValueError) as error:
         sys.exit(f"No answer: {error}")

@@ -4,7 +4,6 @@ planstream run "How far is Oslo from Rome?" --tools examples/world.py
 """
 
 import datetime
-import functools
 import math
 import os
 import time
@@ -31,17 +30,19 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower().strip() or name
 
 
-@functools.cache
-def _cities() -> dict[str, Any]:
+def _by_name() -> dict[str, Any]:
     """The largest city of each name. A city's own name goes before another's nickname."""
     by_size = sorted(_geonames.get_cities().values(), key=lambda city: city["population"])
     nicknames = {_plain(name): city for city in by_size for name in city["alternatenames"]}
     return nicknames | {_plain(city["name"]): city for city in by_size}
 
 
+_cities = _by_name()
+
+
 def _city(name: str) -> Any:
     try:
-        return _cities()[_plain(name.partition(",")[0])]
+        return _cities[_plain(name.partition(",")[0])]
     except KeyError:
         raise LookupError(f"no city is named {name!r}") from None
 

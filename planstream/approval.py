@@ -118,8 +118,9 @@ class Approvals:
     async def _ask(self, approve: Approver, call: ToolCall, why: Why) -> None:
         request = request_of(call, why)
         is_async = inspect.iscoroutinefunction(approve)
-        verdict = approve(request) if is_async else await on_thread(lambda: approve(request))
-        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        with call.workspace.driver.while_asking():
+            verdict = approve(request) if is_async else await on_thread(lambda: approve(request))
+            verdict = await verdict if inspect.isawaitable(verdict) else verdict
         if not isinstance(verdict, bool | str):
             raise TypeError(f"`approve` must return True, False or a reason to deny, not {verdict!r:.60}")
         if self._desk:

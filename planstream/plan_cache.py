@@ -122,11 +122,18 @@ def _split(task: str) -> tuple[tuple[str, ...], list[str], tuple[Value, ...]]:
         if kind == "name" and gap == " " and kinds[-1:] == ["name"]:
             values[-1], words[-1] = f"{values[-1]} {text}", f"{words[-1]} {form}"
             continue
-        number = _NUMBER.fullmatch(text) if kind == "code" else None
-        words += [gap, form]
+        values.append(_number_or_text(text) if kind == "code" else text)
+        words += [gap, f"{type(values[-1]).__name__} {form}"]
         kinds.append(kind)
-        values.append((float if number[1] else int)(text) if number else text)
     return (*words, task[end:]), kinds, tuple(values)
+
+
+def _number_or_text(code: str) -> Value:
+    """A number only if it is written out again as it was: 3.10 may be a version."""
+    if not (match := _NUMBER.fullmatch(code)):
+        return code
+    number: Value = float(code) if match[1] else int(code)
+    return number if str(number) == code else code
 
 
 def _form(code: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import keyword
 import os
@@ -134,12 +135,11 @@ class Recipe:
 
         async def alone(*args: Any, **kwargs: Any) -> Any:
             scope, given = outermost_scope(catalog, Limits()), self._signature.bind(*args, **kwargs).arguments
-            return (await run_scope(scope, lambda: self._run(scope, made.check(given)))).output
+            return made.accept((await run_scope(scope, lambda: self._run(scope, made.check(given)))).output)
 
         async def within(scope: Scope, job: Job) -> Any:
-            return await scope.within(
-                job, catalog, scope.budget.limits, lambda s: self._run(s, job.arguments)
-            )
+            run = functools.partial(self._run, arguments=job.arguments)
+            return job.accept(await scope.within(job, catalog, scope.budget.limits, run))
 
         alone.__signature__ = self._signature  # type: ignore[attr-defined]
         alone.__annotations__ = {name: p.annotation for name, p in self._signature.parameters.items()}

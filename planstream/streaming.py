@@ -25,6 +25,7 @@ class Watcher:
         self.outcome: Result[Any] | Exception | None = None
         self.scope: Scope | None = None
         self.over = False
+        self._on_attach: Callable[[Scope], None] | None = None
         self._arrival: anyio.Event | None = None
         self._room: anyio.Event | None = None
 
@@ -42,6 +43,14 @@ class Watcher:
         self.scope = scope
         scope.driver.listeners.append(self.add)
         scope.driver.pace = self.pace
+        if self._on_attach:
+            self._on_attach(scope)
+
+    def when_attached(self, callback: Callable[[Scope], None]) -> None:
+        if self.scope:
+            callback(self.scope)
+        else:
+            self._on_attach = callback
 
     def add(self, event: Event) -> None:
         self.unread.append(event)

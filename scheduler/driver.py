@@ -5,7 +5,7 @@ became ready. Only calls take time, and they go to the pool.
 """
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -50,6 +50,7 @@ class Driver:
         self.on_ended: Callable[[Call], None] | None = None
         # Called when every task is waiting for a node. It returns True if it has changed something.
         self.on_idle: Callable[[], bool] | None = None
+        self.while_asking: Callable[[], AbstractContextManager[None]] = nullcontext  # a person
         self._active = 1  # tasks that are not waiting for a node
         self._wakes = 0
         self._watching = False

@@ -45,9 +45,10 @@ async def test_a_plan_is_reused_for_new_values_once_it_has_been_written_twice(sh
         ("answer(search('@'))", ["mugs", "caps", "pens"], [1, 1, 1]),
         ("answer(set_stock('@', 0))", ["Mug", "Cap", "Pen"], [1, 1, 1]),
         ("add(1)\nanswer('@ is prime')", [3, 5, 9], [1, 1, 1]),
+        ("answer(search('@'))", ["3.11", "3.12", "3.13", "3.10"], [1, 1, 0, 1]),
         ("answer(@ * 2)", [3, 3, 5, 9], [1, 1, 1, 1]),
     ],
-    ids=["joins", "misleading name", "plain word", "name in a write", "only said", "no tool"],
+    ids=["joins", "misleading name", "plain word", "name in a write", "only said", "version", "no tool"],
 )
 async def test_on_any_doubt_it_plans(shop, plan, values, calls):
     assert await model_calls(agent_of(shop.tools, plan), *values) == calls

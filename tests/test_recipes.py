@@ -101,3 +101,9 @@ async def test_an_untrusted_argument_still_needs_approval(shop):
     with pytest.raises(RunFailed, match="untrusted"):
         await run_plan("refund_order(note())", [note, Recipe.load(SAMPLE).as_tool(shop.tools)])
     assert shop.writes == []
+
+
+async def test_its_result_is_held_to_its_type():
+    made = Recipe("def count() -> int:\n    answer('many')").as_tool([])
+    with pytest.raises(RunFailed, match="broke its contract"):
+        await run_plan("count()", [made])

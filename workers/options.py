@@ -82,6 +82,7 @@ class Policy:
         service = []
         if concurrency is not None or rate is not None or retries:  # retries too, for the sake of a 429
             service.append(Limiter(concurrency=options.get("concurrency"), rate=options.get("rate")))
+        self.limited = concurrency is not None or rate is not None or bool(options.get("limiter"))
         self.shared = options.get("limiter")
         if self.shared:
             service.append(self.shared)

@@ -141,7 +141,9 @@ def _by_appearance(value: Any) -> Any:
 
 
 def _face(value: Any) -> str:
-    return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
+    with suppress(Exception):
+        return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
+    return type(value).__name__
 
 
 def decode(data: Any, hint: Any = None) -> Any:

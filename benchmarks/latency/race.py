@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import tempfile
 import time
 import urllib.request
@@ -63,9 +64,8 @@ async def _run_system(
                 said = None
             seconds = time.perf_counter() - began
         assert said == task.answer or not endpoint.url, (name, workload, said)
-        right = task.right.casefold() in (said or "").casefold().replace(
-            ",", "" if task.right.isdigit() else ","
-        )
+        plain = re.sub(r"(?<=\d),(?=\d{3})", "", said or "")
+        right = bool(re.search(rf"(?<!\w){re.escape(task.right)}(?!\w)", plain, re.IGNORECASE))
         row = {"system": name, "workload": workload, "task": number, "seconds": seconds, **usage}
         return row if endpoint.url else row | {"right": right, "failed": said is None}
 

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from planstream.agent import Agent
 from planstream.blocking import run_blocking
-from planstream.cli.deciding import ask_about_doubt, at_terminal, describe_request
+from planstream.cli.deciding import ask, ask_about_doubt, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
 from planstream.cli.showing import Display, check_trace_path, save_trace
 from planstream.compiler.catalog import Catalog
@@ -55,7 +55,7 @@ def run(arguments: Namespace, out: TextIO) -> None:
             _model(arguments),
             _tools(arguments),
             strategy=arguments.strategy,
-            approve=display.approve,
+            approve=ask if at_terminal(arguments) else None,
             raw=arguments.raw,
         )
         if isinstance(agent.model, LocalModel):
@@ -111,7 +111,7 @@ def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out
                 keeping,
                 model=_LateModel(_model(arguments)),
                 run_id=arguments.run_id,
-                approve=display.approve,
+                approve=ask if at_terminal(arguments) else None,
                 raw=arguments.raw,
                 attach=display.attach,
             )

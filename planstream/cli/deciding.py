@@ -10,7 +10,7 @@ from planstream.cli.files import parse_inputs
 from planstream.compiler.shown import as_json
 from planstream.report.terminal import printable
 
-ONE_QUESTION = threading.RLock()
+_one_at_a_time = threading.Lock()
 
 
 def at_terminal(arguments: Namespace) -> bool:
@@ -39,9 +39,18 @@ def ask_about_doubt(request: ApprovalRequest) -> Decision | None:
 
 
 def _prompt(request: ApprovalRequest, question: str) -> str:
-    with ONE_QUESTION:
+    with _one_at_a_time:
+        _forget_typing()
         print(f"\n{describe_request(request)}\n{question}: ", end="", file=sys.stderr, flush=True)
         return os.read(0, 4096).decode(errors="replace").strip()  # input() would hold a lock at exit
+
+
+def _forget_typing() -> None:
+    """A yes that was typed before the question must not answer it."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(0, termios.TCIFLUSH)
 
 
 def given_decisions(arguments: Namespace) -> dict[str, Decision]:

@@ -5,11 +5,8 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from planstream.approval import ApprovalRequest, Approver
-from planstream.cli.deciding import ONE_QUESTION, ask, at_terminal
 from planstream.cli.files import UsageError
-from planstream.report.watching import view_for
-from planstream.scheduler.events import Event
+from planstream.report.watching import View, view_for
 from planstream.scope import Scope
 from planstream.traces import files
 from planstream.traces.redaction import redacted
@@ -17,37 +14,22 @@ from planstream.traces.trace import Trace
 
 
 class Display:
-    """It gives way to a question, and to the answer."""
+    """Progress, until the answer begins."""
 
     def __init__(self, arguments: Namespace) -> None:
-        self.approve: Approver | None = self._ask if at_terminal(arguments) else None
-        self._scope: Scope | None = None
-        self._view = None if arguments.quiet else view_for(sys.stderr, lambda: self._scope)
-        self._showing = False
+        self._quiet = arguments.quiet
+        self._view: View | None = None
 
     def attach(self, scope: Scope) -> None:
-        self._scope, self._showing = scope, True
-        scope.driver.listeners.append(self._hear)
-        if self._view:
-            self._view.start()
+        if not self._quiet:
+            self._view = view_for(sys.stderr)
+            self._view.start(scope)
+            scope.driver.listeners.append(lambda event: self._view(event) if self._view else None)
 
     def stop(self) -> None:
-        self._showing = False
-        if self._view:
-            self._view.stop()
-
-    def _hear(self, event: Event) -> None:
-        if self._view and self._showing:
-            self._view(event)
-
-    def _ask(self, request: ApprovalRequest) -> bool | str:
-        with ONE_QUESTION:
-            if self._view:
-                self._view.stop()
-            verdict = ask(request)
-            if self._view and self._showing:
-                self._view.start()
-            return verdict
+        if view := self._view:
+            self._view = None
+            view.stop()
 
 
 def check_trace_path(arguments: Namespace) -> None:

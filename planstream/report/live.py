@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
 from rich.console import Console, Group
@@ -25,9 +26,11 @@ STYLES = {"running": "bold yellow", "done": "green", "failed": "bold red"}
 class LiveView:
     """Listens for text, and reads all else from the run at each frame, so a call costs it nothing."""
 
-    def __init__(self, scope: Callable[[], Scope | None], out: TextIO | None = None) -> None:
-        self._scope = scope
-        self._console = Console(file=out or sys.stderr, highlight=False)
+    def __init__(self, out: TextIO) -> None:
+        self._scope: Scope | None = None
+        self._questions = 0
+        self._over = False
+        self._console = Console(file=out, highlight=False)
         self._plan: deque[str] = deque([""], maxlen=PLAN_ROWS + 1)
         self._writer = ""
         self._live: Live | None = None
@@ -43,21 +46,45 @@ class LiveView:
             self._plan[-1] = (self._plan[-1] + first)[:LONGEST_LINE]
             self._plan.extend(line[:LONGEST_LINE] for line in others)
 
-    def start(self) -> None:
-        if self._live is None:
-            self._live = Live(
-                console=self._console, get_renderable=self.frame, refresh_per_second=FRAMES_A_SECOND
-            )
-            self._live.start()
+    def start(self, scope: Scope) -> None:
+        self._scope = scope
+        if sys.stdin and sys.stdin.isatty():
+            scope.driver.while_asking = self._aside
+        self._draw()
 
     def stop(self) -> None:
         """The last frame stays on the screen."""
+        self._over = True
+        self._freeze()
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        """An `approve` callback may want the terminal."""
+        self._questions += 1
+        self._freeze()
+        try:
+            yield
+        finally:
+            self._questions -= 1
+            if not (self._questions or self._over):
+                self._draw()
+
+    def _draw(self) -> None:
+        self._live = Live(
+            console=self._console,
+            get_renderable=self.frame,
+            refresh_per_second=FRAMES_A_SECOND,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._live.start()
+
+    def _freeze(self) -> None:
         if live := self._live:
             self._live = None
             live.stop()
 
     def frame(self) -> Group:
-        if (scope := self._scope()) is None:
+        if (scope := self._scope) is None:
             return Group()
         width, calls = self._console.width, [call for call in list(scope.driver.calls) if _is_shown(call)]
         plan = [Text(shorten(f"  {line}", width), "cyan") for line in list(self._plan) if line.strip()]

@@ -6,6 +6,7 @@ from planstream.compiler.shown import as_json
 from planstream.report.terminal import call_text, shorten
 from planstream.scheduler.errors import describe
 from planstream.scheduler.events import CallEnded, CallStarted, Event, PlanText, Replanning
+from planstream.scope import Scope
 
 WIDTH = 110
 
@@ -15,7 +16,7 @@ class Progress:
         self._out = out
         self._unfinished: dict[str, str] = {}  # each planner's last line
 
-    def start(self) -> None:
+    def start(self, scope: Scope) -> None:
         """Lines need no setting up."""
 
     def stop(self) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from typing import Protocol, TextIO
 
 from planstream.report.progress import Progress
@@ -14,16 +13,16 @@ from planstream.streaming import Run
 
 class View(Protocol):
     def __call__(self, event: Event) -> None: ...
-    def start(self) -> None: ...
+    def start(self, scope: Scope) -> None: ...
     def stop(self) -> None: ...
 
 
-def view_for(out: TextIO, scope: Callable[[], Scope | None]) -> View:
+def view_for(out: TextIO) -> View:
     if not out.isatty() or os.environ.get("TERM") == "dumb":
         return Progress(out)
     from planstream.report.live import LiveView  # rich is slow to import
 
-    return LiveView(scope, out)
+    return LiveView(out)
 
 
 async def watch(run: Run[Output], out: TextIO | None = None) -> Result[Output]:
@@ -32,8 +31,8 @@ async def watch(run: Run[Output], out: TextIO | None = None) -> Result[Output]:
     Args:
         out: Standard error by default.
     """
-    view = view_for(out or sys.stderr, lambda: run._watcher.scope)
-    view.start()
+    view = view_for(out or sys.stderr)
+    run._watcher.when_attached(view.start)
     try:
         async for event in run:
             view(event)

@@ -9,7 +9,7 @@ from planstream.resume.past import Past
 from planstream.scheduler.stores.tables import Entry
 from planstream.scope import Scope
 from planstream.traces.files import fitted
-from planstream.traces.redaction import redacted, shortened
+from planstream.traces.redaction import shortened
 from planstream.traces.trace import VERSION, Trace, strict, trace_of
 
 LONGEST_ARGUMENT = 500  # a large result may be the argument of many calls
@@ -22,7 +22,7 @@ def trace_entry(scope: Scope, **about: Any) -> Entry:
     for record in records.nodes.values():
         record.value = None
     trace = trace_of(records, scope.searches, usage=dataclasses.asdict(scope.budget.usage), **about)
-    trace = shortened(redacted(trace, False), lambda value: fitted(value, LONGEST_ARGUMENT))
+    trace = shortened(trace, lambda value: fitted(value, LONGEST_ARGUMENT))
     return {"type": "trace", "trace": trace}
 
 

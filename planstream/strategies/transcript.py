@@ -40,27 +40,12 @@ TEXT_FILTER = """\
 Ask only for what you need. keep(tool(...), "id", "items.sku") gives only those fields, and
 extract(tool(...), year=int, late=bool) reads such fields out of a text."""
 
-# A small model follows an example better than rules.
-_SMALL_TURNS = [
-    "Tools:\nheight(peak: str) -> int\nage(name: str) -> int\n\nQuestion: How high are K2 and Etna together?",
-    'Thought: I need the height of K2, and then of Etna.\nAction: height(peak="K2")',
-    "Observation: 8611",
-    'Thought: The height of K2 is 8611. Now I need that of Etna.\nAction: height(peak="Etna")',
-    "Observation: 3403",
-    "Thought: The height of Etna is 3403. 8611 + 3403 = 12014.\nAction: Finish[They are 12014 m high.]",
-    "Tools:\npainter(work: str) -> str\nborn(who: str) -> int\n\nQuestion: When was Guernica's painter born?",
-    'Thought: I need the painter of Guernica, and then the year.\nAction: painter(work="Guernica")',
-    "Observation: Picasso",
-    'Thought: The painter is Picasso. Now I need the year.\nAction: born(who="Picasso")',
-    "Observation: 1881",
-    "Thought: The year is 1881. That is the answer.\nAction: Finish[Picasso was born in 1881.]",
-    "Tools:\ncows(farm: str) -> int\nfarm_of(owner: str) -> str\n\nQuestion: How many cows are at Hillcrest?",
-    'Thought: I need the cows of Hillcrest.\nAction: cows(farm="Hillcrest")',
-    "Observation: 85",
-    "Thought: Hillcrest has 85 cows. That is the answer.\nAction: Finish[Hillcrest has 85 cows.]",
-]
+# A small model follows an example better than rules. Three longer ones made it no better.
 SMALL_EXAMPLE: list[Message] = [
-    {"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(_SMALL_TURNS)
+    user_message("Tools:\nheight(peak: str) -> int\nage(person: str) -> int\n\nQuestion: How high is Etna?"),
+    {"role": "assistant", "content": 'Thought: I need the height of Etna.\nAction: height(peak="Etna")'},
+    user_message("Observation: 3403"),
+    {"role": "assistant", "content": "Thought: I have the height.\nAction: Finish[Etna is 3403 m high.]"},
 ]
 
 MORE_TOOLS = {

@@ -20,6 +20,8 @@ from planstream.traces.trace import VERSION, Trace
 
 PAGE_CHARACTERS = 20_000_000  # of values, shared between the nodes
 LONGEST_VALUE, SHORTEST_CUT = 50_000, 500
+SHORTEST_TEXT = 40
+LARGEST_IN_JAVASCRIPT = 2**53
 
 _EMBEDDED = re.compile(r'<script id="trace" type="application/json">(.*?)</script>', re.DOTALL)
 
@@ -64,9 +66,27 @@ def frame_of(trace: Trace) -> str:
 
 
 def fitted(value: Any, room: int) -> Any:
-    """The value, or the start of its text. So too if it has an integer that JavaScript would round."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return value if len(text) <= room and not re.search(r"(?<![\d.])\d{16}", text) else cut(text, room)
+    """About so many characters of it. Its fields stay fields, so that it can still be redacted."""
+
+    def fit(part: Any) -> Any:
+        nonlocal room
+        if isinstance(part, dict | list):
+            kept: dict[Any, Any] = {}
+            for key, item in part.items() if isinstance(part, dict) else enumerate(part):
+                if room <= 0:
+                    kept[f"[cut: {len(part) - len(kept):,} more]"] = "..."
+                    break
+                room -= len(key) + 4 if isinstance(key, str) else 2
+                kept[key] = fit(item)
+            return kept if isinstance(part, dict) else list(kept.values())
+        if isinstance(part, int) and abs(part) > LARGEST_IN_JAVASCRIPT:
+            part = str(part)
+        if isinstance(part, str):
+            part = cut(part, max(room, SHORTEST_TEXT))
+        room -= len(part) if isinstance(part, str) else 6
+        return part
+
+    return fit(value) if isinstance(value, dict | list | str | int) else value
 
 
 class _Node(BaseModel):

@@ -1,17 +1,20 @@
 """Takes values out of a trace, and leaves its calls, times and edges."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 from planstream.traces.trace import Trace
 
 REDACTED = "[redacted]"
 SHORTEST_SECRET = 4  # a shorter value would be found all over, by chance
+PREFIX = 12  # an error may quote only the start of a secret
 
 _KEY_LIKE = re.compile(
-    r"api_?key|secret|password|passwd|authorization|private_?key|(?:^|access_?|auth_?|refresh_?|bearer_?)token$",
+    r"(?:api|access|private)_?key|secret|pass(?:word|wd|phrase)|authorization|credential|cookie|token$",
     re.IGNORECASE,
 )
 _OF_RUN = ("task", "output", "pending")
@@ -33,7 +36,9 @@ def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
     secrets = {key for name, key in os.environ.items() if name.endswith("_API_KEY")}
     _each_value(trace, lambda field, value: secrets.update(_hidden_in(value, is_hidden, False)))
     texts = {form for s in secrets if len(s) >= SHORTEST_SECRET for form in (s, repr(s)[1:-1])}
-    anywhere = re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+    patterns = [re.escape(text) for text in sorted(texts, key=len, reverse=True)]
+    patterns += [re.escape(text[:PREFIX]) + r"[^\s'\"]*" for text in texts if len(text) > 2 * PREFIX]
+    anywhere = re.compile("|".join(patterns) or "(?!)")
 
     def hide(value: Any) -> Any:
         if isinstance(value, dict):
@@ -51,7 +56,8 @@ def _hide_all(field: str, value: Any) -> Any:
     if field == "pending":
         return [{**request, "args": _hide_all("args", request["args"])} for request in value]
     if field == "error":
-        return f"{re.split(r'[^A-Za-z0-9_]', value)[0]}: {REDACTED}"
+        kind = re.match(r"[A-Z]\w+(?:: |$)", value)
+        return (kind[0] if kind else "") + REDACTED
     return dict.fromkeys(value, REDACTED) if field.endswith("args") else REDACTED
 
 
@@ -64,6 +70,9 @@ def _hidden_in(value: Any, is_hidden: Callable[[str], bool], inside: bool) -> It
             yield from _hidden_in(item, is_hidden, inside)
     elif inside and type(value) in (str, int, float):
         yield str(value)
+    elif isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # a body that nobody parsed
+        with suppress(ValueError, RecursionError):
+            yield from _hidden_in(json.loads(value), is_hidden, inside)
 
 
 def _each_value(trace: Trace, change: Callable[[str, Any], Any]) -> Trace:

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -38,15 +39,22 @@ def cli(*arguments, **options):
 
 
 def at_terminal(*arguments, typed):
-    ours, theirs = pty.openpty()
-    os.write(ours, typed.encode())
-    done = subprocess.run(
-        [*COMMAND, *arguments], stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True
-    )
-    shown = os.read(ours, 65_536).decode()
+    """Types a line at each question, and a yes before any, which must not count."""
+    (ours, theirs), lines, shown = pty.openpty(), typed.encode().splitlines(keepends=True), b""
+    os.write(ours, b"y\n")
+    streams = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [*COMMAND, *arguments], text=True, env=os.environ | {"TERM": "xterm"}, **streams
+    ) as process:
+        os.close(theirs)
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while data := os.read(ours, 65_536):
+                shown += data
+                if shown.endswith((b"not to: ", b"leave it: ")):
+                    os.write(ours, lines.pop(0))
+        out = process.stdout.read()
     os.close(ours)
-    os.close(theirs)
-    return done, shown
+    return subprocess.CompletedProcess(arguments, process.returncode, out), shown.decode()
 
 
 def test_with_no_terminal_it_pauses_and_resume_needs_only_the_id(folder):
@@ -70,7 +78,7 @@ def test_at_a_terminal_it_asks_and_settles_a_doubt(folder):
     crashed, shown = at_terminal(
         "exec", "plan", "--tools", "tools.py", "--run-id", "r", typed="not today\ny\n"
     )
-    assert (crashed.returncode, "pay(memo=" in shown, "\x1b" in shown, "\u202e" in shown) == (
+    assert (crashed.returncode, "pay(memo=" in shown, "\x1b[2J" in shown, "\u202e" in shown) == (
         9,
         True,
         False,

@@ -35,9 +35,13 @@ def test_an_arm_starts_as_its_text_arrives(virtually):
     assert [round(start) for name, start in starts(result).items() if "?" in name] == [2, 4]
 
 
-@pytest.mark.parametrize("call", ["wait(1)", "write(1)", "asks(1)", "[write(1), read(1)]"])
+@pytest.mark.parametrize("call", ["wait(1)", "write(1)", "asks(1)", "rated(1)", "[write(1), read(1)]"])
 def test_only_plain_reads_are_guessed(virtually, call):
-    tools = [*TOOLS, tool(wait, name="asks", effect="read", approval=True)]
+    tools = [
+        *TOOLS,
+        tool(wait, name="rated", effect="read", rate="9/s"),
+        tool(wait, name="asks", effect="read", approval=True),
+    ]
     result = result_of(
         virtually, f"if read(2, 0):\n    {call}", tools=tools, speculate=True, approve=lambda r: True
     )

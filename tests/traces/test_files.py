@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from planstream import RunFailed, run_plan, tool
+from planstream import PlanstreamError, RunFailed, Store, run_plan, tool
 from planstream.report.timeline import timeline
+from planstream.resume.stored_trace import stored_trace
 from planstream.traces import files
+from planstream.traces.redaction import redacted
 from tests.conftest import on_asyncio
 from tests.traces import runs
 
@@ -109,3 +111,44 @@ def test_a_file_that_is_no_trace_says_so(tmp_path, change, says):
     (tmp_path / "run.json").write_text(change(SAMPLE.read_text()))
     with pytest.raises(ValueError, match=says):
         files.load(tmp_path / "run.json")
+
+
+SECRET = "hunter2-" * 6
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        f"use(password={SECRET!r})",
+        f"use(form={{'card': {SECRET!r}, 'notes': 'x' * 900, 'n': 4111111111111111111}})",
+        f"use(password={SECRET!r})\nuse(count={SECRET!r} + '')",
+        f"""use(form='{{"github_token": "{SECRET}"}}')""",
+    ],
+    ids=["in the plan", "in a long value", "cut short in an error", "in unparsed JSON"],
+)
+async def test_a_secret_is_hidden_in_a_stored_run_and_in_a_page_that_is_saved_again(tmp_path, plan):
+    def use(password: str = "", form: object = None, count: int = 0) -> None: ...
+
+    try:
+        result = await run_plan(plan, [use], store=tmp_path / "db", run_id="r")
+    except PlanstreamError as error:
+        result = error.result
+    for trace in (
+        stored_trace("r", Store(tmp_path / "db").entries("r")),
+        saved(result, tmp_path / "run.html"),
+    ):
+        assert "hunter2" not in json.dumps(redacted(trace, ["card"]))
+
+
+@pytest.mark.filterwarnings("ignore::planstream.resume.outcomes.UnstorableWarning")
+async def test_a_value_that_cannot_describe_itself_breaks_nothing(tmp_path):
+    class Detached:
+        def __repr__(self):
+            raise RuntimeError("the session has closed")
+
+    result = await run_plan(
+        "x = same(make())",
+        [tool(lambda: Detached(), name="make"), tool(lambda v: v, name="same")],
+        store=tmp_path / "db",
+    )
+    assert saved(result, tmp_path / "run.json")["nodes"]["x"]["value"] == "<Detached>"
