@@ -213,7 +213,12 @@ class Expressions:
         return self.apply(node, BUILTINS["set"], self.comprehension(node, node.elt, node.generators, None))
 
     def _dict_comprehension(self, node: ast.DictComp, name: str | None) -> Expr:
-        pairs = self.comprehension(node, ast.Tuple([node.key, node.value]), node.generators, None)
+        value: ast.expr | None = node.value
+        if value is None:  # Python 3.15 has {**d for d in ds}
+            raise self.symbols.where(node).error(
+                "a plan cannot unpack in a comprehension. Add a second `for`."
+            )
+        pairs = self.comprehension(node, ast.Tuple([node.key, value]), node.generators, None)
         return self.apply(node, operators.merge, pairs)
 
     def _f_string(self, node: ast.JoinedStr, name: str | None) -> Expr:

@@ -18,6 +18,7 @@ import anyio
 T = TypeVar("T")
 
 SECONDS_TO_UNWIND = 0.5  # after Ctrl-C, for tools to run their `finally` blocks
+SECONDS_TO_HEAR = 0.1
 
 
 class _Background:
@@ -59,7 +60,8 @@ def run_blocking(main: Callable[[], Awaitable[T]]) -> T:
 
     task = asyncio.run_coroutine_threadsafe(run(), _background.loop())
     try:
-        wait([outcome])
+        while not outcome.done():  # a signal that comes just as a wait begins is heard only when that ends
+            wait([outcome], timeout=SECONDS_TO_HEAR)
     except BaseException:
         task.cancel()
         wait([outcome], timeout=SECONDS_TO_UNWIND)

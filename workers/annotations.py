@@ -65,7 +65,7 @@ def _with_backported_typed_dicts(annotation: Any, made: dict[Any, Any]) -> Any:
                 fields[name] = (
                     hint if marked or name in annotation.__required_keys__ else typing.NotRequired[hint]
                 )
-            made[annotation] = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[operator]
+            made[annotation] = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[operator, unused-ignore]
         return made[annotation]
     old = typing.get_args(annotation)
     new = tuple(_with_backported_typed_dicts(argument, made) for argument in old)

@@ -49,8 +49,8 @@ def _import(path: Path) -> ModuleType:
     while name in sys.modules:
         name += "_"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_loader(name, loader)
-    assert spec is not None
+    spec = importlib.machinery.ModuleSpec(name, loader, origin=str(path))  # type: ignore[arg-type, unused-ignore]
+    spec.has_location = True
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         loader.exec_module(module)

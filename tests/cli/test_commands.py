@@ -125,7 +125,10 @@ def test_ctrl_c_exits_with_130_though_a_thread_is_stuck(cli):
         print("hang()", file=process.stdin, flush=True)
         assert any("start" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=60) == 130
+        try:
+            assert process.wait(timeout=60) == 130
+        finally:
+            process.kill()
 
 
 def test_run_takes_a_real_model_from_the_environment(cli, local_model, monkeypatch, tmp_path):

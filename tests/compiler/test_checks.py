@@ -183,3 +183,9 @@ async def test_tools_may_have_dots_hyphens_and_the_names_of_builtins():
         "r = maps.find-route(from='maps.find-route(', max-stops=math.next(1))\nanswer([r, sum(1), len('ab')])"
     )
     assert (await run_plan(plan, tools)).output == [{"from": "maps.find-route(", "max-stops": 2}, "mine", 2]
+
+
+@pytest.mark.parametrize("plan", ["x = {**d for d in [{}]}", "x = [*d for d in [[]]]"])
+async def test_unpacking_in_a_comprehension_is_refused_on_every_python(plan):
+    with pytest.raises(PlanError):
+        await run_plan(plan)
