@@ -16,13 +16,16 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
-            show_if_no_docstring: true
             merge_init_into_class: true
             separate_signature: true
             show_signature_annotations: true
             docstring_section_style: list
             docstring_options: {warnings: false}
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # What the layers call on each other
+              - "!^(perform|within|in_time|acquire|take_if_free|release|pause|paused_for|connect|entries)$"
+              - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|transcript)$"
 nav:
   - index.md
   - agents.md

@@ -57,4 +57,6 @@ class AnswerText:
 
 
 Event: TypeAlias = CallStarted | CallEnded | PlanText | Replanning | AnswerText
+"""What `Agent.stream` gives."""
+
 Listener: TypeAlias = Callable[[Event], None]

@@ -15,8 +15,8 @@ T = TypeVar("T")
 SECONDS_TO_CLOSE = 1
 MAX_IMAGES = 20
 
-# A message of OpenAI's Chat Completions. An assistant's may also have what `Finish.kept` gave.
 Message: TypeAlias = dict[str, Any]
+"""A message of OpenAI's Chat Completions. An assistant's may also have what `Finish.kept` gave."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,8 @@ Chunk: TypeAlias = str | ToolUse | Finish
 
 
 class Model(Protocol):
+    """Any object whose `stream(request)` yields text, `ToolUse`s and perhaps a `Finish`."""
+
     def stream(self, request: Request, /) -> AsyncIterator[Chunk]: ...
 
 

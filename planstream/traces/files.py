@@ -89,7 +89,7 @@ def fitted(value: Any, room: int) -> Any:
     return fit(value) if isinstance(value, dict | list | str | int) else value
 
 
-class _Node(BaseModel):
+class _Node(BaseModel, allow_inf_nan=False):
     kind: Kind
     tool: str
     state: State
@@ -107,7 +107,7 @@ class _Search(BaseModel):
     tree: list[dict[str, Any]]
 
 
-class _Trace(BaseModel):
+class _Trace(BaseModel, allow_inf_nan=False):
     """What its readers rely on."""
 
     run_id: str

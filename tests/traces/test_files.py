@@ -102,6 +102,7 @@ def test_a_wrong_path_is_named_and_leaves_nothing(result, tmp_path):
     ("change", "says"),
     [
         (lambda text: text[:500], "not a whole trace"),
+        (lambda text: text.replace('"started": ', '"started": NaN, "was": '), "finite number"),
         (lambda text: "[]", "not a whole trace"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
         (lambda text: text.replace('"kind": "tool"', '"kind": 3'), "damaged trace, at nodes.who.kind"),
