@@ -20,14 +20,14 @@ from planstream.models.names import as_model
 from planstream.models.protocol import Message, Model
 from planstream.nesting import check_effect, nested_tool
 from planstream.result import Result
-from planstream.resume.keeping import Keeping
-from planstream.runs import outermost_scope
+from planstream.resume.keeping import Keeping, check_decisions
+from planstream.runs import check_options, outermost_scope
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
 from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy, name_of
 from planstream.strategies.reflection import review_marked_tools
-from planstream.streaming import Run, streamed
+from planstream.streaming import Run, Streamed
 from planstream.task import Task
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
@@ -74,6 +74,7 @@ class Agent(Generic[Output]):
         name: str = "agent",
         raw: bool = False,
     ) -> None:
+        check_options(limits, approve)
         self.model = as_model(model)
         self.instructions = instructions
         self._strategy = as_strategy(strategy)
@@ -125,7 +126,7 @@ class Agent(Generic[Output]):
 
     def stream(self, task: str, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
         """`run`, with its events as they happen. Leaving the block cancels the run."""
-        return streamed(lambda watcher: self._run(task, watcher.attach, **options))
+        return Streamed(lambda watcher: self._run(task, watcher.attach, **options))
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[CallOptions]
@@ -177,6 +178,9 @@ class Agent(Generic[Output]):
             raise TypeError(
                 f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
             )
+        if not all(isinstance(message, Mapping) and "role" in message for message in history or ()):
+            raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')
+        check_decisions(decisions, run_id)
         async with self._connected() as catalog:
             scope = outermost_scope(catalog, self.limits, deps, run_id, raw=self._raw)
             scope.agent = self.name

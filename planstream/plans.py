@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import typing
 from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
@@ -19,8 +20,8 @@ from planstream.extract import MODEL_TOOLS
 from planstream.models.names import as_model
 from planstream.models.protocol import Model, closing
 from planstream.result import Result
-from planstream.resume.keeping import Keeping
-from planstream.runs import outermost_scope
+from planstream.resume.keeping import Keeping, check_decisions
+from planstream.runs import check_options, outermost_scope
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
 from planstream.scope import Scope
@@ -70,6 +71,10 @@ async def run_plan(
         RunFailed: A call or an expression failed, outside any `attempt`.
         LimitExceeded: The run reached one of its `limits`.
     """
+    check_options(limits, approve)
+    check_decisions(decisions, run_id)
+    if isinstance(plan, str) and re.fullmatch(r"[\w./\\:~-]+\.(plan|py|txt)", plan):
+        raise ValueError(f"a plan is text, and not a path. Pass Path({plan!r}).read_text().")
     keeping = Keeping(None if store is None else Store(store), decisions)
     return await execute(
         plan,

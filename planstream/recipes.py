@@ -38,7 +38,7 @@ from planstream.workers.tool import Tool
 from planstream.workers.toolsets import Tools
 
 VERSION = 1
-_MARK = re.compile(r"^# *planstream recipe (\d+)", re.MULTILINE)
+MARK = re.compile(r"^# *planstream recipe (\d+)", re.MULTILINE)
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in (str, int, float, bool, list, dict, Any)}
 _SHAPE = "a recipe is one function, `def name(parameter: type):`, with its steps indented below it."
 
@@ -57,7 +57,7 @@ class Recipe:
 
     def __init__(self, text: str) -> None:
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-        if (mark := _MARK.search(text)) and int(mark[1]) > VERSION:
+        if (mark := MARK.search(text)) and int(mark[1]) > VERSION:
             raise PlanError(
                 f"this recipe has format {mark[1]}, and this planstream reads {VERSION}. Upgrade it.", 1
             )

@@ -18,6 +18,13 @@ from planstream.scope import Scope
 T = TypeVar("T")
 
 
+def check_options(limits: object, approve: object) -> None:
+    if not isinstance(limits, Limits | None):
+        raise TypeError(f"limits must be a Limits, such as Limits(seconds=30), not {limits!r:.60}")
+    if not (approve is None or callable(approve)):
+        raise TypeError(f"approve must be a function, such as lambda request: True, not {approve!r:.60}")
+
+
 def outermost_scope(
     catalog: Catalog, limits: Limits, deps: Any = None, run_id: str | None = None, *, raw: bool = False
 ) -> Scope:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Generic
+from typing import Any, Generic, NoReturn
 
 import anyio
 
@@ -103,8 +103,24 @@ class Run(Generic[Output]):
         return outcome
 
 
+class Streamed(Generic[Output]):
+    def __init__(self, start: Callable[[Watcher], Awaitable[Result[Output]]]) -> None:
+        self._block = _streamed(start)
+
+    async def __aenter__(self) -> Run[Output]:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        return await self._block.__aexit__(*exception)
+
+    def __aiter__(self) -> NoReturn:
+        raise TypeError(
+            "write `async with agent.stream(...) as run:`, and inside it `async for event in run:`"
+        )
+
+
 @asynccontextmanager
-async def streamed(start: Callable[[Watcher], Awaitable[Result[Output]]]) -> AsyncIterator[Run[Output]]:
+async def _streamed(start: Callable[[Watcher], Awaitable[Result[Output]]]) -> AsyncIterator[Run[Output]]:
     watcher = Watcher()
     async with background_tasks() as tasks:
         tasks.start_soon(watcher.watch, start)

@@ -15,7 +15,7 @@ from anyio.lowlevel import current_token
 
 from planstream.scheduler.events import CallEnded, CallStarted, Event, Listener
 from planstream.scheduler.fetch_unit import FetchUnit
-from planstream.scheduler.node import DONE, Call, Node, Wait
+from planstream.scheduler.node import CANCELLED, DONE, PENDING, Call, Node, Wait
 from planstream.scheduler.pool import Pool
 from planstream.scheduler.tasks import background_tasks
 
@@ -53,6 +53,7 @@ class Driver:
         self.while_asking: Callable[[], AbstractContextManager[None]] = nullcontext  # a person
         self._active = 1  # tasks that are not waiting for a node
         self._wakes = 0
+        self._halted = False
         self._watching = False
 
     @property
@@ -71,8 +72,8 @@ class Driver:
             self.cancel(self.calls)
 
     def halt(self) -> None:
-        """Start nothing more. The caller cancels `main`."""
-        self._tasks = None
+        """Start nothing more, for now: what is unsettled stays pending. The caller cancels `main`."""
+        self._tasks, self._halted = None, True
 
     def now(self) -> float:
         return self._clock() - self._began
@@ -224,6 +225,8 @@ class Driver:
                         self.pool.queue.learn(node, now - (node.started or 0))
                     if self.on_ended:
                         self.on_ended(node)
+                    if self._halted and node.state == CANCELLED:
+                        node.state = PENDING
                     if self.listeners:
                         outcome = node.state, node.value, node.error
                         self.emit(CallEnded(now, node.name, node.kind, node.tool, *outcome))

@@ -8,7 +8,17 @@ import pytest
 import structlog
 from jupyter_client.manager import start_new_kernel
 
-from planstream import Agent, AnswerText, CallEnded, CallStarted, Context, Limits, PlanText, RunFailed
+from planstream import (
+    Agent,
+    AnswerText,
+    CallEnded,
+    CallStarted,
+    Context,
+    Limits,
+    PlanText,
+    RunFailed,
+    run_plan,
+)
 from planstream.testing import ScriptedModel
 from tests.clocked import TOOLS
 
@@ -161,3 +171,21 @@ def test_importing_planstream_loads_nothing_heavy():
         "structlog",
         "jsonschema",
     }
+
+
+@pytest.mark.parametrize(
+    ("mistake", "says"),
+    [
+        (lambda: Agent(echoing(), limits={"seconds": 3}), "must be a Limits"),
+        (lambda: Agent(echoing(), approve=True), "must be a function"),
+        (lambda: Agent(echoing(), [Agent(echoing())]), "as_tool"),
+        (lambda: Agent(echoing()).run_sync("x", history=["hi"]), "must be messages"),
+        (lambda: Agent(echoing()).run_sync("x", decisions=["paid"]), "must be a dict"),
+        (lambda: Agent(echoing(), store="unused.db").run_sync("x", decisions={"paid": True}), "run_id"),
+        (lambda: aiter(Agent(echoing()).stream("x")), "async with"),
+        (lambda: anyio.run(run_plan, "plans/r.plan"), "not a path"),
+    ],
+)
+def test_a_newcomers_mistake_names_its_fix(mistake, says):
+    with pytest.raises((TypeError, ValueError), match=says):
+        mistake()

@@ -28,7 +28,12 @@ class Tool(Generic[P, R]):
         self, function: Callable[P, R], policy: Policy | None = None, /, **options: Unpack[ToolOptions]
     ) -> None:
         if not callable(function):
-            raise TypeError(f"a tool must be a function, not {function!r:.60}. To name one, use name=...")
+            fix = (
+                "Call its as_tool()."
+                if hasattr(function, "as_tool")
+                else "Give options by name: name=..., effect=..."
+            )
+            raise TypeError(f"a tool must be a function, not {function!r:.60}. {fix}")
         functools.update_wrapper(self, function, updated=())
         self.function: Callable[..., R] = function
         self._options = options

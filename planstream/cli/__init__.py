@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib.metadata
 import io
 import os
 import sys
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.command(arguments, out)
         out.flush()
     except (UsageError, PlanstreamError) as error:
-        print(f"planstream: {printable(str(error))}", file=sys.stderr)
+        print(f"planstream: {printable(str(error))}{_hint(str(error), arguments)}", file=sys.stderr)
         bad_file = isinstance(error, PlanError) and "plan" in arguments
         return BAD_USAGE if bad_file or isinstance(error, UsageError) else FAILED
     except commands.Paused as pause:
@@ -41,6 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
         return FAILED
     return 0
+
+
+def _hint(problem: str, arguments: argparse.Namespace) -> str:
+    """The library's errors know nothing of options."""
+    if "there is no tool" in problem and not (arguments.tools or arguments.mcp):
+        return "\nGive it tools with --tools FILE.py, or --mcp CONFIG.json."
+    if "There are no variables" in problem and "input" in arguments:
+        return "\nGive it one with --input NAME=VALUE."
+    if "neither `approve` nor a `store`" in problem:
+        return "\nRun it at a terminal to be asked, or add --store runs.db to pause."
+    return ""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -103,6 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="planstream", description="Tool calls that start while the plan streams."
     )
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("planstream"))
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
     run = subcommands.add_parser(
         "run", parents=[tools, running, naming], help="have a model plan a task, and run it"

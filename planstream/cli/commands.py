@@ -258,11 +258,12 @@ def _finish(
     if arguments.json:
         print(json.dumps(_summary(result)), file=out)
     if result.pending:
-        raise Paused(_how_to_go_on(result))
+        raise Paused(_how_to_go_on(result, arguments.store))
     return result
 
 
-def _how_to_go_on(result: Result[Any]) -> str:
+def _how_to_go_on(result: Result[Any], store: str) -> str:
+    store = "URL" if "://" in store else shlex.quote(store)  # which may hold a password
     options = " ".join(
         f"--done {shlex.quote(request.node)}=RESULT"
         if request.kind == "doubt"
@@ -274,7 +275,7 @@ def _how_to_go_on(result: Result[Any]) -> str:
         [
             "the run is paused at:",
             *map(describe_request, result.pending),
-            f"To go on: planstream resume {shlex.quote(result.run_id)} --store STORE {options}",
+            f"To go on: planstream resume {shlex.quote(result.run_id)} --store {store} {options}",
             "To refuse one: --deny NODE=REASON"
             + (". If it did not take effect, --approve NODE makes it again." * in_doubt),
         ]

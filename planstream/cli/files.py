@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from planstream.compiler.reader import MAX_PLAN_CHARACTERS
+from planstream.recipes import MARK, Recipe
 from planstream.scheduler.errors import PlanError, describe
 from planstream.workers.threads import on_thread
 from planstream.workers.tool import Tool
@@ -24,7 +25,22 @@ class UsageError(Exception):
 
 
 def load_tools(paths: list[str]) -> list[Callable[..., Any]]:
-    return [tool for path in dict.fromkeys(paths) for tool in _tools_of(_import(Path(path)), path)]
+    """A recipe is never imported. It may call the tools of the Python files, and the recipes before it."""
+    recipes = [path for path in dict.fromkeys(paths) if _is_recipe(Path(path))]
+    modules = [path for path in dict.fromkeys(paths) if path not in recipes]
+    tools = [tool for path in modules for tool in _tools_of(_import(Path(path)), path)]
+    for path in recipes:
+        try:
+            tools.append(Recipe.load(path).as_tool(tools))
+        except PlanError as error:
+            raise UsageError(f"cannot load the recipe {path}: {error}") from None
+    return tools
+
+
+def _is_recipe(path: Path) -> bool:
+    return path.is_file() and (
+        path.suffix == ".plan" or bool(MARK.search(path.read_text("utf-8-sig", "replace")))
+    )
 
 
 def _tools_of(module: ModuleType, path: str) -> list[Callable[..., Any]]:
@@ -116,7 +132,12 @@ def read_plan(path: str) -> str:
         raise UsageError(
             f"cannot read the plan {path}: {error.strerror}. Give a file, or - for standard input."
         ) from error
-    return _Decoder().decode(data, final=len(data) < most)
+    text = _Decoder().decode(data, final=len(data) < most)
+    if MARK.match(text):
+        raise UsageError(
+            f"{path} is a recipe, which is a tool. Give it as --tools {path}, and call it from a plan."
+        )
+    return text
 
 
 async def stream_standard_input() -> AsyncIterator[str]:

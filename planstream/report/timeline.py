@@ -20,6 +20,7 @@ def timeline(trace: Trace) -> str:
         for key in ("task", "output", "error")
         if trace.get(key)
     ]
+    rows += [shorten(f"Paused at: {request['node']}", WIDTH) for request in trace.get("pending") or ()]
     rows += [""] if rows else []
     rows += [_row(name, node, total, name in critical) for name, node in nodes if name in shown]
     if len(nodes) > len(shown):

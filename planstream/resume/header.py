@@ -30,10 +30,8 @@ def _fields(schema: dict[str, Any]) -> list[Any]:
 def check_same_run(run_id: str, before: Entry, now: Entry) -> None:
     for key in _MUST_MATCH:
         if before.get(key) != now.get(key):
-            what = key.removesuffix("_digest")
-            raise JournalError(
-                f"run {run_id!r} was started with another {what}. Give the same, or a new run_id."
-            )
+            what = "other inputs" if key == "inputs_digest" else f"another {key}"
+            raise JournalError(f"run {run_id!r} was started with {what}. Give the same, or a new run_id.")
     check_same_tools(run_id, before["tools"], now["tools"])
 
 

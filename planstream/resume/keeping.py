@@ -12,6 +12,15 @@ from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
 from planstream.scope import Scope
 
+_NEEDS_ITS_RUN = "`decisions` resume a paused run, which needs the `store` and the `run_id` that it had"
+
+
+def check_decisions(decisions: object, run_id: str | None) -> None:
+    if not isinstance(decisions, Mapping | None):
+        raise TypeError(f"decisions must be a dict, such as {{request.node: True}}, not {decisions!r:.60}")
+    if decisions and not run_id:
+        raise ValueError(_NEEDS_ITS_RUN)
+
 
 @dataclass(frozen=True, slots=True)
 class Keeping:
@@ -33,7 +42,5 @@ class Keeping:
             described = {**header(), "command": self.command}
             return await run_stored(scope, main, self.store, described, self.decisions or {}, output_type)
         if self.decisions:
-            raise ValueError(
-                "`decisions` resume a paused run, which needs the `store` and the `run_id` that it had"
-            )
+            raise ValueError(_NEEDS_ITS_RUN)
         return await run_scope(scope, main)

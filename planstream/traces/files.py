@@ -103,6 +103,11 @@ class _Node(BaseModel, allow_inf_nan=False):
     held_by: list[str]
 
 
+class _Request(BaseModel):
+    node: str
+    args: dict[str, Any]
+
+
 class _Search(BaseModel):
     tree: list[dict[str, Any]]
 
@@ -117,6 +122,7 @@ class _Trace(BaseModel, allow_inf_nan=False):
     critical_path: list[str]
     nodes: dict[str, _Node]
     searches: list[_Search]
+    pending: list[_Request] = []
 
 
 def load(path: str | os.PathLike[str]) -> Trace:

@@ -1,6 +1,8 @@
 import json
 import os
 import pty
+import re
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -94,3 +96,14 @@ def test_an_agents_run_is_resumed_without_asking_its_model_again(folder, wire):
     assert [cli("resume", "r", "--approve", "pay#1").stdout for _ in range(2)] == ["7\n", "7\n"]
     assert (len(wire.requests), (folder / "ledger").read_text()) == (1, "7\n")
     assert b"sk-secret" not in b"".join(path.read_bytes() for path in folder.glob("runs.db*"))
+
+
+def test_a_recipe_is_a_tool_and_a_paused_call_is_shown_as_pending(folder):
+    (folder / "twice.plan").write_text("# planstream recipe 1\ndef twice(n: int):\n    answer(pay(2 * n))")
+    tools = "--tools", "twice.plan", "--tools", "tools.py"
+    paused = cli("exec", "-", *tools, "--run-id", "r", input="x = twice(4)\nanswer(x)")
+    shown = cli("show", "r").stdout
+    assert ("cancelled" in paused.stderr + shown, "Paused at: x/pay#1" in shown) == (False, True)
+    assert cli(*shlex.split(re.search("To go on: planstream (.*)", paused.stderr)[1])).stdout == "8\n"
+    assert "Give it as --tools" in cli("exec", "twice.plan").stderr
+    assert "with --tools FILE.py" in cli("exec", "-", input="x = pay(1)").stderr
