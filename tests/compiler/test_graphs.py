@@ -26,7 +26,7 @@ async def test_the_graph_of_a_result_can_be_run_again(shop):
 
 async def test_a_cycle_is_an_error_that_names_it(shop):
     with pytest.raises(PlanError, match="a -> b -> c -> a"):
-        await run_plan(nx.DiGraph([("a", "b"), ("b", "c"), ("c", "a"), ("c", "d")]), shop.tools)
+        await run_plan(nx.DiGraph({"a": ["b"], "b": ["c"], "c": ["a", "d"]}), shop.tools)
 
 
 @pytest.mark.parametrize(
