@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import anyio.to_thread
+from anyio.lowlevel import checkpoint
 
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.store import Store
@@ -61,6 +62,7 @@ class Journal:
     async def _keep_committing(self) -> None:
         while True:
             await self._gathered.wait()
+            await checkpoint()  # so that one call's outcome and the next one's intent share a commit
             self._gathered = anyio.Event()
             await self._commit_group()
 
