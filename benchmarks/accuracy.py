@@ -1,7 +1,7 @@
 """Each strategy on a real model: python -m benchmarks.accuracy [--model M] [STRATEGY ...]
 
 The tools' figures are made up, so that no model can know them. An answer is right if it has the right
-number. None of these tasks is in any prompt. On the local model this takes about an hour.
+number. None of these tasks is in any prompt. On the local model this takes about half an hour.
 """
 
 import argparse

@@ -11,9 +11,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import graphs
 from benchmarks.measure import best_seconds, in_fresh_process, table
-from benchmarks.overhead import nothing
 from planstream import Agent, Context, Limits, run_plan, tool
 from planstream.models import Request
 
@@ -64,11 +62,6 @@ def memory_over_runs() -> str:
     (early, early_objects), (late, late_objects) = marks
     growth = late_objects - early_objects
     return f"{early:.1f} MB after 1,000, {late:.1f} MB after 10,000; {growth:+} objects"
-
-
-def long_plan() -> str:
-    short, long = (best_seconds(graphs.on_planstream(graphs.chain(n), nothing), 2) for n in (10_000, 100_000))
-    return f"{long:.1f} s, {long / short:.1f} times that of 10,000"
 
 
 def strict_server(port: Any) -> None:
@@ -158,7 +151,6 @@ def processes() -> str:
 MEASURES = {
     "1,000 runs at once, each two 0.1 s calls deep": concurrent_runs,
     "Memory over 10,000 runs": memory_over_runs,
-    "A chain of 100,000 calls": long_plan,
     'rate="50/s" against a server that allows 50': rate_limit,
     "Hedging a 50-way fan-out": hedging,
     "CPU-bound calls on two processes": processes,

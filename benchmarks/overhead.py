@@ -13,6 +13,7 @@ from benchmarks.measure import best_seconds, in_fresh_process, table
 
 SHAPES = {"chain": graphs.chain, "fan-out": graphs.fan_out, "layered": graphs.layered}
 SIZES = (1_000, 10_000)
+LARGEST = 100_000
 
 
 async def nothing(i: int) -> int:
@@ -20,7 +21,7 @@ async def nothing(i: int) -> int:
 
 
 def microseconds_a_call(system: str, shape: str, size: int) -> float:
-    repeats = (3 if size < 10_000 else 1) if system == "LangGraph" else 15
+    repeats = (3 if size < 10_000 else 1) if system == "LangGraph" else 3 if size == LARGEST else 15
     return best_seconds(graphs.SYSTEMS[system](SHAPES[shape](size), nothing), repeats) / size * 1e6
 
 
@@ -59,6 +60,16 @@ def main() -> None:
             rows.append([shape, f"{size:,}", *times, growth, f"{memory / 1000:.1f} KB"])
     header = ["Graph", "Calls", *graphs.SYSTEMS, "To asyncio", "To LangGraph", "Time for 10x", "Peak a call"]
     table("Microseconds for each call of a tool that does nothing", header, rows)
+
+    rows = []
+    for shape in ("chain", "fan-out"):
+        small, large = (
+            in_fresh_process(microseconds_a_call, "planstream", shape, n) for n in (10_000, LARGEST)
+        )
+        rows.append([shape, f"{small:.1f}", f"{large:.1f}", f"{10 * large / small:.1f}x"])
+    table(
+        "Microseconds for each call of planstream", ["Graph", "10,000", f"{LARGEST:,}", "Time for 10x"], rows
+    )
 
     ours, peer = import_seconds("planstream"), import_seconds("langgraph.graph")
     rows = [[f"{ours:.3f}", f"{peer:.3f}", f"1/{peer / ours:.1f}"]]
