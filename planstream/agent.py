@@ -178,7 +178,8 @@ class Agent(Generic[Output]):
             raise TypeError(
                 f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
             )
-        if not all(isinstance(message, Mapping) and "role" in message for message in history or ()):
+        turns = list(history or ())
+        if not all(isinstance(message, Mapping) and "role" in message for message in turns):
             raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')
         check_decisions(decisions, run_id)
         async with self._connected() as catalog:
@@ -186,7 +187,6 @@ class Agent(Generic[Output]):
             scope.agent = self.name
             if attach:
                 attach(scope)
-            turns = list(history or ())
             keeping = keeping or Keeping(self._store, decisions)
             return await keeping.run(
                 scope,

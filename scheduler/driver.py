@@ -29,13 +29,13 @@ TICKS_TO_WAKE = 6  # of the event loop, by which a task that was woken or cancel
 class Driver:
     """`pace`, if set, is awaited before more is done, so that a slow listener can catch up."""
 
-    def __init__(self, concurrency: int, listeners: Sequence[Listener] = ()) -> None:
+    def __init__(self, concurrency: int) -> None:
         self.unit = FetchUnit()
         self.pool = Pool(concurrency, self._work, self.advance, self._start_task)
         self.calls: list[Call] = []
         self.pace: Callable[[], Awaitable[None]] | None = None
         self.context = copy_context()
-        self.listeners = list(listeners)
+        self.listeners: list[Listener] = []
         self.details: dict[str, dict[str, Any]] | None = None  # of each call, if its trace wants them
         self._by_name: dict[str, Call] = {}
         self._indexed = 0
