@@ -12,8 +12,8 @@ from typing import Any
 
 from benchmarks.measure import table
 from planstream import Tool
-from planstream.compiler.prompt import describe_tools
-from planstream.compiler.selection import ToolIndex
+from planstream.compiler.catalog import ToolIndex
+from planstream.compiler.prompts.language import describe_tools
 
 Tasks = list[tuple[str, set[str]]]
 

@@ -1,15 +1,17 @@
 """The tools that plans may call, by the names that models write."""
 
+from __future__ import annotations
+
 import functools
 import math
 import re
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
 
-from planstream.compiler.selection import ToolIndex
 from planstream.compiler.shapes import Shape, shape_of_schema
 from planstream.scheduler.limits import Budget, Limits
 from planstream.workers.tool import AnyTool
@@ -50,7 +52,7 @@ class Catalog:
         self._shapes: dict[str, Shape] = {}
 
     @asynccontextmanager
-    async def with_toolsets(self, toolsets: Sequence[Toolset], limits: Limits) -> AsyncIterator["Catalog"]:
+    async def with_toolsets(self, toolsets: Sequence[Toolset], limits: Limits) -> AsyncIterator[Catalog]:
         """This catalog and the tools of these toolsets, for as long as those are open."""
         if not toolsets:
             yield self
@@ -62,7 +64,7 @@ class Catalog:
             return
         raise Budget(limits).exceed("seconds")
 
-    def only(self, names: Iterable[str]) -> "Catalog":
+    def only(self, names: Iterable[str]) -> Catalog:
         """Tools that planstream has added, such as `choose`, stay."""
         names = [*names, *(name for name in self.tools if name in self.supplied)]
         if unknown := [name for name in names if name not in self.tools]:
@@ -108,3 +110,41 @@ def wire_name(name: str) -> str:
 
 def _folded(name: str) -> str:
     return name.casefold().replace("_", "")
+
+
+K1, B = 1.2, 0.75  # the usual constants
+NAME_WEIGHT = 3
+STEM = 5  # letters, so that "convert" finds "conversion"
+
+
+class ToolIndex:
+    def __init__(self, tools: Iterable[AnyTool]) -> None:
+        self._tools = list(tools)
+        documents = [Counter(_words(tool.name) * NAME_WEIGHT + _words(_about(tool))) for tool in self._tools]
+        usual = sum(document.total() for document in documents) / max(len(documents), 1) or 1
+        self._postings: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
+        for i, document in enumerate(documents):
+            damping = K1 * (1 - B + B * document.total() / usual)
+            for word, count in document.items():
+                self._postings[word].append((i, count / (count + damping)))
+
+    def best(self, text: str, count: int) -> list[AnyTool]:
+        """Tools that share no word with the text come last."""
+        scores = [0.0] * len(self._tools)
+        for word in dict.fromkeys(_words(text)):
+            postings = self._postings.get(word, ())
+            rarity = math.log(1 + (len(scores) - len(postings) + 0.5) / (len(postings) + 0.5))
+            for i, weight in postings:
+                scores[i] += rarity * weight
+        return [self._tools[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i])[:count]]
+
+
+def _about(tool: AnyTool) -> str:
+    fields = tool.parameters["properties"].items()
+    notes = (f"{name} {field.get('description', '')}" for name, field in fields if isinstance(field, dict))
+    return " ".join([tool.description, *notes, *tool.contract.returns.get("properties", ())])
+
+
+def _words(text: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    return [word.removesuffix("s")[:STEM] for word in re.findall(r"[^\W\d_]{2,}", spaced.casefold())]

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.compiler import ir
-from planstream.compiler.blocks import Blocks
-from planstream.compiler.frames import UNBOUND, Frame
-from planstream.compiler.lowering import Lowering
-from planstream.compiler.nodes import ToolCall, value_of
-from planstream.compiler.order import Order
-from planstream.compiler.parser import Parser
+from planstream.compiler.check.parser import Parser
+from planstream.compiler.check.symbols import Symbols
+from planstream.compiler.lower.expressions import Lowering
+from planstream.compiler.lower.speculation import Speculating
+from planstream.compiler.lower.statements import Blocks
+from planstream.compiler.read.prose import Dialect
+from planstream.compiler.runtime.frames import UNBOUND, Frame
+from planstream.compiler.runtime.nodes import ToolCall, value_of
+from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest
-from planstream.compiler.speculation import Speculating
-from planstream.compiler.steps import Dialect
-from planstream.compiler.symbols import Symbols
-from planstream.compiler.workspace import Workspace
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin
 

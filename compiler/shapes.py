@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planstream.compiler.source import Where, suggest
-from planstream.workers.contract import Schema, is_closed, resolve
+from planstream.workers.contracts.contract import Schema, is_closed, resolve
 
 
 @dataclass(slots=True, eq=False)

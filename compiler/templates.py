@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from planstream.compiler.reader import Reader
+from planstream.compiler.read.reader import Reader
 from planstream.compiler.source import Line
 
 

@@ -1,14 +1,12 @@
 """Agents whose tool calls start while the model is still writing the plan."""
 
 from planstream.agent import Agent
-from planstream.approval import ApprovalRequest, Done
-from planstream.gateway import plan_tool
-from planstream.interpreter import sandbox_tool
-from planstream.plan_cache import PlanCache
-from planstream.plans import run_plan
-from planstream.recipes import Recipe
+from planstream.asking.task import Task
+from planstream.execute import run_plan
 from planstream.report.watching import watch
-from planstream.result import Result
+from planstream.runs.approval import ApprovalRequest, Done
+from planstream.runs.result import Result
+from planstream.runs.scope import Scope
 from planstream.scheduler.errors import (
     ContractError,
     JournalError,
@@ -21,12 +19,14 @@ from planstream.scheduler.errors import (
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Store
-from planstream.scope import Scope
-from planstream.task import Task
+from planstream.strategies.plan_cache import PlanCache
+from planstream.tools.plan_tool import plan_tool
+from planstream.tools.recipes import Recipe
+from planstream.tools.sandbox import sandbox_tool
 from planstream.workers.context import Context
 from planstream.workers.images import Image
-from planstream.workers.limiter import Limiter
 from planstream.workers.mcp.server import MCPServer
+from planstream.workers.policies.limiter import Limiter
 from planstream.workers.tool import Tool, tool
 
 __all__ = [

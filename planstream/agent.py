@@ -10,25 +10,25 @@ from typing import Any, Generic, Self, TypedDict, Unpack
 from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
-from planstream.answers import OutputType
-from planstream.approval import Approver, Decision
-from planstream.blocking import run_blocking
+from planstream.asking.output import OutputType
+from planstream.asking.task import Task
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.shown import jsonable
-from planstream.extract import MODEL_TOOLS
+from planstream.compiler.text import jsonable
 from planstream.models.names import as_model
 from planstream.models.protocol import Message, Model
-from planstream.nesting import check_effect, nested_tool
-from planstream.result import Result
 from planstream.resume.keeping import Keeping, check_decisions
-from planstream.runs import check_options, outermost_scope
+from planstream.runs.approval import Approver, Decision
+from planstream.runs.blocking import run_blocking
+from planstream.runs.result import Result
+from planstream.runs.scope import Scope, Strategy
+from planstream.runs.start import check_options, outermost_scope
+from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
-from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy, name_of
 from planstream.strategies.reflection import review_marked_tools
-from planstream.streaming import Run, Streamed
-from planstream.task import Task
+from planstream.tools.extract import MODEL_TOOLS
+from planstream.tools.nested import check_effect, nested_tool
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import Tool

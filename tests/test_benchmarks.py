@@ -14,9 +14,9 @@ from benchmarks.latency.server import Pace
 from benchmarks.latency.systems import SYSTEMS
 from benchmarks.latency.workloads import WORKLOADS
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
-from planstream.compiler.prompt import LANGUAGE
+from planstream.compiler.prompts.language import LANGUAGE
 from planstream.strategies.compiler_prompts import SMALL_EXAMPLES
-from planstream.strategies.transcript import SMALL_EXAMPLE
+from planstream.strategies.react_transcript import SMALL_EXAMPLE
 from tests.wire import delta
 
 

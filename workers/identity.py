@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from planstream.workers.contract import Contract
+from planstream.workers.contracts.contract import Contract
 from planstream.workers.isolation import IMMUTABLE
 
 _OWN_IDENTITY = frozenset({str, int})

@@ -11,14 +11,14 @@ from concurrent.futures import Executor
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from planstream.scheduler.node import Timing
-from planstream.workers.admission import Admission
-from planstream.workers.cache import Cache, invalidating
-from planstream.workers.hedging import hedged
+from planstream.workers.backends.local import run_here
 from planstream.workers.job import Run
-from planstream.workers.limiter import Limiter
-from planstream.workers.local import run_here
-from planstream.workers.retries import retried
-from planstream.workers.timeouts import timed
+from planstream.workers.policies.admission import Admission
+from planstream.workers.policies.cache import Cache, invalidating
+from planstream.workers.policies.hedging import hedged
+from planstream.workers.policies.limiter import Limiter
+from planstream.workers.policies.retries import retried
+from planstream.workers.policies.timeouts import timed
 
 Effect: TypeAlias = Literal["read", "write"] | None
 
@@ -105,15 +105,15 @@ class Policy:
         if isinstance(worker, Nested):
             return worker.run, []
         if isinstance(worker, Executor):
-            from planstream.workers.executors import on_executor
+            from planstream.workers.backends.executors import on_executor
 
             return on_executor(worker), []
         if self.on_cluster:
-            from planstream.workers.cluster import on_cluster
+            from planstream.workers.backends.cluster import on_cluster
 
             return on_cluster(worker), []
         if worker == "process":
-            from planstream.workers.processes import CORES, run_in_process
+            from planstream.workers.backends.processes import CORES, run_in_process
 
             return run_in_process, [CORES]
         raise ValueError(f"worker must be 'process', an Executor or a Dask Client, not {worker!r:.60}")

@@ -13,9 +13,9 @@ from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
 from planstream.scheduler.errors import ContractError
 from planstream.workers.context import Context
-from planstream.workers.contract import Contract, Misfit, Schema
+from planstream.workers.contracts.contract import Contract, Misfit, Schema
+from planstream.workers.contracts.signature import SignatureContract
 from planstream.workers.options import CallOptions, Policy, ToolOptions
-from planstream.workers.signature import SignatureContract
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,7 +72,7 @@ class Tool(Generic[P, R]):
         **options: Unpack[CallOptions],
     ) -> Tool[..., Awaitable[Any]]:
         """A tool from a JSON Schema and an async `call(**arguments)`, which gets JSON values."""
-        from planstream.workers.json_schema import SchemaContract  # jsonschema is slow to import
+        from planstream.workers.contracts.json_schema import SchemaContract
 
         made = Tool(call, name=name, **options)
         if made.policy.on_cluster:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from planstream.cli import commands, stored
 from planstream.cli.files import UsageError
-from planstream.compiler.steps import Dialect
+from planstream.compiler.read.prose import Dialect
 from planstream.report.terminal import printable
 from planstream.scheduler.errors import PlanError, PlanstreamError
 from planstream.strategies.names import STRATEGIES

@@ -13,31 +13,31 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TextIO
 
 from planstream.agent import Agent
-from planstream.blocking import run_blocking
 from planstream.cli.deciding import ask, ask_about_doubt, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
+from planstream.cli.outline import Outline
 from planstream.cli.showing import Display, check_trace_path, save_trace
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.outline import Outline
-from planstream.compiler.reader import Reader
-from planstream.compiler.shown import as_text
+from planstream.compiler.read.prose import Dialect
+from planstream.compiler.read.reader import Reader
+from planstream.compiler.runtime.workspace import shapes_of_inputs
 from planstream.compiler.source import Line
-from planstream.compiler.steps import Dialect
-from planstream.compiler.workspace import shapes_of_inputs
-from planstream.extract import MODEL_TOOLS
+from planstream.compiler.text import as_text
+from planstream.execute import execute
 from planstream.models import LocalModel, Model, Request
 from planstream.models.names import as_model
 from planstream.models.protocol import Chunk, closing
 from planstream.models.sdks import require
-from planstream.plans import execute
 from planstream.report.terminal import printable
-from planstream.result import Result
 from planstream.resume.keeping import Keeping
+from planstream.runs.blocking import run_blocking
+from planstream.runs.result import Result
+from planstream.runs.scope import Scope
 from planstream.scheduler.errors import ModelError, PlanstreamError
 from planstream.scheduler.events import AnswerText, Event
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Store
-from planstream.scope import Scope
+from planstream.tools.extract import MODEL_TOOLS
 from planstream.workers.mcp.server import MCPServer
 from planstream.workers.threads import on_thread
 from planstream.workers.toolsets import split

@@ -5,10 +5,10 @@ import sys
 import threading
 from argparse import Namespace
 
-from planstream.approval import ApprovalRequest, Decision, Done
 from planstream.cli.files import parse_inputs
-from planstream.compiler.shown import as_json
+from planstream.compiler.text import as_json
 from planstream.report.terminal import printable
+from planstream.runs.approval import ApprovalRequest, Decision, Done
 
 _one_at_a_time = threading.Lock()
 

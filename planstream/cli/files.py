@@ -13,9 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from planstream.compiler.reader import MAX_PLAN_CHARACTERS
-from planstream.recipes import MARK, Recipe
+from planstream.compiler.read.reader import MAX_PLAN_CHARACTERS
 from planstream.scheduler.errors import PlanError, describe
+from planstream.tools.recipes import MARK, Recipe
 from planstream.workers.threads import on_thread
 from planstream.workers.tool import Tool
 

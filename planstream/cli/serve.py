@@ -6,10 +6,10 @@ import mcp
 from mcp import types
 from mcp.server.lowlevel import Server
 
-from planstream import gateway
 from planstream.compiler.catalog import Catalog
 from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.limits import Limits
+from planstream.tools import plan_tool
 
 SCHEMA = {"type": "object", "properties": {"plan": {"type": "string"}}, "required": ["plan"]}
 
@@ -19,7 +19,7 @@ async def serve(catalog: Catalog, port: int | None) -> None:
     only_reads = all(tool.effect == "read" for tool in catalog.tools.values())
     hints = types.ToolAnnotations(read_only_hint=only_reads)
     tool = types.Tool(
-        name="run_plan", description=gateway.describe(catalog), input_schema=SCHEMA, annotations=hints
+        name="run_plan", description=plan_tool.describe(catalog), input_schema=SCHEMA, annotations=hints
     )
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -30,7 +30,7 @@ async def serve(catalog: Catalog, port: int | None) -> None:
         try:
             if params.name != tool.name or not isinstance(plan, str):
                 raise PlanstreamError("the only tool is run_plan, and it takes `plan`, a string.")
-            text, failed = await gateway.run_for_model(catalog, plan, Limits(), None), False
+            text, failed = await plan_tool.run_for_model(catalog, plan, Limits(), None), False
         except PlanstreamError as error:
             text, failed = str(error), True
         return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=failed)

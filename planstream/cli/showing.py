@@ -7,7 +7,7 @@ from pathlib import Path
 
 from planstream.cli.files import UsageError
 from planstream.report.watching import View, view_for
-from planstream.scope import Scope
+from planstream.runs.scope import Scope
 from planstream.traces import files
 from planstream.traces.redaction import redacted
 from planstream.traces.trace import Trace

@@ -11,16 +11,16 @@ from planstream.cli import commands
 from planstream.cli.deciding import given_decisions
 from planstream.cli.files import UsageError
 from planstream.cli.showing import check_trace_path, hidden
-from planstream.plans import STREAMED
+from planstream.execute import STREAMED
 from planstream.report.terminal import printable, shorten
 from planstream.report.timeline import timeline
+from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.past import Past
 from planstream.resume.stored_trace import stored_trace
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.store import Store
 from planstream.strategies.names import STRATEGIES
 from planstream.traces import files
-from planstream.workers.values import Unstorable, decode
 
 
 def store_of(arguments: Namespace) -> Store:

@@ -13,9 +13,9 @@ from rich.live import Live
 from rich.text import Text
 
 from planstream.report.terminal import call_text, shorten
+from planstream.runs.scope import Scope
 from planstream.scheduler.events import Event, PlanText, Replanning
 from planstream.scheduler.node import DONE, FAILED, Call, Node
-from planstream.scope import Scope
 
 PLAN_ROWS = 8
 LONGEST_LINE = 400

@@ -2,11 +2,11 @@
 
 from typing import TextIO
 
-from planstream.compiler.shown import as_json
+from planstream.compiler.text import as_json
 from planstream.report.terminal import call_text, shorten
+from planstream.runs.scope import Scope
 from planstream.scheduler.errors import describe
 from planstream.scheduler.events import CallEnded, CallStarted, Event, PlanText, Replanning
-from planstream.scope import Scope
 
 WIDTH = 110
 

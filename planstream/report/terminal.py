@@ -2,7 +2,7 @@
 
 import re
 
-from planstream.compiler.shown import as_json
+from planstream.compiler.text import as_json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

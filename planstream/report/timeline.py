@@ -1,6 +1,6 @@
 """A finished run's trace, as rows of text."""
 
-from planstream.compiler.shown import as_text
+from planstream.compiler.text import as_text
 from planstream.report.terminal import call_text, shorten
 from planstream.traces.trace import Trace
 

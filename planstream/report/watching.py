@@ -5,10 +5,10 @@ import sys
 from typing import Protocol, TextIO
 
 from planstream.report.progress import Progress
-from planstream.result import Output, Result
+from planstream.runs.result import Output, Result
+from planstream.runs.scope import Scope
+from planstream.runs.streaming import Run
 from planstream.scheduler.events import Event
-from planstream.scope import Scope
-from planstream.streaming import Run
 
 
 class View(Protocol):

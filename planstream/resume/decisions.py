@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GenericAlias
 
-from planstream.approval import ApprovalRequest, Decision, Done, Why, arguments_of, request_of, why_of
-from planstream.compiler.nodes import ToolCall
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.resume.encoding import Unstorable, decode, digest, encode
 from planstream.resume.past import Key, Past
+from planstream.runs.approval import ApprovalRequest, Decision, Done, Why, arguments_of, request_of, why_of
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.node import DONE, Call, Node
 from planstream.scheduler.stores.tables import Entry
-from planstream.workers.values import Unstorable, decode, digest, encode
 
 
 def key_of(call: Call) -> Key:

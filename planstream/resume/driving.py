@@ -6,21 +6,21 @@ from typing import Any
 
 import anyio
 
-from planstream.approval import Decision
-from planstream.compiler.shown import as_json, cut
-from planstream.result import Result
+from planstream.compiler.text import as_json, cut
+from planstream.resume.encoding import Unstorable, decode, encode
 from planstream.resume.header import check_same_run, tool_digests
 from planstream.resume.past import Past
 from planstream.resume.recorder import Recorder
 from planstream.resume.stored_trace import trace_entry
-from planstream.runs import result_of, run_scope
+from planstream.runs.approval import Decision
+from planstream.runs.result import Result
+from planstream.runs.scope import Scope
+from planstream.runs.start import result_of, run_scope
 from planstream.scheduler.errors import JournalError, PlanstreamError, describe
 from planstream.scheduler.journal import held
 from planstream.scheduler.node import PENDING
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
-from planstream.scope import Scope
-from planstream.workers.values import Unstorable, decode, encode
 
 Main = Callable[[], Awaitable[Any]]
 

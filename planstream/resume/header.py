@@ -3,10 +3,10 @@
 from typing import Any
 
 from planstream.compiler.catalog import Catalog
+from planstream.resume.encoding import digest
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.tool import AnyTool
-from planstream.workers.values import digest
 
 _MUST_MATCH = ("task", "plan", "history", "inputs_digest", "dialect", "strategy")
 

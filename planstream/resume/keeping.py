@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from planstream.approval import Decision
-from planstream.result import Result
 from planstream.resume.driving import run_recorded, run_stored
-from planstream.runs import run_scope
+from planstream.runs.approval import Decision
+from planstream.runs.result import Result
+from planstream.runs.scope import Scope
+from planstream.runs.start import run_scope
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
-from planstream.scope import Scope
 
 _NEEDS_ITS_RUN = "`decisions` resume a paused run, which needs the `store` and the `run_id` that it had"
 

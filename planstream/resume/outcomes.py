@@ -5,16 +5,16 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from planstream.asking import ModelCall
-from planstream.compiler.nodes import ToolCall
+from planstream.asking.model_call import ModelCall
+from planstream.compiler.runtime.nodes import ToolCall
 from planstream.models.protocol import Finish, ToolUse
+from planstream.resume.encoding import Unstorable, decode, decode_error, encode, encode_error
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import LimitExceeded
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
 from planstream.scheduler.stores.tables import Entry
-from planstream.workers.remote import Remote
-from planstream.workers.values import Unstorable, decode, decode_error, encode, encode_error
+from planstream.workers.backends.remote import Remote
 
 
 class UnstorableWarning(RuntimeWarning):

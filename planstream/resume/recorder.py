@@ -7,21 +7,21 @@ from typing import Any
 
 import anyio
 
-from planstream.approval import Approvals, check_verdict
-from planstream.asking import ModelCall
+from planstream.asking.model_call import ModelCall
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.memory import Memory
-from planstream.compiler.nodes import ToolCall
+from planstream.compiler.runtime.hooks import Memory
+from planstream.compiler.runtime.nodes import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions, key_of
+from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.header import check_same_tools, tool_digests
 from planstream.resume.past import Key, Past, Trail
+from planstream.runs.approval import Approvals, check_verdict
+from planstream.runs.scope import Scope
 from planstream.scheduler.errors import ContractError, JournalError
 from planstream.scheduler.journal import Journal
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
-from planstream.scope import Scope
-from planstream.workers.values import Unstorable, decode
 
 
 class Recorder(Memory):

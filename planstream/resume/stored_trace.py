@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from planstream.records import Records
 from planstream.resume.past import Past
+from planstream.runs.scope import Scope
 from planstream.scheduler.stores.tables import Entry
-from planstream.scope import Scope
 from planstream.traces.files import fitted
+from planstream.traces.records import Records
 from planstream.traces.redaction import shortened
 from planstream.traces.trace import VERSION, Trace, strict, trace_of
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from planstream.prompts import paragraphs
-from planstream.scope import Strategy
+from planstream.asking.messages import paragraphs
+from planstream.runs.scope import Strategy
 from planstream.strategies.compiler import Compiler
 from planstream.strategies.names import as_strategy
 

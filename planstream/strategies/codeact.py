@@ -4,20 +4,21 @@ import re
 import textwrap
 from typing import Any
 
-from planstream.answers import Reply
-from planstream.branches import Branch
-from planstream.compiler.shown import Shown, as_json, cut
-from planstream.interpreter import Interpreter, Ran, describe_for_code
+from planstream.asking.messages import is_small, paragraphs, room_of
+from planstream.asking.output import Reply
+from planstream.asking.task import Task
+from planstream.compiler.prompts.results import Shown
+from planstream.compiler.text import as_json, cut
 from planstream.models.names import optional_model
 from planstream.models.protocol import Message, Model, user_message
-from planstream.prompts import is_small, paragraphs, room_of
+from planstream.runs.branches import Branch
+from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded
-from planstream.scope import Scope
 from planstream.strategies.options import at_least
 from planstream.strategies.voting import majority
-from planstream.task import Task
-from planstream.workers.contract import Misfit
-from planstream.workers.sandbox import Bounds
+from planstream.tools.sandbox import Interpreter, Ran, describe_for_code
+from planstream.workers.backends.sandbox import Bounds
+from planstream.workers.contracts.contract import Misfit
 
 CODER = """\
 Do the task by writing Python. Reply with one ```python block, then stop. You will see what it prints, and

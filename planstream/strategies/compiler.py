@@ -6,23 +6,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from planstream.answers import without_reasoning
-from planstream.asking import ask_for_plan, ask_for_text
-from planstream.compiler.grammar import next_line_grammar
+from planstream.asking.messages import MAX_SHOWN, is_small, room_of
+from planstream.asking.model_call import ask_for_plan, ask_for_text
+from planstream.asking.output import without_reasoning
+from planstream.asking.task import Task
+from planstream.asking.turn import Written
 from planstream.compiler.plan import Answer, Failed, Join, Plan
-from planstream.compiler.shown import Results, Shown
+from planstream.compiler.prompts.grammar import next_line_grammar
+from planstream.compiler.prompts.results import Results, Shown
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model, Request, user_message
-from planstream.plan_cache import PlanCache
-from planstream.planning import Written
-from planstream.prompts import MAX_SHOWN, is_small, room_of
+from planstream.runs.scope import Scope, Strategy
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
-from planstream.scope import Scope, Strategy
 from planstream.strategies import compiler_prompts as prompts
-from planstream.strategies.offers import Offer
-from planstream.strategies.recall import Recall
-from planstream.task import Task
-from planstream.workers.contract import Misfit
+from planstream.strategies.plan_cache import PlanCache, Recall
+from planstream.strategies.tool_offer import Offer
+from planstream.workers.contracts.contract import Misfit
 
 _REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
 _MORE_TOOLS = re.compile(r"^\W*MORE_TOOLS\W*(.*)", re.MULTILINE)

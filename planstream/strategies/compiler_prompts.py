@@ -5,12 +5,12 @@ What changes from task to task comes last, so that a provider can cache all that
 
 from collections.abc import Iterable
 
-from planstream.compiler.prompt import LANGUAGE, describe_tools
-from planstream.compiler.shown import Results
+from planstream.asking.messages import is_small, paragraphs, words_of
+from planstream.asking.task import Task
+from planstream.compiler.prompts.language import LANGUAGE, describe_tools
+from planstream.compiler.prompts.results import Results
 from planstream.models.protocol import Message, Model, Request, user_message
-from planstream.prompts import is_small, paragraphs, words_of
-from planstream.strategies.offers import Offer
-from planstream.task import Task
+from planstream.strategies.tool_offer import Offer
 from planstream.workers.tool import AnyTool
 
 JOINER = """\

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from planstream.answers import marked_answer
+from planstream.asking.messages import paragraphs
+from planstream.asking.output import marked_answer
+from planstream.asking.task import Task
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.prompts import paragraphs
-from planstream.scope import Scope
+from planstream.runs.scope import Scope
 from planstream.strategies.options import at_least
 from planstream.strategies.voting import majority
-from planstream.task import Task
-from planstream.workers.contract import Misfit
+from planstream.workers.contracts.contract import Misfit
 
 REASON = "Think step by step. Then end with a line that begins `Answer:` and holds the answer alone."
 EXTRACT = "The reasoning below solves the task. Reply with its final answer alone."

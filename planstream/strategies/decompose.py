@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from planstream.answers import Reply
-from planstream.branches import Branch
+from planstream.asking.messages import paragraphs
+from planstream.asking.output import Reply
+from planstream.asking.task import Task
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.prompts import paragraphs
-from planstream.scope import Scope, Strategy
+from planstream.runs.branches import Branch
+from planstream.runs.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy
 from planstream.strategies.options import at_least, one_of
-from planstream.task import Task
 
 Mode = Literal["recursive", "parallel", "hierarchical"]
 MAX_PARTS = 12

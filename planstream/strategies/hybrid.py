@@ -4,15 +4,15 @@ from typing import Any
 
 from pydantic import Field
 
-from planstream.answers import Reply
-from planstream.compiler.prompt import describe_tools
+from planstream.asking.output import Reply
+from planstream.asking.task import Task
+from planstream.compiler.prompts.language import describe_tools
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.scope import Scope, Strategy
+from planstream.runs.scope import Scope, Strategy
 from planstream.strategies.plan_execute import STEPS, PlanExecute
+from planstream.strategies.plan_execute_steps import MAX_STEPS, Step, check_steps, listed
 from planstream.strategies.reflection import Reflect
-from planstream.strategies.steps import MAX_STEPS, Step, check_steps, listed
-from planstream.task import Task
 
 PLANNER = f"""\
 Split the task into a few sub-tasks. Each goes to a separate worker, which can explore with its tools.

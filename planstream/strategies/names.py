@@ -3,7 +3,7 @@
 import importlib
 import inspect
 
-from planstream.scope import Strategy
+from planstream.runs.scope import Strategy
 
 STRATEGIES = {
     "compiler": "compiler.Compiler",
@@ -17,8 +17,8 @@ STRATEGIES = {
     "plan_and_solve": "plan_and_solve.PlanAndSolve",
     "decompose": "decompose.Decompose",
     "codeact": "codeact.CodeAct",
-    "tot": "tot.TreeOfThoughts",
-    "lats": "lats.LATS",
+    "tot": "search.tot.TreeOfThoughts",
+    "lats": "search.lats.LATS",
     "auto": "auto.Auto",
 }
 
@@ -37,6 +37,6 @@ def as_strategy(strategy: Strategy | str) -> Strategy:
         return strategy
     if not isinstance(strategy, str) or strategy not in STRATEGIES:
         raise ValueError(f"there is no strategy {strategy!r}. Use one of: {', '.join(STRATEGIES)}")
-    module, _, name = STRATEGIES[strategy].partition(".")
+    module, _, name = STRATEGIES[strategy].rpartition(".")
     made: Strategy = getattr(importlib.import_module(f"planstream.strategies.{module}"), name)()
     return made

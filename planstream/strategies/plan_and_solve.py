@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from planstream.asking.task import Task
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.scope import Scope
+from planstream.runs.scope import Scope
 from planstream.strategies.cot import EXTRACT
-from planstream.task import Task
 
 PS = "First write a short plan for the task. Then carry it out, one step at a time."
 PS_PLUS = """\

@@ -5,16 +5,17 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
-from planstream.answers import Reply
-from planstream.compiler.prompt import describe_tools
+from planstream.asking.messages import paragraphs
+from planstream.asking.output import Reply
+from planstream.asking.task import Task
+from planstream.compiler.prompts.language import describe_tools
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.prompts import paragraphs
+from planstream.runs.scope import Scope, Strategy
 from planstream.scheduler.errors import LimitExceeded
-from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy
 from planstream.strategies.options import one_of
-from planstream.strategies.steps import (
+from planstream.strategies.plan_execute_steps import (
     BLOCKED,
     MAX_STEPS,
     Begun,
@@ -25,7 +26,6 @@ from planstream.strategies.steps import (
     listed,
     reports,
 )
-from planstream.task import Task
 from planstream.workers.tool import AnyTool
 
 Cadence = Literal["at_end", "on_error", "every_step"]

@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from planstream.answers import without_reasoning
-from planstream.compiler.gates import Refused
-from planstream.compiler.nodes import ToolCall
+from planstream.asking.messages import MAX_SHOWN, is_small
+from planstream.asking.output import without_reasoning
+from planstream.asking.task import Task
+from planstream.asking.turn import Turn
 from planstream.compiler.plan import Answer, Failed
-from planstream.compiler.shown import Shown
+from planstream.compiler.prompts.results import Shown
+from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.nodes import ToolCall
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model, user_message
-from planstream.prompts import MAX_SHOWN, is_small
+from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
-from planstream.scope import Scope
 from planstream.strategies.options import at_least
-from planstream.strategies.transcript import Style, Transcript, identity
-from planstream.task import Task
-from planstream.turns import Turn
-from planstream.workers.contract import Misfit
+from planstream.strategies.react_transcript import Style, Transcript, identity
+from planstream.workers.contracts.contract import Misfit
 
 NUDGE = "You have made this call before, with the same result. Try something else, or give your answer."
 NO_ACTION = "it has no action. Write `Action:` and a call, or `Action: Finish[your answer]`."

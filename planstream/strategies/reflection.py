@@ -4,23 +4,24 @@ import functools
 from collections.abc import Collection
 from typing import Any, Literal
 
-from planstream.answers import Reply
+from planstream.asking.messages import room_of
+from planstream.asking.output import Reply
+from planstream.asking.task import Task
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.gates import Refused
-from planstream.compiler.nodes import ToolCall
 from planstream.compiler.plan import Join
-from planstream.compiler.prompt import describe_tools
-from planstream.compiler.shown import Shown, cut
-from planstream.compiler.workspace import Workspace
+from planstream.compiler.prompts.language import describe_tools
+from planstream.compiler.prompts.results import Shown
+from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import cut
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.prompts import room_of
+from planstream.runs.scope import Scope, Strategy
 from planstream.scheduler.errors import ContractError, LimitExceeded, ModelError
 from planstream.scheduler.node import Node
-from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy
 from planstream.strategies.options import one_of
-from planstream.task import Task
 from planstream.workers.job import Job
 from planstream.workers.options import Nested
 from planstream.workers.tool import tool

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-from planstream.answers import Reply
-from planstream.branches import Branch
-from planstream.compiler.shown import cut
+from planstream.asking.messages import paragraphs
+from planstream.asking.output import Reply
+from planstream.asking.task import Task
+from planstream.compiler.text import cut
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.prompts import paragraphs
+from planstream.runs.branches import Branch
+from planstream.runs.scope import Scope, Strategy
 from planstream.scheduler.errors import RunFailed
-from planstream.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy
 from planstream.strategies.options import at_least
-from planstream.task import Task
 
 REVIEW = """\
 Judge whether the answer does the task, rightly and in full. If not, write the lesson that would make the

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from planstream.asking.task import Task
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
-from planstream.scope import Scope
-from planstream.task import Task
+from planstream.runs.scope import Scope
 
 PLANNER = """\
 Write every step that the task needs. You will see no result, so give each step a placeholder, which

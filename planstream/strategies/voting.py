@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
-from planstream.branches import Branch
-from planstream.compiler.shown import as_text
-from planstream.scope import Scope
+from planstream.compiler.text import as_text
+from planstream.runs.branches import Branch
+from planstream.runs.scope import Scope
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from planstream.compiler.shown import cut
+from planstream.compiler.text import cut
 from planstream.scheduler.node import Kind, State
 from planstream.traces.redaction import shortened
 from planstream.traces.trace import VERSION, Trace

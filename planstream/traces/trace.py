@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from planstream.compiler.shown import jsonable
-from planstream.records import Record, Records
+from planstream.compiler.text import jsonable
 from planstream.scheduler.errors import describe
-from planstream.trees import Found
+from planstream.traces.records import Record, Records
+from planstream.traces.trees import Found
 
 Trace: TypeAlias = dict[str, Any]
 

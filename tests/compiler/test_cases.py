@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import planstream
-from planstream.compiler.shown import jsonable
+from planstream.compiler.text import jsonable
 from tests.streams import characters
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("plans.jsonl").read_text("utf-8").splitlines()]

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 
 from planstream import Agent, Limits, ModelError, PlanError, PlanstreamError, run_plan, tool
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.grammar import next_line_grammar
-from planstream.compiler.parser import Parser
-from planstream.compiler.symbols import Namer, Symbols
-from planstream.extract import MODEL_TOOLS
+from planstream.compiler.check.parser import Parser
+from planstream.compiler.check.symbols import Namer, Symbols
+from planstream.compiler.prompts.grammar import next_line_grammar
 from planstream.models import LocalModel, Request
 from planstream.models.sdks import shared_client
+from planstream.tools.extract import MODEL_TOOLS
 
 
 def population(city: str) -> int:

@@ -9,7 +9,8 @@ import openai
 import pytest
 from pydantic_ai.models.function import FunctionModel
 
-from planstream import Agent, Image, Limits, ModelError, PlanError, replies
+from planstream import Agent, Image, Limits, ModelError, PlanError
+from planstream.asking import model_call
 from planstream.models import AnthropicModel, OpenAIModel, PydanticAIModel, Request
 from tests.conftest import on_trio
 from tests.wire import DROP, claude, delta, says, text_block
@@ -29,7 +30,7 @@ def llama(local_model, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_delay(monkeypatch):
-    monkeypatch.setattr(replies, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(model_call, "RETRY_DELAYS", (0, 0))
 
 
 @pytest.mark.parametrize(

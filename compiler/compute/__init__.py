@@ -1,0 +1,1 @@
+"""Computing: the pure operations of the plan language, and what they may cost."""

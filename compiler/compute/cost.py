@@ -1,0 +1,79 @@
+"""Bounds what a plan's pure expressions may cost, since they run on the event loop.
+
+One unit is about a byte made or a nanosecond spent. An operation pays before it runs.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from planstream.compiler.compute.fields import field_names
+from planstream.workers.isolation import IMMUTABLE
+
+BUDGET = 1_000_000_000
+MAX_LENGTH = 10_000_000  # of a string or a list that one operation grows
+MAX_BITS = 14_000  # about the 4,300 digits that Python will print
+PER_COPY = 8  # an item that Python's own code copies or compares
+PER_VISIT = 100  # an item that we look at
+PER_STEP = 1000  # one expression, in one turn of a loop
+
+
+class TooCostly(ValueError):
+    pass
+
+
+class Cost:
+    def __init__(self) -> None:
+        self._left = BUDGET
+        self.exhausted = False
+
+    def spend(self, units: int) -> None:
+        if units > self._left or self.exhausted:
+            self.exhausted = True
+            raise TooCostly("this is more computing than a plan may do. Do it in a tool")
+        self._left -= units
+
+    def grow(self, length: int, each: int = 1) -> None:
+        """Pay for a new string or list of this length."""
+        if length > MAX_LENGTH:
+            raise TooCostly(f"the result would be longer than the {MAX_LENGTH:,} that a plan may build")
+        self.spend(max(length, 0) * each)
+
+    def read(self, *values: Any) -> None:
+        """Pay for an operation that looks at every part of these values."""
+        for value in values:
+            self.spend(weigh(value))
+
+
+def check_bits(bits: float) -> None:
+    if bits > MAX_BITS:
+        raise TooCostly(
+            f"the result would be larger than the {MAX_BITS:,} bits that a plan's numbers may have"
+        )
+
+
+def check_exportable(value: Any) -> None:
+    """`x = [x, x]` in a loop is small until a tool or a model is given it."""
+    if type(value) not in IMMUTABLE and weigh(value) > BUDGET:
+        raise TooCostly("this value is too large for a plan to pass on")
+
+
+def weigh(value: Any, seen: dict[int, int] | None = None) -> int:
+    """The size of `value` written out in full. A shared part counts each time, but is walked once."""
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, int):
+        return value.bit_length()
+    if type(value) in IMMUTABLE:
+        return 0
+    seen = {} if seen is None else seen
+    if id(value) not in seen:
+        seen[id(value)] = 0
+        parts: Any = value
+        if isinstance(value, Mapping):
+            parts = [*value, *value.values()]
+        elif not isinstance(value, list | tuple | set | frozenset):
+            parts = [
+                part for name in field_names(value) if (part := getattr(value, "__dict__", {}).get(name))
+            ]
+        seen[id(value)] = PER_VISIT * len(parts) + sum([weigh(part, seen) for part in parts])
+    return seen[id(value)]

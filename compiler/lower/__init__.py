@@ -1,0 +1,1 @@
+"""Lowering: from the IR to the nodes of a run."""

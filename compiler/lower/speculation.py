@@ -1,0 +1,168 @@
+"""Starts the reads of both arms of a branch while its condition is still pending.
+
+The arms are lowered a second time, aside, where nothing that fails or waits can touch the plan. When
+the real arm is lowered, each of its reads finds its equal among these guesses and shares the result,
+as any two equal reads do. So a guess changes no value and no write.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from anyio.lowlevel import checkpoint
+
+from planstream.compiler import ir
+from planstream.compiler.lower.expressions import Lowering
+from planstream.compiler.runtime.frames import Frame, Variables
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.order import Order, Position
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.node import DONE, Call, Node
+from planstream.workers.options import Effect
+
+MAX_GUESSES = 16  # for one arm
+
+
+class Speculating(Lowering):
+    def __init__(self, workspace: Workspace, order: Order) -> None:
+        super().__init__(workspace, order)
+        self._aside = aside = Workspace(workspace.catalog, workspace.host, workspace.budget, workspace)
+        aside.rescue = None
+        aside.reuse.shared_reads = workspace.reuse.reads
+        workspace.children.append(aside)
+        ended = _Then(lambda driver: driver.cancel(aside.calls))
+        self._unit.wait(ended, [order.finished], tolerant=True)
+
+    def guess(self, test: Node, branch: ir.If | ir.Choose, frame: Frame) -> Iterator[None]:
+        position = (*frame.prefix, frame.count + 0.5)  # after all that is earlier, and before the branch
+        driver = self._aside.driver
+        arms = [
+            _Arm(self._aside, _Turns(driver, self.order, position, test), position, frame, taken)
+            for taken in (True, False)
+        ]
+
+        async def call_off_the_loser() -> None:
+            await checkpoint()  # by when the winner's calls have found the guesses that they share
+            for arm in arms:
+                if test.state != DONE or test.value != arm.taken:
+                    driver.cancel([call for call in arm.calls if not arm.is_wanted(call)])
+
+        self._unit.wait(
+            _Then(lambda driver: driver.complete(Node(), call_off_the_loser)), [test], tolerant=True
+        )
+        if isinstance(branch, ir.Choose):
+            for arm, expression in zip(arms, (branch.then, branch.otherwise), strict=True):
+                arm.lower(expression, arm.frame)
+            return
+        for arm, block in zip(arms, (branch.body, branch.otherwise), strict=True):
+            for _ in arm.walk(block, arm.frame):
+                if test.settled:
+                    return
+                yield
+
+
+class _Then(Node):
+    __slots__ = ("_act",)
+
+    def __init__(self, act: Callable[[Driver], None]) -> None:
+        super().__init__()
+        self._act = act
+
+    def step(self, driver: Driver) -> None:
+        driver.unit.finish(self)
+        self._act(driver)
+
+
+class _Turns(Order):
+    """A guess starts only while the condition is pending, after earlier writes, and in a spare slot."""
+
+    def __init__(self, driver: Driver, real: Order, position: Position, test: Node) -> None:
+        super().__init__(driver, has_writes=False)
+        self._real = real
+        self._position = position
+        self._test = test
+        self._later = Node()  # a condition may be only a few steps of this same tick away
+        driver.complete(self._later, checkpoint)
+
+    def may_start(self, call: Call, effect: Effect, resource: str | None) -> bool:
+        if not self._later.settled:
+            self._unit.wait(call, [self._later])
+        elif self._test.settled or not (self._driver.pool.has_room and call.budget.has_calls_to_spare):
+            self._unit.skip(call)
+        else:
+            return self._real.may_guess(call, self._position, resource)
+        return False
+
+
+class _Arm(Lowering):
+    def __init__(
+        self, aside: Workspace, order: _Turns, position: Position, frame: Frame, taken: bool
+    ) -> None:
+        super().__init__(aside, order)
+        self.taken = taken
+        self.calls: list[ToolCall] = []
+        self.frame = Frame(Variables(frame.variables), order.root, control=frame.control, suffix=frame.suffix)
+        self._mark = "?" + ".".join(str(int(part)) for part in position) + ("" if taken else "-else")
+        self._over = False  # what comes after a write would have to see it
+        self._unknown = Node()
+        self._unit.skip(self._unknown)
+
+    def is_wanted(self, call: ToolCall) -> bool:
+        followers = (n for n in call.dependents if isinstance(n, ToolCall) and n.twin is call)
+        return any(not follower.settled and follower not in self.calls for follower in followers)
+
+    def walk(self, block: ir.Block, frame: Frame) -> Iterator[None]:
+        """Yields whenever it has caught up with the text."""
+        done = 0
+        while not self._over and (done < len(block.statements) or not block.closed):
+            if done == len(block.statements):
+                yield
+                continue
+            statement, done = block.statements[done], done + 1
+            if isinstance(statement, ir.Assign):
+                operand = self.lower(statement.value, frame)
+                for target in statement.targets:
+                    self.bind(target, operand, frame)
+            elif isinstance(statement, ir.Append):
+                self.lower(statement.value, frame)
+                frame.variables[statement.name] = self._unknown
+            elif isinstance(statement, ir.End):
+                for _, expression in statement.values:
+                    self.lower(expression, frame)
+                return
+            else:
+                yield from self._inner_block(statement, frame)
+
+    def _inner_block(self, statement: ir.If | ir.For, frame: Frame) -> Iterator[None]:
+        """Both arms of an inner branch, such as an elif, and nothing of a loop's body."""
+        blocks = [statement.body, statement.otherwise] if isinstance(statement, ir.If) else []
+        self.lower(statement.test if isinstance(statement, ir.If) else statement.items, frame)
+        for block in blocks:
+            yield from self.walk(block, frame.child(Variables(frame.variables)))
+        while not (blocks[-1] if blocks else statement.body).closed:
+            yield
+        self._over |= bool(statement.uses.writes)
+        frame.variables.update(dict.fromkeys(statement.uses.assigned, self._unknown))
+
+    def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
+        tool = site.tool
+        self._over |= tool.effect == "write"
+        needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
+        if (
+            self._over
+            or tool.effect != "read"
+            or site.kind != "tool"
+            or needs_leave
+            or len(self.calls) >= MAX_GUESSES
+        ):
+            return self._unknown
+        name = f"{site.name}{frame.suffix}{self._mark}"
+        if any(call.name == name for call in self.calls):  # both arms of an inner branch may assign one name
+            name += f"#{len(self.calls) + 1}"
+        call = ToolCall(name, site, arguments, [], frame.control, self.order, self._workspace)
+        call.guessed = True
+        self.order.enter(call, frame.next_position(), frame.guard, site.where)
+        self.calls.append(call)
+        return self._workspace.add_call(call)

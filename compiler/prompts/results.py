@@ -1,0 +1,202 @@
+"""What a model is shown of a run's results. Tools always get whole values."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from planstream.compiler.plan import Action, Failed, Join, explain_failure
+from planstream.compiler.runtime.cluster import fetched
+from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.nodes import Narrowed, ToolCall, value_of
+from planstream.compiler.runtime.trust import Veil
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import as_json, as_text, cut
+from planstream.scheduler.errors import describe
+from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
+from planstream.workers.backends.remote import as_fetched
+from planstream.workers.identity import identity
+from planstream.workers.images import Image, images_in
+
+MAX_FAILURES = 5
+SHORTEST_CUT = 80
+ARGUMENT_LIMIT = 100
+
+NOT_RUN = "Not run, because an earlier call of this turn did not succeed, or the turn was cut short."
+CUT_SHORT = "Cancelled before it finished. It may have taken effect."
+VEILED = "Withheld text is untrusted. You can pass it on by name, and it will be read for the final answer."
+REFER = 'As an argument of a native call, write "${0}" or "${0}.field".'
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    text: str = ""
+    origin: Origin = None
+    images: Sequence[Image] = ()  # in the order in which the text mentions them
+    untrusted: bool = False
+
+
+class Shown:
+    """Lines of `name = value`, within about `limit` characters in all.
+
+    The text of untrusted results is withheld, unless they are for a `reader`: a model that has no tools, and
+    whose words reach none that has. `to` is whose model will be shown them, if not the workspace's own.
+    """
+
+    def __init__(
+        self, workspace: Workspace, limit: int = 40_000, *, reader: bool = False, to: Workspace | None = None
+    ) -> None:
+        self._workspace = workspace
+        self._limit = limit
+        self._reader = reader
+        self._to = to or workspace
+
+    async def results(self, join: Join) -> Results:
+        """What `join` names or, if it names nothing, every result."""
+        if join.values:
+            named = [(*entry, origin) for entry, origin in zip(join.values, join.origins, strict=True)]
+            return self._results(named, list(join.origins))
+        workspace = self._workspace
+        if workspace.catalog.has_cluster:
+            await fetched([call.value for call in workspace.calls])
+        withheld = self._withheld
+        calls = [call for call in workspace.calls if isinstance(call, ToolCall) and call.state == DONE]
+        entries: list[tuple[str, Any, Origin]] = [
+            (self.heading(call), as_fetched(call.value), call.name)
+            for call in calls
+            if call.name not in withheld
+        ]
+        for name, (operand, control) in workspace.kept.items():
+            if _exists(operand):
+                entries.append((self._local(name), value_of(operand), [control, _origin(operand)]))
+        kept = {id(operand) for operand, _ in workspace.kept.values()}
+        for name, operand in workspace.variables.items():  # what the plan worked out itself
+            if isinstance(operand, Call) or id(operand) in kept or not _exists(operand):
+                continue
+            derived = withheld and (not isinstance(operand, Node) or self._is_derived(operand.origin))
+            if isinstance(value_of(operand), str | int | float) and not derived:
+                entries.append((name, value_of(operand), _origin(operand)))
+        return self._results(entries, [call.name for call in calls])
+
+    def _results(self, entries: list[tuple[str, Any, Origin]], origin: Origin) -> Results:
+        marked = [self._workspace.trust.is_marked(origin) for _, _, origin in entries]
+        shown = [
+            (label, self.veiled(label, value) if untrusted and not self._reader else value)
+            for (label, value, _), untrusted in zip(entries, marked, strict=True)
+        ]
+        note = f"\n{VEILED}" if any(marked) and not self._reader else ""
+        images = list(images_in([value for _, value in shown]))
+        return Results(self._fit(shown) + note, origin, images, any(marked))
+
+    def veiled(self, label: str | None, value: Any) -> Any:
+        """An untrusted value, without its text. With a `label`, a reader gets that text for the answer."""
+        veil = Veil(self._workspace.trust)
+        shown = veil.over(value)
+        if veil.showed:
+            self._to.expose(text=False)
+        if veil.hid and label:
+            self._to.unread[label] = value
+        return shown
+
+    def observation(self, action: Action, failed: Failed | None) -> str:
+        if _exists(action.operand):
+            value, name = as_fetched(value_of(action.operand)), action.variable
+            if not self._workspace.trust.is_marked(_origin(action.operand)):
+                return cut(as_text(value) or '""', self._limit)
+            text = cut(as_json(self.veiled(name, value)), self._limit)
+            return f"{name} = {text}\n{VEILED} {REFER.format(name)}"
+        for node, where in failed.failures if failed else ():
+            if where.line is action.line and node.error:
+                problem = describe(node.error) if self._may_quote(node) else type(node.error).__name__
+                advice = node.advice if isinstance(node, ToolCall) else ""
+                return f"Error: {cut(problem, self._limit)} {advice}".rstrip()
+        cut_short = any(call.started is not None and call.state != DONE for call in action.calls)
+        return next(
+            (call.advice for call in action.calls if call.advice), CUT_SHORT if cut_short else NOT_RUN
+        )
+
+    def failures(self, failed: Failed) -> str:
+        first = failed.failures[:MAX_FAILURES]
+        return "\n".join(explain_failure(node, where, quote=self._may_quote(node)) for node, where in first)
+
+    def _may_quote(self, failed: Node) -> bool:
+        if not isinstance(failed.error, Refused) and self._workspace.trust.is_marked(failed.origin):
+            return False
+        if isinstance(failed, Call):
+            return failed.kind == "model" or not self._is_derived(failed.parents)
+        return not self._is_derived(failed.origin)
+
+    @functools.cached_property
+    def _withheld(self) -> set[str]:
+        """The calls whose results went into keep() or extract(), and all that are equal to those."""
+        names = call_names(self._workspace.withheld, Narrowed)
+        calls = [call for call in self._workspace.calls if names and isinstance(call, ToolCall)]
+        written = {call: identity(call.callee.contract, call.args, loose=True) for call in calls}
+        hidden = {(call.tool, written[call]) for call in calls if call.name in names}
+        return names | {call.name for call in calls if (call.tool, written[call]) in hidden}
+
+    def _is_derived(self, origin: Origin) -> bool:
+        return bool(self._withheld and self._withheld & call_names([origin], Narrowed))
+
+    def writes(self) -> str:
+        """Every write that was started. Never cut short: the planner must know of each."""
+        lines = []
+        for write in self._workspace.reuse.writes:
+            if write.started is not None:
+                problem = self.problem(write, write.error) if write.error else "it did not finish"
+                outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
+                lines.append(f"{self.heading(write)}: {outcome}")
+        lines += filter(
+            None, (Shown(child, self._limit, to=self._to).writes() for child in self._workspace.children)
+        )
+        return "\n".join(lines)
+
+    def problem(self, call: Call, error: BaseException) -> str:
+        return cut(describe(error), 200) if self._may_quote(call) else type(error).__name__
+
+    def heading(self, call: Call) -> str:
+        # An argument can be the very text that keep() or extract() was there to hold back.
+        careful = call.kind == "model" or self._is_derived(call.parents)
+        untrusted = isinstance(call, ToolCall) and (call.derived or call.workspace.holds_text)
+
+        def show(value: Any) -> str:
+            hidden = careful and not isinstance(value, int | float)
+            if untrusted and not hidden:
+                value = self.veiled(None, value)
+            return "..." if hidden else cut(as_json(value), ARGUMENT_LIMIT)
+
+        arguments = ", ".join(f"{name}={show(value)}" for name, value in call.args.items())
+        written = f"{call.tool}({arguments})"
+        name = self._local(call.name)
+        return written if name.startswith(f"{call.tool}#") else f"{name} = {written}"
+
+    def _local(self, name: str) -> str:
+        return name.removeprefix(self._workspace.namer.prefix)
+
+    def _fit(self, entries: list[tuple[str, Any]]) -> str:
+        """Short values stay whole, and the long ones share what room is left."""
+        texts = [as_json(value) for _, value in entries]
+        room = self._limit - sum(len(label) for label, _ in entries)
+        share = room
+        for rank, length in enumerate(sorted(map(len, texts))):
+            share = room // (len(texts) - rank)
+            if length > share:
+                break
+            room -= length
+        lines: list[str] = []
+        used = 0
+        for (label, _), text in zip(entries, texts, strict=True):
+            if used > self._limit * 1.25:
+                lines.append(f"[cut: {len(entries) - len(lines):,} more results]")
+                break
+            lines.append(f"{cut(label, 500)} -> {cut(text, max(share, SHORTEST_CUT))}")
+            used += len(lines[-1])
+        return "\n".join(lines) or "(none)"
+
+
+def _origin(operand: Any) -> Origin:
+    return operand.origin if isinstance(operand, Node) else None
+
+
+def _exists(operand: Any) -> bool:
+    return not isinstance(operand, Node) or operand.state == DONE

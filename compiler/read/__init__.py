@@ -1,0 +1,1 @@
+"""Reading: from chunks of text to the syntax tree of each statement."""

@@ -1,0 +1,220 @@
+"""The stream reader: chunks of text in, whole statements out.
+
+A statement is handed over at the newline that ends it. Text is held in pieces until its line ends,
+and each line is scanned once, so the work is linear however the text is chunked.
+"""
+
+import enum
+import re
+from collections.abc import Collection, Iterator
+
+from planstream.compiler.read.prose import REACT_WORD, THOUGHT, Dialect, StepFinder
+from planstream.compiler.source import Line, Where
+from planstream.scheduler.errors import PlanError
+
+MAX_PLAN_CHARACTERS = 16_000_000
+
+_NEWLINE = re.compile(r"\r\n?|\n")
+_FENCE = re.compile(r"\s*+(?:```+|~~~+)\s*+([\w+-]*+)\s*+$")
+_THINK = re.compile(r"\s*<(think|thinking)>")
+_BRACKETED = re.compile(r"[\w.-]+ ?\[")
+_TOKEN = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]|\\$""")
+_NO_BRACKET = r"""(?:[^'"#\\()\[\]{}]++|"(?!"")[^"\\]*+"|'(?!'')[^'\\]*+')*+"""
+_PLAINLY_COMPLETE = re.compile(rf"{_NO_BRACKET}(?:\({_NO_BRACKET}\))?")  # most lines, which need no scan
+_STRING_END = {quote: re.compile(rf"\\.?|{quote}") for quote in ("'''", '"""', "'", '"')}
+
+
+class Break(enum.Enum):
+    """Either ends every open block. After a fence, the steps may have a new indent."""
+
+    PROSE = enum.auto()
+    FENCE = enum.auto()
+
+
+class Reader:
+    def __init__(
+        self, callables: Collection[str], dialect: Dialect = "auto", *, one_turn: bool = False
+    ) -> None:
+        self._steps = StepFinder(callables, dialect, one_turn=one_turn)
+        self._pieces: list[str] = []
+        self._after_return = False
+        self._length = 0
+        self._number = 0
+        self._thinking: str | None = None  # the tag that will end the reasoning
+        self._prose: list[str] = []
+        self._open: _Statement | None = None
+
+    @property
+    def begun(self) -> bool:
+        return self._steps.begun
+
+    @property
+    def ended(self) -> bool:
+        """Whether the text has said that the plan is over."""
+        return self._steps.ended
+
+    @property
+    def turn_is_over(self) -> bool:
+        """Whether the text after an action is already plainly not another, even if its line has not ended."""
+        if not self.begun or self._open:
+            return False
+        start = "".join(self._pieces[:20]).lstrip(" *`")[: len("Action")]
+        return self.ended or not "Action".startswith(start)
+
+    @property
+    def reply(self) -> str | None:
+        """The text without its reasoning, if it held no step."""
+        return None if self._steps.begun else "\n".join(self._prose).strip()
+
+    def check_prose(self, called: Collection[str]) -> None:
+        self._steps.check_prose(called)
+
+    def feed(self, text: str) -> Iterator[Line | Break]:
+        """Each statement that `text` completes, and each break between statements."""
+        self._length += len(text)
+        if self._length > MAX_PLAN_CHARACTERS:
+            raise PlanError(
+                f"plan line {self._number + 1}: the plan is longer than {MAX_PLAN_CHARACTERS:,} characters. "
+                "Use a loop, or pass large data as an input.",
+                self._number + 1,
+            )
+        if not text:
+            return
+        start = 1 if self._after_return and text[0] == "\n" else 0
+        self._after_return = text[-1] == "\r"
+        for newline in _NEWLINE.finditer(text, start):
+            self._pieces.append(text[start : newline.start()])
+            start = newline.end()
+            yield from self._end_line()
+        self._pieces.append(text[start:])
+
+    def close(self) -> Iterator[Line | Break]:
+        last = "".join(self._pieces)
+        if not self._open and not self._thinking and not self.ended and self._steps.is_cut_short(last):
+            raise Where(Line(self._number + 1, "", last)).error("the plan ends in the middle of this step.")
+        yield from self._end_line()
+        if self._open:
+            line = self._open.line()
+            if not self._open.runs_on:
+                raise Where(line).error(f"the plan ends in the middle of this step: {self._open.lack()}.")
+            yield line
+
+    def _end_line(self) -> Iterator[Line | Break]:
+        text = "".join(self._pieces)
+        self._pieces.clear()
+        self._number += 1
+        if self._open and self._open.runs_on and self._open.line_style == "input" and REACT_WORD.match(text):
+            line, self._open = self._open.line(), None
+            yield line
+        if self._open:
+            complete = self._open.extend(text)
+        else:
+            visible = self._without_reasoning(text.lstrip("\ufeff"))
+            if visible is None or self.ended:
+                return
+            fence = _FENCE.match(visible)
+            first = None if fence else self._steps.find(self._number, visible)
+            if not self._steps.begun and not THOUGHT.match(visible):
+                self._prose.append(visible)
+            if fence:
+                self._steps.fence(fence[1])
+                yield Break.FENCE
+            if first is None:
+                if self._steps.begun and not fence and _is_prose(visible):
+                    yield Break.PROSE
+                return
+            if first.style == "python" and _PLAINLY_COMPLETE.fullmatch(first.code):
+                yield first
+                return
+            self._open = _Statement(first)
+            complete = self._open.extend(first.code)
+        if complete:
+            line, self._open = self._open.line(), None
+            yield line
+
+    def _without_reasoning(self, text: str) -> str | None:
+        if not self._thinking:
+            if "think" not in text:
+                return text
+            if opening := _THINK.match(text):
+                self._thinking = f"</{opening[1]}>"
+            elif text.rstrip().endswith("</think>") or text.lstrip().startswith("</think>"):
+                # Some chat templates write the opening tag themselves, so the reply lacks it.
+                if self._steps.begun:
+                    raise Where(Line(self._number, "", text)).error(
+                        "the lines above were reasoning, but looked like steps. Reply with the plan alone."
+                    )
+                self._prose.clear()
+                self._thinking = "</think>"
+            elif text.rstrip().endswith("<think>"):
+                self._thinking = "</think>"
+                return text.rstrip().removesuffix("<think>")
+            else:
+                return text
+        _, closed, rest = text.partition(self._thinking)
+        if not closed:
+            return None
+        self._thinking = None
+        return rest.lstrip()
+
+
+def _is_prose(text: str) -> bool:
+    text = text.lstrip()
+    return bool(text) and not text.startswith("#") and not THOUGHT.match(text)
+
+
+class _Statement:
+    """Follows brackets and quotes from line to line, to tell where a statement ends."""
+
+    __slots__ = ("_depth", "_first", "_is_text", "_quote", "_rows", "line_style", "runs_on")
+
+    def __init__(self, first: Line) -> None:
+        self._first = first
+        self._rows: list[str] = []
+        self._depth = 0
+        self._quote = ""
+        self.line_style = first.style
+        # Free text has no end of its own: it goes on to the next ReAct keyword, or the end of the reply.
+        self.runs_on = first.style == "final" or (first.style == "input" and not first.code.startswith("{"))
+        # In `Search[it's]` an apostrophe opens no string.
+        self._is_text = first.style in ("rewoo", "action") and bool(_BRACKETED.match(first.code))
+
+    def line(self) -> Line:
+        return self._first if len(self._rows) == 1 else self._first._replace(code="\n".join(self._rows))
+
+    def lack(self) -> str:
+        return f"a {self._quote} string is never closed" if self._quote else "a bracket is never closed"
+
+    def extend(self, text: str) -> bool:
+        """Take one more line of text. True if the statement is now complete."""
+        self._rows.append(text)
+        if self.runs_on:
+            return False
+        if self._is_text:
+            self._depth += text.count("[") - text.count("]")
+            return self._depth <= 0
+        continued = self._scan(text)
+        if len(self._quote) == 1 and not continued:
+            return True  # a broken string: let the parser say so now
+        return self._depth <= 0 and not self._quote and not continued
+
+    def _scan(self, text: str) -> bool:
+        """True if the line ends with a backslash that joins it to the next."""
+        position = 0
+        while match := (_STRING_END[self._quote] if self._quote else _TOKEN).search(text, position):
+            token, position = match[0], match.end()
+            if token == "\\":
+                return True
+            if self._quote:
+                if token == self._quote:
+                    self._quote = ""
+            elif token == "#":
+                if self._first.style != "rewoo":
+                    break
+            elif token in "([{":
+                self._depth += 1
+            elif token in ")]}":
+                self._depth -= 1
+            else:
+                self._quote = token
+        return False

@@ -1,0 +1,110 @@
+"""Parses one statement with Python's own parser. Nothing here is ever compiled or run."""
+
+import ast
+import contextlib
+import keyword
+import re
+import warnings
+from collections.abc import Callable
+
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.source import Line, Where
+
+_STRING = r"""'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'\n])*+'|"(?:\\.|[^\\"\n])*+\""""
+_NO_CONTEXT = contextlib.nullcontext()
+_HEADER = re.compile(r"(?:if|for|while|def|class|with|try|async)\b")
+
+
+def outside_strings(pattern: str) -> Callable[[Callable[[str], str], str], str]:
+    """A function that replaces each match of `pattern` in code, except within string literals."""
+    regex = re.compile(f"{_STRING}|(?P<hit>{pattern})", re.DOTALL)
+    return lambda replace, code: regex.sub(lambda m: replace(m[0]) if m["hit"] else m[0], code)
+
+
+class Syntax:
+    """Also lets a plan write names that Python cannot: `get-weather(from="x")`."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        tools = catalog.tools.values()
+        odd_tools = {t.name for t in tools if not all(map(_is_name, t.name.split(".")))}
+        odd_arguments = {name for t in tools for name in t.parameters["properties"] if not _is_name(name)}
+        odd = sorted(odd_tools | odd_arguments, key=len, reverse=True)
+        # A stand-in is as many bytes long as its name, so that columns stay right.
+        self._stand_ins = {name: f"_{i}".ljust(len(name.encode()), "_") for i, name in enumerate(odd)}
+        self._names = {stand_in: name for name, stand_in in self._stand_ins.items()}
+        choices = [
+            rf"{re.escape(name)}(?={'[(]' if name in odd_tools else ' *=[^=]'})" for name in odd if name
+        ]
+        self._disguise = outside_strings(rf"(?<![\w-])(?:{'|'.join(choices)})") if choices else None
+
+    def parse(self, line: Line, code: str) -> list[ast.stmt]:
+        """The statements of `code`. The header of a block comes back with an empty body."""
+        if self._disguise:
+            code = self._disguise(self._stand_ins.__getitem__, code)
+        try:
+            statements = _parse(code)
+        except SyntaxError as error:
+            statements = _parse_header(code) or _refuse(line, code, error)
+        except ValueError as error:
+            raise Where(line).error(f"this is not valid text: {error}.") from None
+        except (RecursionError, MemoryError):
+            raise Where(line).error("this step is nested too deeply. Split it into several.") from None
+        if self._disguise:
+            for statement in statements:
+                self._restore_names(statement)
+        return statements
+
+    def _restore_names(self, statement: ast.stmt) -> None:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                node.id = self._names.get(node.id, node.id)
+            elif isinstance(node, ast.Attribute):
+                node.attr = self._names.get(node.attr, node.attr)
+            elif isinstance(node, ast.keyword) and node.arg:
+                node.arg = self._names.get(node.arg, node.arg)
+
+
+def _is_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _parse(code: str) -> list[ast.stmt]:
+    # "\d" means what the model thinks it does, so the warning about it is only noise.
+    with warnings.catch_warnings(action="ignore") if "\\" in code else _NO_CONTEXT:
+        try:
+            return ast.parse(code).body
+        except SystemError:  # CPython 3.11 loses count if another thread or a finaliser parses meanwhile
+            return ast.parse(code).body
+
+
+def _parse_header(code: str) -> list[ast.stmt] | None:
+    if not _HEADER.match(code):
+        return None
+    try:
+        header = _parse(code + ("\n pass\nfinally: pass" if code.startswith("try") else "\n pass"))[0]
+    except (SyntaxError, RecursionError, MemoryError):
+        return None
+    header.body.clear()  # type: ignore[attr-defined]
+    return [header]
+
+
+def _refuse(line: Line, code: str, error: SyntaxError) -> list[ast.stmt]:
+    rows = code.split("\n")
+    row = min(error.lineno or 1, len(rows))
+    start = len(rows[row - 1][: (error.offset or 1) - 1].encode(errors="replace"))
+    problem = re.sub(r" \(detected at line \d+\)| on line \d+", "", error.msg).rstrip(".?")
+    fix = "Write one Python statement on each line, and begin a remark with #."
+    if "f-string" in problem:
+        fix = "Inside an f-string's braces, use the other kind of quote and no backslash."
+    raise Where(line, row, start, start + 1).error(f"{problem}. {fix}") from None
+
+
+def dotted_name(node: ast.expr) -> str:
+    """`a.b.c` as text, or "" for any other expression."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    if not isinstance(node, ast.Name):
+        return ""
+    return ".".join([node.id, *reversed(parts)]) if parts else node.id

@@ -1,0 +1,65 @@
+"""Conditions that a call must pass once its turn has come, and before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import anyio
+
+from planstream.compiler.catalog import Catalog
+from planstream.scheduler.errors import RunFailed
+from planstream.scheduler.node import Call, Node
+from planstream.workers.tool import AnyTool
+
+if TYPE_CHECKING:
+    from planstream.compiler.runtime.nodes import ToolCall
+
+# None lets the call pass, and a node holds it until that has settled. If that node fails, or the
+# gate raises, the call fails uncalled. A gate may also settle the call itself.
+Gate: TypeAlias = Callable[["ToolCall"], Node | None]
+
+# May hold a failed call open until a node has settled. If that gives True, the call is made again.
+Rescue: TypeAlias = Callable[["ToolCall", Exception], Node | None]
+
+Rule: TypeAlias = Callable[[AnyTool, Mapping[str, Any]], str | None]
+
+
+class Refused(RunFailed):
+    """A call was not made."""
+
+
+def refusing(rule: Rule) -> Gate:
+    def gate(call: ToolCall) -> None:
+        if call.kind == "tool" and (reason := rule(call.callee, call.checked or {})):
+            raise Refused(f"it was not called: {reason}")
+
+    return gate
+
+
+class Memory:
+    def has_outcome(self, call: Call) -> bool:
+        return False
+
+    def takes_over(self, call: Call) -> bool:
+        """For a call of a model or of a strategy's function: True if it is replayed, or must wait."""
+        return False
+
+    def note_reply(self, call: Call) -> None:
+        """A planner has said all that matters, though its stream has yet to end."""
+
+    def recall(self, key: str) -> Any:
+        return None
+
+    def decide(self, key: str, value: Any) -> Any:
+        """For what depends on timing: this JSON value, or the one that it was the first time."""
+        return value
+
+    def check_tools(self, agent: str, catalog: Catalog) -> None:
+        """Raises if a nested agent's tools have changed."""
+
+    @contextmanager
+    def timing(self, key: str, timer: anyio.CancelScope | None) -> Iterator[None]:
+        """Work that ran out of time the first time does so again, at the same point."""
+        yield

@@ -1,0 +1,266 @@
+"""The nodes that a plan becomes. An operand is a value, or a node if its value may not exist yet."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from planstream.compiler.compute.cost import check_exportable
+from planstream.compiler.ir import Invoke
+from planstream.compiler.runtime.order import Order
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.errors import ContractError
+from planstream.scheduler.node import DONE, Call, Node, Origin
+from planstream.workers.backends.remote import remotes_in
+from planstream.workers.isolation import IMMUTABLE
+from planstream.workers.job import Job
+
+if TYPE_CHECKING:
+    from planstream.compiler.runtime.workspace import Workspace
+
+
+_NOTHING = Node()
+
+
+class Narrowed(list[Origin]):
+    """The origin of what `keep` gives, which holds nothing that a model may not see."""
+
+
+def pending(operands: Iterable[Any]) -> list[Node]:
+    nodes = []
+    for operand in operands:  # before Python 3.12 a comprehension is a call, and this is the hot path
+        if isinstance(operand, Node):
+            nodes.append(operand)
+    return nodes
+
+
+def value_of(operand: Any) -> Any:
+    return operand.value if isinstance(operand, Node) else operand
+
+
+def origin_of(needs: Sequence[Node]) -> Origin:
+    if not needs:
+        return None
+    return needs[0].origin if len(needs) == 1 else [need.origin for need in needs]
+
+
+class Compute(Node):
+    """A pure function of operands."""
+
+    __slots__ = ("_function", "_operands", "_order")
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[Any], order: Order) -> None:
+        needs = pending(operands)
+        Node.__init__(self, needs, origin_of(needs))
+        self._function = function
+        self._operands = operands
+        self._order = order
+
+    def step(self, driver: Driver) -> None:
+        driver.unit.finish(self, self._function(*map(value_of, self._operands)))
+
+    def on_settled(self) -> None:
+        self._operands = ()
+        self._order.leave(self)
+
+
+class Gather(Compute):
+    """A list of operands. A loop over it can start on each without waiting for the others."""
+
+    __slots__ = ("kind", "parts")
+
+    def __init__(self, kind: Callable[[Any], Any], parts: Sequence[Any], order: Order) -> None:
+        super().__init__(lambda *values: kind(values), parts, order)
+        self.kind = kind
+        self.parts = parts
+
+
+class Expand(Node):
+    """The one mechanism of control flow: when its need settles, it adds more of the plan.
+
+    Its value is that of the operand which `body` returns. `parts` is as for `Gather`, but may itself
+    be a node, when the length of the list is not known yet.
+    """
+
+    __slots__ = ("_body", "_order", "_result", "parts")
+
+    def __init__(self, need: Node, body: Callable[[Node], Any], order: Order) -> None:
+        Node.__init__(self, [need], [need.origin])
+        self._body: Callable[[Node], Any] | None = body
+        self._order = order
+        self._result = need
+        self.parts: Node | None = None
+
+    def step(self, driver: Driver) -> None:
+        if self._body is None:
+            driver.unit.finish(self, self._result.value)
+            return
+        body, self._body = self._body, None
+        result = body(self._result)
+        if isinstance(result, Node):
+            assert isinstance(self.origin, list)
+            self.origin.append(result.origin)
+            self._result = result
+            self._order.leave(self, expanded=True)
+            driver.unit.wait(self, [result])
+        else:
+            driver.unit.finish(self, result)
+
+    def on_settled(self) -> None:
+        self._body, self._result = None, _NOTHING
+        self._order.leave(self)
+
+
+class ToolCall(Call):
+    """Checks its arguments, waits for its turn, and then runs unless it can reuse a result."""
+
+    __slots__ = (
+        "_failure", "_gate", "_gates_passed", "advice", "callee", "checked", "corrected", "derived",
+        "key", "order", "resource", "superseded", "twin", "workspace",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        name: str,
+        site: Invoke,
+        arguments: dict[str, Any],
+        after: list[Node],
+        control: Origin,
+        order: Order,
+        workspace: Workspace,
+    ) -> None:
+        needs = pending(arguments.values()) + after
+        parents = origin_of(needs) if control is None else [control, origin_of(needs)]
+        Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
+        self.args = arguments
+        self.callee = site.tool
+        self.key = name
+        self.superseded = False  # by another try, in a later plan, with the same key
+        self.pooled = site.tool.policy.pooled
+        self.timing = site.tool.policy.timing
+        self.order = order
+        self.workspace = workspace
+        self.checked: dict[str, Any] | None = None
+        self.twin: ToolCall | None = None  # the equal call whose outcome this one shares
+        self.resource = self._early_resource() if site.tool.resource_arguments else site.tool.resource
+        self.advice = ""  # for its actor, if it gives no result
+        self.corrected = False  # a critic replaced its arguments
+        self.derived = False  # its arguments, or its being made, depend on an untrusted result
+        self._gates_passed = 0
+        self._gate: Node | None = None  # what a gate, or a rescue, has it wait for
+        self._failure: Exception | None = None  # while a rescue holds it
+
+    def _early_resource(self) -> str | None:
+        """Known now if the arguments that it names are, so that others need not wait to find out."""
+        tool = self.callee
+        named = {name: self.args[name] for name in tool.resource_arguments if name in self.args}
+        if pending(list(named.values())):
+            return None
+        try:
+            return tool.resource_of(
+                {name: tool.contract.check_argument(name, v) for name, v in named.items()}
+            )
+        except Exception:
+            return None  # the call fails in its turn
+
+    def hold_lanes(self) -> None:
+        if self.order.has_writes:
+            self.order.hold(self, self.resource, (self.resource,) if self.callee.effect == "write" else ())
+
+    def step(self, driver: Driver) -> None:
+        if self.twin:
+            self.workspace.reuse.share(self, self.twin)
+            return
+        if self._gate:
+            self._after_gate(driver, self._gate)
+            return
+        if self.checked is None:
+            self._check()
+        if self.order.may_start(self, self.callee.effect, self.resource):
+            self.workspace.reuse.dispatch(self)
+
+    def pass_gates(self, driver: Driver) -> None:
+        """Its turn has come, and it has no result to reuse."""
+        gates, last = self.workspace.gates, self.workspace.last_gates
+        for gate in (*gates, *last)[self._gates_passed :] if gates or self._gates_passed else last:
+            self._gates_passed += 1
+            if node := gate(self):
+                self._wait_for(driver, node)
+            if self._gate or self.settled:
+                return
+        driver.submit(self)
+
+    def work_failed(self, driver: Driver, error: BaseException) -> None:
+        rescue = self.workspace.rescue
+        if rescue and isinstance(error, Exception) and not self.settled and (node := rescue(self, error)):
+            self._failure = error
+            self._wait_for(driver, node)
+        else:
+            driver.unit.fail(self, error)
+
+    def correct(self, arguments: dict[str, Any]) -> None:
+        """Raises `ContractError` unless they fit, and touch what the call has waited its turn for."""
+        required = self.callee.parameters.get("required", ())
+        checked = self.callee.check(arguments)
+        if any(name not in checked for name in required) or self.callee.resource_of(checked) != self.resource:
+            raise ContractError(f"these arguments cannot replace those of {self.name}")
+        self.args, self.checked, self.corrected = arguments, checked, True
+        self._gates_passed = 0
+
+    def _wait_for(self, driver: Driver, node: Node) -> None:
+        self._gate = node
+        driver.unit.wait(self, [node], tolerant=True)
+
+    def _after_gate(self, driver: Driver, node: Node) -> None:
+        failure, self._failure, self._gate = self._failure, None, None
+        self.held_by = [self.held_by, node.origin]
+        if failure and not node.value:
+            driver.unit.fail(self, failure)
+        elif node.state == DONE:
+            is_another_write = self.callee.effect == "write" and not self._gates_passed  # by `correct`
+            if not (is_another_write and self.workspace.reuse.reuse_write(self)):
+                self.pass_gates(driver)
+        elif node.error:
+            driver.unit.fail(self, node.error)
+        else:
+            driver.unit.cancel(self)
+
+    def mark(self) -> None:
+        """Its result is untrusted."""
+        trust = self.workspace.trust
+        trust.calls.add(self.name)
+        trust.declare(self.args.get("fields") if self.kind == "model" else self.callee.contract.returns)
+
+    def _check(self) -> None:
+        trust = self.workspace.trust
+        self.derived = bool(trust.calls) and trust.is_marked(self.parents)
+        if self.derived or self.callee.untrusted:
+            self.mark()
+        for name, operand in self.args.items():
+            if isinstance(operand, Call):
+                self.args[name] = operand.value
+            elif type(operand) not in IMMUTABLE:
+                self.args[name] = value = value_of(operand)
+                check_exportable(value)
+        self.checked = self.checked_arguments()
+        if self.resource is None and self.callee.resource_arguments:
+            self.resource = self.callee.resource_of(self.checked)
+            self.hold_lanes()
+
+    def checked_arguments(self) -> dict[str, Any]:
+        if not self.callee.policy.on_cluster:
+            return self.callee.check(self.args)
+        away = {name: value for name, value in self.args.items() if remotes_in(value)}  # checked there
+        return self.callee.check({name: v for name, v in self.args.items() if name not in away}) | away
+
+    def work(self) -> Awaitable[Any]:
+        assert self.checked is not None
+        tool = self.callee
+        return tool.policy.run(Job(tool, self.checked, self, self.workspace.host, self.key, self.resource))
+
+    def on_settled(self) -> None:
+        if self.checked is None:  # never got its inputs: the record keeps those that exist
+            known = ((name, a) for name, a in self.args.items() if not isinstance(a, Node) or a.state == DONE)
+            self.args = {name: value_of(operand) for name, operand in known}
+        self.checked = None
+        self.order.leave(self)

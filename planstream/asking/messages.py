@@ -1,0 +1,56 @@
+"""Puts a prompt and its labelled sections together as messages."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from planstream.asking.task import Task
+from planstream.compiler.text import as_text, cut
+from planstream.models.protocol import Message, Model, text_of, user_message
+from planstream.workers.images import images_in
+
+MAX_SHOWN = 40_000  # characters
+MAX_SHOWN_TO_SMALL = 4_000
+
+
+def is_small(model: Model) -> bool:
+    return bool(getattr(model, "small", False))
+
+
+def room_of(model: Model, most: int = MAX_SHOWN) -> int:
+    return min(most, MAX_SHOWN_TO_SMALL) if is_small(model) else most
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(text.strip() for text in texts if text)
+
+
+def compose(prompt: str, sections: Mapping[str, Any], room: int) -> list[Message]:
+    """A `Task` among the sections brings its instructions and history. An empty section is left out."""
+    task = next((value for value in sections.values() if isinstance(value, Task)), Task(""))
+    texts = {
+        label.replace("_", " ").capitalize(): v.text if isinstance(v, Task) else cut(as_text(v), room)
+        for label, v in sections.items()
+        if v is not None
+    }
+    body = paragraphs(*(f"{label}:\n{text}" for label, text in texts.items() if text))
+    if not body:
+        return [user_message(prompt)]
+    return [
+        {"role": "system", "content": paragraphs(prompt, task.instructions)},
+        *words_of(task.history),
+        user_message(body, list(images_in([v for v in sections.values() if not isinstance(v, Task)]))),
+    ]
+
+
+def words_of(history: Iterable[Message]) -> Iterator[Message]:
+    """Native calls as text, since a request that offers no tools may not be allowed to hold any."""
+    for message in history:
+        if message["role"] == "tool":
+            yield user_message(f"Result: {text_of(message)}")
+        elif calls := message.get("tool_calls"):
+            called = (
+                f"Called {call['function']['name']} with {call['function']['arguments']}" for call in calls
+            )
+            yield {"role": "assistant", "content": paragraphs(text_of(message), *called)}
+        else:
+            yield message

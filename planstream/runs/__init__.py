@@ -1,0 +1,1 @@
+"""A run as strategies and callers see it: how it starts, its scopes and branches, and its result."""

@@ -1,0 +1,128 @@
+"""Calls that wait for a person."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.scheduler.errors import RunFailed
+from planstream.scheduler.node import Node
+from planstream.workers.isolation import detach
+from planstream.workers.threads import on_thread
+
+Why: TypeAlias = Literal["approval", "untrusted", "doubt"]
+
+REASONS: dict[Why, str] = {
+    "approval": "this tool needs approval",
+    "untrusted": "this call depends on an untrusted result",
+    "doubt": "this call is in doubt: it was started before the run stopped, and may have taken effect",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """
+    Attributes:
+        node: The key of its decision: the call's name or, if that was approved before, as in `paid@2`.
+        args: Exactly what the tool would get.
+        reason: Why a person is asked, in words. `kind` says the same for a program.
+    """
+
+    node: str
+    tool: str
+    args: dict[str, Any]
+    reason: str
+    kind: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The decision that a call in doubt did take effect, and had this result."""
+
+    result: Any = None
+
+
+# A str is a denial, with its reason.
+Approver: TypeAlias = Callable[[ApprovalRequest], bool | str | Awaitable[bool | str]]
+Decision: TypeAlias = bool | str | Done
+
+
+class Desk(Protocol):
+    """Keeps requests and verdicts from one process to the next."""
+
+    def verdict(self, call: ToolCall) -> bool | str | None: ...
+    def note_verdict(self, call: ToolCall, verdict: bool | str) -> None: ...
+    def pause_for(self, call: ToolCall, why: Why) -> Node: ...
+
+
+def why_of(call: ToolCall) -> Why | None:
+    tool, workspace = call.callee, call.workspace
+    if workspace.trust.calls:
+        if tool.effect == "write" and (
+            workspace.exposed or call.derived or call.order.hangs_on(call, workspace.trust)
+        ):
+            return "untrusted"
+        if call.derived and tool.policy.nested and tool.policy.nested.acts_on_arguments:
+            return "untrusted"
+    return "approval" if tool.approval else None
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    return {**call.callee.contract.defaults, **(call.checked or {})}
+
+
+def request_of(call: ToolCall, why: Why, label: str | None = None) -> ApprovalRequest:
+    return ApprovalRequest(label or call.name, call.tool, detach(arguments_of(call)), REASONS[why], why)
+
+
+class Denied(RunFailed):
+    """A denial whose reason may quote untrusted text. Unlike a `Refused`, a model is told only its type."""
+
+
+def check_verdict(call: ToolCall, verdict: bool | str) -> None:
+    if verdict is True:
+        return
+    if not verdict:
+        raise Refused("it was denied.")
+    if call.derived:
+        call.workspace.expose(text=False)
+    has_text = not all(isinstance(value, int | float) for value in call.args.values())
+    raise (Denied if call.derived and has_text else Refused)(f"it was denied: {verdict}")
+
+
+class Approvals:
+    """The gate. It asks the nearest agent's callback, or else pauses, or else refuses."""
+
+    def __init__(self, desk: Desk | None) -> None:
+        self._desk = desk
+
+    def __call__(self, call: ToolCall) -> Node | None:
+        if (why := why_of(call)) is None:
+            return None
+        if self._desk and (verdict := self._desk.verdict(call)) is not None:
+            check_verdict(call, verdict)
+            return None
+        driver = call.workspace.driver
+        driver.note_wait(call, "approval")
+        if approve := call.workspace.approve:
+            driver.complete(node := Node(), lambda: self._ask(approve, call, why))
+            return node
+        if self._desk:
+            return self._desk.pause_for(call, why)
+        raise Refused(f"it was not called: {REASONS[why]}, and the run has neither `approve` nor a `store`.")
+
+    async def _ask(self, approve: Approver, call: ToolCall, why: Why) -> None:
+        request = request_of(call, why)
+        is_async = inspect.iscoroutinefunction(approve)
+        with call.workspace.driver.while_asking():
+            verdict = approve(request) if is_async else await on_thread(lambda: approve(request))
+            verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        if not isinstance(verdict, bool | str):
+            raise TypeError(f"`approve` must return True, False or a reason to deny, not {verdict!r:.60}")
+        if self._desk:
+            self._desk.note_verdict(call, verdict)
+        check_verdict(call, verdict)

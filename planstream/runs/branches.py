@@ -1,0 +1,151 @@
+"""Work that a strategy has started, and the functions of its own that it has made nodes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from planstream.compiler.prompts.results import VEILED, Shown
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import as_json, cut
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.errors import PlanstreamError, RunFailed, describe
+from planstream.scheduler.node import CANCELLED, DONE, Call, Node
+from planstream.workers.threads import on_thread
+
+T = TypeVar("T", covariant=True)
+
+LONGEST_REPORT = 8_000
+
+
+class Branch(Generic[T]):
+    """Made by `Scope.start`.
+
+    Attributes:
+        name: What the names of its nodes begin with.
+    """
+
+    def __init__(self, workspace: Workspace, work: Callable[[], Awaitable[T]]) -> None:
+        self.name = workspace.namer.prefix.removesuffix("/")
+        assert workspace.outer is not None
+        self._outer = workspace.outer
+        self._label = self.name.removeprefix(self._outer.namer.prefix)
+        self.node = Node()
+        self.workspace = workspace
+        self._cancel_scope = anyio.CancelScope()
+        workspace.on_close = self._stop
+        workspace.driver.complete(self.node, functools.partial(self._run, work))
+
+    def __repr__(self) -> str:
+        return f"<Branch {self.name} {self.node.state}>"
+
+    @property
+    def ended(self) -> bool:
+        return self.node.settled
+
+    @property
+    def error(self) -> BaseException | None:
+        """Why it gave no value, if it has ended without one."""
+        return RunFailed(f"{self.name} was cancelled") if self.node.state == CANCELLED else self.node.error
+
+    @property
+    def value(self) -> T:
+        """What its work returned. Raises what its work raised."""
+        if self.untrusted:
+            self._outer.expose(text=self.workspace.holds_text or self.node.state != DONE)
+            self._outer.unread.pop(self._label, None)
+        if self.node.state != DONE:
+            raise self.error or RuntimeError(f"{self.name} has not ended. Await scope.wait([...]) first.")
+        value: T = self.node.value
+        return value
+
+    @property
+    def writes(self) -> str:
+        """A line for each write that it started, for a model to read."""
+        return Shown(self.workspace, to=self._outer).writes()
+
+    @property
+    def report(self) -> str:
+        """Its value or its error, for a model to read, without any untrusted text."""
+        if error := self.error:
+            return f"Failed: {type(error).__name__ if self.untrusted else cut(describe(error), 300)}"
+        if not self.untrusted:
+            return cut(as_json(self.value), LONGEST_REPORT)
+        veiled = Shown(self._outer).veiled(self._label, self.node.value)
+        return f"{cut(as_json(veiled), LONGEST_REPORT)} ({VEILED})"
+
+    @property
+    def untrusted(self) -> bool:
+        """Whether its value or its error draws on an untrusted result."""
+        return self.workspace.has_untrusted if self.error else self.workspace.exposed
+
+    @property
+    def failures(self) -> str:
+        """Its last few tool calls that failed."""
+        failed = [
+            f"{call.tool}() failed: {Shown(workspace).problem(call, call.error)}."
+            for workspace in self.workspace.family()
+            for call in workspace.calls
+            if call.error and call.kind == "tool"
+        ]
+        return " ".join(dict.fromkeys(failed[-3:]))
+
+    def cancel(self) -> None:
+        """Stop it, and all its calls."""
+        self.workspace.close()
+
+    def raise_if_fatal(self) -> None:
+        """A strategy can go on from a failed branch, but not from a fault in its own code."""
+        if self.node.error and not isinstance(self.node.error, PlanstreamError):
+            raise self.node.error
+
+    def _stop(self) -> None:
+        self._cancel_scope.cancel()
+        self.workspace.driver.unit.cancel(self.node)
+
+    async def _run(self, work: Callable[[], Awaitable[T]]) -> Any:
+        try:
+            with self._cancel_scope:
+                return None if self.ended else await work()
+        finally:
+            self.workspace.on_close = None
+            self.workspace.close()
+            self.node.origin = self.workspace.after
+
+
+class FunctionCall(Call):
+    """It holds no slot, since the function may itself wait for nodes. `room` bounds such calls."""
+
+    __slots__ = ("_function", "_room", "_workspace")
+
+    def __init__(
+        self, workspace: Workspace, name: str, function: Callable[[], Any], room: anyio.Semaphore
+    ) -> None:
+        super().__init__(workspace.namer.numbered(name), name, "tool", (), workspace.after)
+        self.pooled = False
+        self._workspace = workspace
+        self._function = function
+        self._room = room
+
+    def step(self, driver: Driver) -> None:
+        if not self._workspace.memory.takes_over(self):
+            driver.submit(self)
+
+    async def work(self) -> Any:
+        async with self._room:
+            self._workspace.driver.begin(self)
+            function = self._function
+            value = function() if inspect.iscoroutinefunction(function) else await on_thread(function)
+            return await value if inspect.isawaitable(value) else value
+
+
+def failure_of(call: Call) -> PlanstreamError:
+    if isinstance(call.error, PlanstreamError):
+        return call.error
+    error = RunFailed(f"{call.tool}() failed: {describe(call.error) if call.error else call.state}")
+    error.__cause__ = call.error
+    return error

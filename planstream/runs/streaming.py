@@ -1,0 +1,127 @@
+"""A run whose events can be read while it goes on."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Generic, NoReturn
+
+import anyio
+
+from planstream.runs.result import Output, Result
+from planstream.runs.scope import Scope
+from planstream.runs.start import result_of
+from planstream.scheduler.events import Event
+from planstream.scheduler.tasks import background_tasks
+
+# With this many unread, the run starts no call and reads no model until half of them have been.
+MAX_UNREAD = 1024
+
+
+class Watcher:
+    """Stands between a run and its reader."""
+
+    def __init__(self) -> None:
+        self.unread: deque[Event] = deque()
+        self.outcome: Result[Any] | Exception | None = None
+        self.scope: Scope | None = None
+        self.over = False
+        self._on_attach: Callable[[Scope], None] | None = None
+        self._arrival: anyio.Event | None = None
+        self._room: anyio.Event | None = None
+
+    async def watch(self, start: Callable[["Watcher"], Awaitable[Result[Any]]]) -> None:
+        try:
+            self.outcome = await start(self)
+        except Exception as error:
+            self.outcome = error
+        finally:
+            self.outcome = self.outcome or (result_of(self.scope, None) if self.scope else None)
+            self.over = True
+            self._wake_reader()
+
+    def attach(self, scope: Scope) -> None:
+        self.scope = scope
+        scope.driver.listeners.append(self.add)
+        scope.driver.pace = self.pace
+        if self._on_attach:
+            self._on_attach(scope)
+
+    def when_attached(self, callback: Callable[[Scope], None]) -> None:
+        if self.scope:
+            callback(self.scope)
+        else:
+            self._on_attach = callback
+
+    def add(self, event: Event) -> None:
+        self.unread.append(event)
+        self._wake_reader()
+
+    async def pace(self) -> None:
+        while len(self.unread) >= MAX_UNREAD:
+            self._room = self._room or anyio.Event()
+            await self._room.wait()
+
+    async def take(self) -> Event | None:
+        while not (self.unread or self.over):
+            self._arrival = self._arrival or anyio.Event()
+            await self._arrival.wait()
+        if self._room and len(self.unread) <= MAX_UNREAD // 2:
+            self._room.set()
+            self._room = None
+        return self.unread.popleft() if self.unread else None
+
+    def _wake_reader(self) -> None:
+        if self._arrival:
+            self._arrival.set()
+            self._arrival = None
+
+
+class Run(Generic[Output]):
+    """Iterate over it for the events. If the run fails, its error is raised after the last one."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self
+
+    async def __anext__(self) -> Event:
+        if event := await self._watcher.take():
+            return event
+        if isinstance(self._watcher.outcome, Exception):
+            raise self._watcher.outcome
+        raise StopAsyncIteration
+
+    @property
+    def result(self) -> Result[Output]:
+        """If the run was cancelled, what it had done by then, with no output."""
+        outcome = self._watcher.outcome
+        if outcome is None:
+            raise RuntimeError("the run has not finished. Read its events to the end first.")
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+
+class Streamed(Generic[Output]):
+    def __init__(self, start: Callable[[Watcher], Awaitable[Result[Output]]]) -> None:
+        self._block = _streamed(start)
+
+    async def __aenter__(self) -> Run[Output]:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        return await self._block.__aexit__(*exception)
+
+    def __aiter__(self) -> NoReturn:
+        raise TypeError(
+            "write `async with agent.stream(...) as run:`, and inside it `async for event in run:`"
+        )
+
+
+@asynccontextmanager
+async def _streamed(start: Callable[[Watcher], Awaitable[Result[Output]]]) -> AsyncIterator[Run[Output]]:
+    watcher = Watcher()
+    async with background_tasks() as tasks:
+        tasks.start_soon(watcher.watch, start)
+        yield Run(watcher)

@@ -1,0 +1,1 @@
+"""Tree search: the tree that all searches share, and the searches and strategies built on it."""

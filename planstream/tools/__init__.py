@@ -1,0 +1,1 @@
+"""The tools that planstream supplies: nested agents, `extract`, recipes, the sandbox and `plan_tool`."""

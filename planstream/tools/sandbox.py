@@ -1,0 +1,198 @@
+"""Model-written Python in the sandbox, with each of its tool calls as a node."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+from planstream.asking.messages import paragraphs
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.prompts.language import describe_tools
+from planstream.compiler.runtime.nodes import value_of
+from planstream.compiler.text import as_text, cut, jsonable
+from planstream.runs.branches import Branch
+from planstream.runs.scope import Scope
+from planstream.runs.start import outermost_scope, run_scope
+from planstream.scheduler.errors import PlanError, RunFailed
+from planstream.scheduler.limits import Limits
+from planstream.tools.nested import check_effect, effect_of, nested_tool
+from planstream.workers.backends.sandbox import Bounds, Outcome, Sandbox
+from planstream.workers.job import Job
+from planstream.workers.options import CallOptions
+from planstream.workers.tool import AnyTool, Tool
+from planstream.workers.toolsets import Tools
+
+SANDBOX = "The code runs in a sandbox with no files, no network and no third-party packages."
+CALLING = """\
+The tools below are its functions. They return JSON data, so write x["field"]."""
+GATHERING = "To make calls at the same time, use `await asyncio.gather(...)`."
+PYTHON = (
+    "Runs Python, and gives its last expression's value, or else what it printed. `inputs` are variables."
+)
+
+
+def describe_for_code(tools: Iterable[AnyTool], *, brief: bool = False) -> str:
+    named = [tool.with_options(name=_identifier(tool.name)) for tool in tools]
+    rules = "\n".join([SANDBOX, CALLING] if brief else [SANDBOX, CALLING, GATHERING])
+    return f"{rules}\n\nTools:\n{describe_tools(named, brief=brief)}" if named else SANDBOX
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name)
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    printed: str
+    value: Any  # what it gave to answer(), or else its last expression
+    answered: bool
+    error: str
+
+    @property
+    def text(self) -> str:
+        value = "" if self.value is None else as_text(self.value)
+        return paragraphs(self.printed, value, self.error) or "(nothing was printed)"
+
+
+class Interpreter:
+    """One sandbox. Its first code has the variables of `scope`, and those of `inputs`."""
+
+    def __init__(self, scope: Scope, bounds: Bounds, inputs: Mapping[str, Any] | None = None) -> None:
+        if inputs is None:
+            inputs = {name: value_of(operand) for name, operand in scope.workspace.variables.items()}
+            if scope.workspace.unread:
+                scope.workspace.expose()
+        self._scope = scope
+        self._inputs = jsonable(inputs)
+        name = scope.workspace.namer.numbered("<sandbox>")
+        now = scope.workspace.memory.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
+        self._sandbox = Sandbox(bounds, f"{scope.run_id}:{name}", datetime.datetime.fromisoformat(now))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and not isinstance(error, Exception):  # cancelled: start nothing while the sandbox closes
+            self._scope.workspace.close()
+        await self._sandbox.close()
+
+    async def run(self, scope: Scope, code: str) -> Ran:
+        calls = _Calls(scope)
+        ended = await self._sandbox.run(code, self._inputs, calls)
+        if "SyntaxError" not in ended.error:  # or else they were never bound
+            self._inputs = {}
+        await scope.wait(calls.running.values())
+        value = jsonable(calls.answers[0] if calls.answers else ended.value)
+        try:
+            as_text(value)
+        except ValueError:
+            return Ran(
+                ended.printed, None, False, "ValueError: the value holds a number too long to write out"
+            )
+        return Ran(ended.printed, value, bool(calls.answers), "" if calls.answers else ended.error)
+
+
+class _Calls:
+    """The functions of one piece of code. A write runs alone, in its place among the calls."""
+
+    kept: Collection[str] = ("answer",)
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._tools = {_identifier(name): tool for name, tool in scope.tools.items()}
+        self._ready: dict[int, Outcome] = {}
+        self.running: dict[int, Branch[Outcome]] = {}
+        self.answers: list[Any] = []
+
+    @property
+    def names(self) -> Collection[str]:
+        return {*self._tools, "answer"}
+
+    async def call(
+        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], future: int | None
+    ) -> Outcome | None:
+        if name == "answer" and not self.answers:
+            if len(given := [*args, *kwargs.values()]) != 1:
+                return Outcome(error=TypeError("answer() takes one value"))
+            self.answers = given
+        if self.answers:  # even if the code catches this, it calls nothing more
+            return Outcome(error=SystemExit())
+        tool = self._tools[name]
+        arguments = dict(zip(tool.parameters["properties"], args, strict=False))
+        if len(arguments) < len(args) or arguments.keys() & kwargs.keys():
+            return Outcome(
+                error=TypeError(f"{name}() takes only: {', '.join(tool.parameters['properties'])}")
+            )
+        arguments |= kwargs
+        if future is not None and tool.effect != "write":
+            self.running[future] = self._scope.start("call", _outcome, tool, arguments)
+            return None
+        await self._scope.wait(self.running.values())
+        outcome = await _outcome(self._scope, tool, arguments)
+        if future is None:
+            return outcome
+        self._ready[future] = outcome
+        return None
+
+    async def one_of(self, futures: Sequence[int]) -> tuple[int, Outcome]:
+        for future in futures:
+            if future in self._ready:
+                return future, self._ready.pop(future)
+            if future not in self.running:
+                return future, Outcome(error=RuntimeError("a call must be awaited by the code that made it"))
+        waiting = {self.running[future]: future for future in futures}
+        branch = await self._scope.first(waiting)
+        return waiting[branch], self.running.pop(waiting[branch]).value
+
+
+async def _outcome(scope: Scope, tool: AnyTool, arguments: dict[str, Any]) -> Outcome:
+    try:
+        return Outcome(jsonable(await scope.call(tool.name, **arguments)))
+    except PlanError as error:
+        return Outcome(error=TypeError(error.problem))
+    except Exception as error:
+        if scope.budget.exceeded:
+            raise
+        return Outcome(error=RuntimeError(str(error)))
+
+
+def sandbox_tool(
+    tools: Tools = (),
+    *,
+    name: str = "python",
+    seconds: float = Bounds.seconds,
+    memory: int = Bounds.memory,
+    **options: Unpack[CallOptions],
+) -> Tool[..., Awaitable[Any]]:
+    """A tool that runs Python in a fresh sandbox: `python(code, inputs)`. Needs the `sandbox` extra.
+
+    Args:
+        tools: What the code may call. If any is a write, so is this tool.
+        seconds: For the code to compute, not counting its tools.
+        memory: Bytes.
+        options: Those of any tool.
+    """
+    bounds, catalog = Bounds(seconds, memory), Catalog(tools)
+    options.setdefault("effect", effect_of(catalog))
+    check_effect(name, catalog, options.get("effect"))
+
+    async def run(scope: Scope, code: str, inputs: dict[str, Any] | None = None) -> Any:
+        async with Interpreter(scope, bounds, inputs or {}) as interpreter:
+            ran = await interpreter.run(scope, code)
+        if ran.error:
+            raise RunFailed(cut(ran.error, 2_000))
+        return ran.printed if ran.value is None and not ran.answered else ran.value
+
+    async def alone(code: str, inputs: dict[str, Any] | None = None) -> Any:
+        scope = outermost_scope(catalog, Limits())
+        return (await run_scope(scope, lambda: run(scope, code, inputs))).output
+
+    async def within(scope: Scope, job: Job) -> Any:
+        limits = scope.budget.limits
+        return await scope.within(job, catalog, limits, lambda child: run(child, **job.arguments))
+
+    description = f"{PYTHON}\n{describe_for_code(catalog.tools.values())}"
+    return nested_tool(name, description, alone, within, catalog, has_model=False, **options)

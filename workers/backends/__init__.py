@@ -1,0 +1,1 @@
+"""Backends: the places where a tool's function can run."""

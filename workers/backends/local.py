@@ -1,0 +1,78 @@
+"""The default worker: an async tool on the event loop, and a sync one on a thread."""
+
+import gc
+import inspect
+import types
+import warnings
+from collections.abc import AsyncIterator, Coroutine, Generator
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+from planstream.workers.job import Job
+from planstream.workers.threads import on_thread
+
+
+async def run_here(job: Job) -> Any:
+    if job.tool.is_async:
+        result = await supervised(job.bound()(), job)
+    else:
+        result = await on_thread(job.bound(), job.on_late_end, job.call.prepare)
+        if inspect.isawaitable(result) or inspect.isasyncgen(result):
+            result = await supervised(finished(result), job)
+    return job.accept(result)
+
+
+async def finished(result: Any) -> Any:
+    """The value of an async generator, or of an async function behind a plain wrapper."""
+    return [item async for item in result] if isinstance(result, AsyncIterator) else await result
+
+
+BLOCKING_SECONDS = 0.1
+MAX_SWALLOWED = 50  # cancellations; a `finally` block meets one at each of its awaits
+
+
+class BlockedLoopWarning(RuntimeWarning):
+    """An async tool kept the event loop to itself, so that nothing could run beside it."""
+
+
+@types.coroutine
+def supervised(coroutine: Coroutine[Any, Any, Any], job: Job) -> Generator[Any, Any, Any]:
+    """Await `coroutine` with context variables of its own, as a new task would, at far less cost."""
+    context = job.host.driver.context.copy()
+    for prepare in job.call.prepare:
+        context.run(prepare)
+    resume: Any = coroutine.send
+    message: Any = None
+    swallowed = 0
+    while True:
+        began, collections = perf_counter(), gc.get_count()[2]
+        try:
+            request = context.run(resume, message)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            # A full garbage collection resets that count, and is not the tool's fault.
+            if perf_counter() - began > BLOCKING_SECONDS and gc.get_count()[2] >= collections:
+                _warn(job.tool.name)
+        try:
+            resume, message = coroutine.send, (yield request)
+            thrown = getattr(message, "error", None)  # trio sends its exceptions, in a box
+        except BaseException as error:
+            resume, message = coroutine.throw, error
+            thrown = error
+        if thrown is not None and job.abandoned and (swallowed := swallowed + 1) > MAX_SWALLOWED:
+            with suppress(RuntimeError):  # it swallows this too
+                context.run(coroutine.close)
+            raise thrown
+
+
+def _warn(name: str) -> None:
+    # Where warnings are errors, this one must still not fail a call that has had its effect.
+    with suppress(BlockedLoopWarning):
+        warnings.warn(
+            f"the async tool {name!r} blocked the event loop for over {BLOCKING_SECONDS} s, so no other call "
+            "could go on. Await instead of blocking, or make it a plain `def`, which runs on a thread.",
+            BlockedLoopWarning,
+            stacklevel=1,
+        )

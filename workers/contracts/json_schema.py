@@ -1,0 +1,126 @@
+"""A contract declared in JSON Schema."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jsonschema
+import referencing
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from planstream.workers.contracts.contract import Misfit, Schema, is_closed, resolve
+
+# Tool catalogues often spell JSON's types as Python does.
+_TYPE_NAMES = {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "float": "number",
+    "int": "integer",
+    "str": "string",
+    "bool": "boolean",
+}
+_HOLD_SCHEMAS = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not"}
+_NAME_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
+
+
+class SchemaContract:
+    context_parameter = None
+    positional = ()
+
+    def __init__(self, name: str, description: str, parameters: Schema, returns: Schema | None) -> None:
+        self.description = description
+        top = {**parameters, **resolve(parameters, parameters)}  # the whole may be a $ref
+        top.pop("$ref", None)
+        self.parameters: Schema = {"type": "object", "properties": {}, **_normalised(top)}
+        self.returns: Schema = _normalised(returns or {})
+        self.defaults = {
+            argument: schema["default"]
+            for argument, schema in self.parameters["properties"].items()
+            if isinstance(schema, dict) and "default" in schema
+        }
+        self._input = _validator(self.parameters, f"tool {name!r}: `parameters`")
+        self._output = _validator(self.returns, f"tool {name!r}: `returns`")
+
+    def check_argument(self, name: str, value: Any) -> Any:
+        value = _as_json(value, name)
+        schema = self.parameters["properties"].get(name, True)
+        _check(self._input.evolve(schema=schema), value, name, quote=True)
+        return value
+
+    def check_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        checked = {name: _as_json(value, name) for name, value in arguments.items()}
+        _check(self._input, checked, quote=True)
+        return checked
+
+    def check_result(self, value: Any) -> Any:
+        if not self.returns:
+            return value
+        value = self._declared_part(_as_json(value), self.returns)
+        _check(self._output, value, quote=False)
+        return value
+
+    def _declared_part(self, value: Any, schema: Any) -> Any:
+        schema = resolve(schema, self.returns)
+        if parts := [resolve(part, self.returns) for part in schema.get("allOf", ())]:
+            merged = {key: item for part in (*parts, schema) for key, item in part.items() if key != "allOf"}
+            fields = {name: f for part in (*parts, schema) for name, f in part.get("properties", {}).items()}
+            schema = {**merged, "properties": fields}
+        for option in schema.get("anyOf") or schema.get("oneOf") or ():
+            part = self._declared_part(value, option)
+            if "properties" not in schema and self._output.evolve(schema=option).is_valid(part):
+                return part
+        if isinstance(value, list):
+            return [self._declared_part(item, schema.get("items")) for item in value]
+        if isinstance(value, dict):
+            fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+            closed = is_closed(schema)
+            return {
+                key: self._declared_part(item, fields.get(key, others))
+                for key, item in value.items()
+                if key in fields or not closed
+            }
+        return value
+
+
+def _normalised(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_normalised(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _HOLD_SCHEMAS:
+            result[key] = _normalised(value)
+        elif key in _NAME_SCHEMAS and isinstance(value, dict):
+            result[key] = {name: _normalised(item) for name, item in value.items()}
+    if isinstance(kind := result.get("type"), str):
+        result["type"] = _TYPE_NAMES.get(kind.lower(), kind.lower())
+        if result["type"] == "any":
+            del result["type"]
+        elif result.pop("nullable", False):  # OpenAPI's way to allow null
+            result["type"] = [result["type"], "null"]
+    return result
+
+
+def _validator(schema: Schema, subject: str) -> Any:
+    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"{subject} is not a JSON Schema, at {error.json_path}: {error.message}") from None
+    return kind(schema, registry=referencing.Registry())  # an empty registry never fetches a $ref
+
+
+def _as_json(value: Any, *path: str) -> Any:
+    try:
+        return to_jsonable_python(value)
+    except (PydanticSerializationError, ValueError):
+        raise Misfit(f"a {type(value).__name__} cannot be written as JSON", *path) from None
+
+
+def _check(validator: Any, value: Any, *path: str, quote: bool) -> None:
+    error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+    if error is not None:
+        rule = f"must have {error.validator} {error.validator_value!r}"
+        problem = error.message if quote or error.validator == "required" else rule
+        raise Misfit(f"{problem:.200}", *path, *error.absolute_path)

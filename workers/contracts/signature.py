@@ -1,0 +1,166 @@
+"""A contract read from a function's signature and docstring."""
+
+import functools
+import inspect
+import typing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from typing import Annotated, Any
+
+import docstring_parser
+from pydantic import TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from planstream.workers.context import Context
+from planstream.workers.contracts.annotations import LenientSchema, adapter_for, misfit
+from planstream.workers.contracts.contract import Misfit, Schema
+from planstream.workers.contracts.narrowing import narrow
+
+_STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
+_PLAIN = (int, float, bool)  # any value of exactly this type is valid as it is
+
+
+class SignatureContract:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        declared = _declaration(function)
+        try:
+            hints = typing.get_type_hints(declared, include_extras=True)
+        except NameError as error:
+            raise TypeError(
+                f"tool {name!r}: cannot resolve an annotation ({error}). Define or import that type at "
+                "the top of the tool's module, outside `if TYPE_CHECKING`."
+            ) from error
+        docstring = docstring_parser.parse(inspect.getdoc(declared) or "")
+        self.description = (docstring.description or "").strip()
+        self._notes = {p.arg_name: p.description for p in docstring.params if p.description}
+        self.context_parameter: str | None = None
+        self.defaults: dict[str, Any] = {}
+        self._fields: dict[str, FieldInfo] = {}  # written as `x: int = Field(...)`
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
+        self._plain: dict[str, type] = {}
+        self._required: list[str] = []
+        self._others: TypeAdapter[Any] | None = None
+
+        # What a partial has fixed is the developer's choice, and not the model's to change.
+        fixed = function.keywords if isinstance(function, functools.partial) else {}
+        self.positional: list[inspect.Parameter] = []
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self.positional.append(parameter)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                raise TypeError(f"tool {name!r}: a tool cannot take *{parameter.name}. Take a list instead.")
+            if parameter.name not in fixed:
+                self._declare(parameter, hints.get(parameter.name, Any))
+
+        self.result_type = _result_type(hints.get("return", Any))
+        self._result = adapter_for(self.result_type)
+
+    def _declare(self, parameter: inspect.Parameter, hint: Any) -> None:
+        name, default = parameter.name, parameter.default
+        if _is_context(hint):
+            self.context_parameter = name
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            self._others = adapter_for(hint)
+        else:
+            if isinstance(default, FieldInfo):
+                hint = Annotated[hint, default]
+                if default.is_required():
+                    self._required.append(name)
+                else:
+                    self._fields[name] = default
+            elif default is parameter.empty:
+                self._required.append(name)
+            else:
+                self.defaults[name] = default
+            if isinstance(default, FieldInfo) and default.description:
+                self._notes[name] = default.description
+            self._adapters[name] = adapter_for(hint)
+            if any(hint is kind for kind in _PLAIN):
+                self._plain[name] = hint
+
+    @functools.cached_property
+    def parameters(self) -> Schema:
+        schemas, definitions = TypeAdapter.json_schemas(
+            [(name, "validation", adapter) for name, adapter in self._adapters.items()],
+            schema_generator=LenientSchema,
+        )
+        properties = {name: dict(schemas[name, "validation"]) for name in self._adapters}
+        for name, schema in properties.items():
+            if name in self._notes:
+                schema.setdefault("description", self._notes[name])
+            if name in self.defaults and isinstance(self.defaults[name], str | int | float | None):
+                schema["default"] = self.defaults[name]
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": self._required,
+            "additionalProperties": self._others is not None,
+            **definitions,
+        }
+
+    @functools.cached_property
+    def returns(self) -> Schema:
+        return self._result.json_schema(mode="serialization", by_alias=False, schema_generator=LenientSchema)
+
+    def check_argument(self, name: str, value: Any) -> Any:
+        if type(value) is self._plain.get(name):
+            return value
+        adapter = self._adapters.get(name, self._others)
+        if adapter is None or name == self.context_parameter:
+            raise Misfit("there is no such argument", name)
+        if value is None and self.defaults.get(name, ...) is None:
+            return None  # `x: str = None` is loose, but common
+        try:
+            return adapter.validator.validate_python(value, from_attributes=True, by_name=True)
+        except ValidationError as error:
+            problem = misfit(error, quote=True)
+            raise Misfit(str(problem), name, *problem.path) from None
+
+    def check_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        checked = {}
+        for name, value in arguments.items():
+            checked[name] = self.check_argument(name, value)
+        for name, field in self._fields.items():
+            if name not in checked:
+                checked[name] = field.get_default(call_default_factory=True, validated_data=checked)
+        return checked
+
+    def check_result(self, value: Any) -> Any:
+        if type(value) is self.result_type and type(value) in _PLAIN:
+            return value
+        try:
+            value = self._result.validator.validate_python(
+                value, extra="ignore", from_attributes=True, by_name=True
+            )
+        except ValidationError as error:
+            raise misfit(error, quote=False) from None
+        return narrow(value, self.result_type)
+
+
+def _declaration(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that carries the annotations and the docstring."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+
+
+def _is_context(hint: Any) -> bool:
+    origin = typing.get_origin(hint)
+    return Context in (hint, origin) or (origin is not None and any(map(_is_context, typing.get_args(hint))))
+
+
+def _result_type(hint: Any) -> Any:
+    """The type of what dependents get: an awaitable is awaited, and a generator becomes a list."""
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint) or (Any,)
+    if origin is Awaitable:
+        return arguments[0]
+    return list[arguments[0]] if origin in _STREAMS else hint  # type: ignore[valid-type]

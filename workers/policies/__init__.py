@@ -1,0 +1,1 @@
+"""Policies: the steps that a tool's options put around its calls, one to a file."""
