@@ -24,7 +24,7 @@ plugins:
             filters:
               - "!^_"
               # What the layers call on each other
-              - "!^(perform|within|in_time|acquire|take_if_free|release|pause|paused_for|connect|entries)$"
+              - "!^(perform|within|with_deadline|acquire|take_if_free|release|pause|paused_for|connect|entries)$"
               - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|transcript)$"
 nav:
   - index.md

@@ -209,7 +209,7 @@ class Plan:
             self._workspace.unread.clear()
         return Answer(values[0][1], untrusted)
 
-    def hand_over(self) -> None:
+    def drop_unset_variables(self) -> None:
         """Leave the next plan only those variables that have a value."""
         workspace = self._workspace
         for name in list(workspace.variables):

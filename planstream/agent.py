@@ -16,7 +16,7 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import jsonable
 from planstream.models.names import as_model
 from planstream.models.protocol import Message, Model
-from planstream.resume.keeping import Keeping, check_decisions
+from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
 from planstream.runs.result import Result
@@ -146,7 +146,7 @@ class Agent(Generic[Output]):
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
-                scope.workspace.memory.check_tools(f"{job.call.name}/", catalog)
+                scope.workspace.journal.check_tools(f"{job.call.name}/", catalog)
                 return await scope.within(job, catalog, self.limits, work)
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
@@ -172,7 +172,7 @@ class Agent(Generic[Output]):
         deps: Any = None,
         run_id: str | None = None,
         decisions: Mapping[str, Decision] | None = None,
-        keeping: Keeping | None = None,
+        storage: Storage | None = None,
     ) -> Result[Output]:
         if not isinstance(task, str):
             raise TypeError(
@@ -187,8 +187,8 @@ class Agent(Generic[Output]):
             scope.agent = self.name
             if attach:
                 attach(scope)
-            keeping = keeping or Keeping(self._store, decisions)
-            return await keeping.run(
+            storage = storage or Storage(self._store, decisions)
+            return await storage.run(
                 scope,
                 lambda: self._work(scope, task, turns),
                 lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},

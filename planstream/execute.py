@@ -14,11 +14,11 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Plan
 from planstream.compiler.read.graphs import calls_of_graph
 from planstream.compiler.read.prose import Dialect
-from planstream.compiler.runtime.hooks import Memory
+from planstream.compiler.runtime.hooks import JournalHooks
 from planstream.models.names import as_model
 from planstream.models.protocol import Model, closing
 from planstream.resume.encoding import Unstorable, digest, encode
-from planstream.resume.keeping import Keeping, check_decisions
+from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
@@ -75,13 +75,13 @@ async def run_plan(
     check_decisions(decisions, run_id)
     if isinstance(plan, str) and re.fullmatch(r"[\w./\\:~-]+\.(plan|py|txt)", plan):
         raise ValueError(f"a plan is text, and not a path. Pass Path({plan!r}).read_text().")
-    keeping = Keeping(None if store is None else Store(store), decisions)
+    storage = Storage(None if store is None else Store(store), decisions)
     return await execute(
         plan,
         tools,
         inputs or {},
         dialect,
-        keeping,
+        storage,
         model=model,
         limits=limits,
         deps=deps,
@@ -97,7 +97,7 @@ async def execute(
     tools: Tools,
     inputs: Mapping[str, Any],
     dialect: Dialect,
-    keeping: Keeping,
+    storage: Storage,
     *,
     model: Model | str | None = None,
     limits: Limits | None = None,
@@ -128,7 +128,7 @@ async def execute(
                 plan.feed(source[start : start + SLICE])
             plan.close()
         elif isinstance(source, AsyncIterable):
-            await _follow(plan, source, scope.workspace.memory)
+            await _follow(plan, source, scope.workspace.journal)
         else:
             plan.add_calls(calls_of_graph(source))
             plan.close()
@@ -144,7 +144,7 @@ async def execute(
         scope.own_model = as_model(model) if model else None
         scope.workspace.define(inputs)
         scope.workspace.approve, scope.workspace.speculates = approve, speculate
-        return await keeping.run(scope, main, lambda: _header(source, inputs, dialect))
+        return await storage.run(scope, main, lambda: _header(source, inputs, dialect))
 
 
 def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict[str, Any]:
@@ -158,9 +158,9 @@ def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict
     return header
 
 
-async def _follow(plan: Plan, stream: AsyncIterable[str], memory: Memory) -> None:
+async def _follow(plan: Plan, stream: AsyncIterable[str], journal: JournalHooks) -> None:
     """A stream that arrived whole in an earlier process is not read again."""
-    if (whole := memory.recall(STREAMED)) is not None:
+    if (whole := journal.recall(STREAMED)) is not None:
         plan.feed(whole)
         plan.close()
         return
@@ -173,10 +173,10 @@ async def _follow(plan: Plan, stream: AsyncIterable[str], memory: Memory) -> Non
                 pieces.append(text)
                 plan.feed(text)
                 if plan.complete:
-                    memory.decide(STREAMED, "".join(pieces))  # before anything waits: writes may start now
+                    journal.decide(STREAMED, "".join(pieces))  # before anything waits: writes may start now
                     break
         plan.close()
-        memory.decide(STREAMED, "".join(pieces))
+        journal.decide(STREAMED, "".join(pieces))
     except Exception:
         plan.abandon()
         await plan.outcome()  # calls in flight finish, and are kept

@@ -11,8 +11,8 @@ from planstream.agent import Agent
 from planstream.execute import STREAMED, execute
 from planstream.models.protocol import Chunk, Request, ToolUse, text_of
 from planstream.resume.encoding import decode
-from planstream.resume.keeping import Keeping
 from planstream.resume.past import Past
+from planstream.resume.storage import Storage
 from planstream.runs.result import Result
 from planstream.scheduler.errors import JournalError, ModelError
 from planstream.scheduler.stores.store import Address, Store
@@ -21,7 +21,7 @@ from planstream.workers.toolsets import Tools
 
 __all__ = ["ScriptedModel", "replay"]
 
-Reply = str | Sequence[str | ToolUse]
+ScriptedReply = str | Sequence[str | ToolUse]
 _TOKEN = re.compile(r"[^\n]{0,3}\n|[^\n]{1,4}")
 
 
@@ -40,7 +40,7 @@ class ScriptedModel:
 
     def __init__(
         self,
-        replies: Iterable[Reply | Exception] | Callable[[Request], Reply],
+        replies: Iterable[ScriptedReply | Exception] | Callable[[Request], ScriptedReply],
         *,
         first_token: float = 0.0,
         tokens_per_second: float | None = None,
@@ -55,7 +55,7 @@ class ScriptedModel:
     async def stream(self, request: Request) -> AsyncIterator[str | ToolUse]:
         self.requests.append(request)
         if callable(self._replies):
-            reply: Reply | Exception = self._replies(request)
+            reply: ScriptedReply | Exception = self._replies(request)
         elif len(self.requests) <= len(self._replies):
             reply = self._replies[len(self.requests) - 1]
         else:
@@ -92,19 +92,19 @@ async def replay(
         JournalError: It asks for a call that was not recorded, or leaves out a write that was.
     """
     entries = await on_thread(lambda: Store(store).entries(run_id))
-    past, keeping = Past(entries, retry=False), Keeping(recording=entries)
+    past, storage = Past(entries, retry=False), Storage(recording=entries)
     header = past.header or {}
     if isinstance(subject, Agent) != ("task" in header):
         wanted = "the agent" if "task" in header else "the plan's tools"
         raise TypeError(f"to replay run {run_id!r}, give {wanted}")
     if isinstance(subject, Agent):
         return await subject._run(
-            header["task"], None, history=header["history"], run_id=run_id, keeping=keeping
+            header["task"], None, history=header["history"], run_id=run_id, storage=storage
         )
     if (plan := header["plan"] or past.choices.get(STREAMED)) is None:
         raise JournalError(f"run {run_id!r} has no whole plan as text, so it cannot be replayed.")
     inputs = decode(header.get("inputs", {})) if inputs is None else inputs
-    return await execute(plan, subject, inputs, header["dialect"], keeping, model=_NoModel(), run_id=run_id)
+    return await execute(plan, subject, inputs, header["dialect"], storage, model=_NoModel(), run_id=run_id)
 
 
 class _NoModel:

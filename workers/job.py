@@ -78,4 +78,4 @@ class Job:
         self.timer.deadline = anyio.current_time() + left
 
 
-Run: TypeAlias = Callable[[Job], Awaitable[Any]]
+RunJob: TypeAlias = Callable[[Job], Awaitable[Any]]

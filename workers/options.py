@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from planstream.scheduler.node import Timing
 from planstream.workers.backends.local import run_here
-from planstream.workers.job import Run
+from planstream.workers.job import RunJob
 from planstream.workers.policies.admission import Admission
 from planstream.workers.policies.cache import Cache, invalidating
 from planstream.workers.policies.hedging import hedged
@@ -49,7 +49,7 @@ class Nested:
 
     def __init__(
         self,
-        run: Run,
+        run: RunJob,
         *,
         has_model: bool = False,
         acts_on_arguments: bool = False,
@@ -98,7 +98,7 @@ class Policy:
             run = Cache(run, seconds)
         self.run = run
 
-    def _worker(self, worker: Any) -> tuple[Run, list[Limiter]]:
+    def _worker(self, worker: Any) -> tuple[RunJob, list[Limiter]]:
         # These import subprocess and the like, which most programs never need.
         if worker is None:
             return run_here, []

@@ -30,7 +30,7 @@ class Namer:
         self._results += 1
         return f"result{self._results}"
 
-    def go_on_from(self, earlier: "Namer") -> None:
+    def continue_from(self, earlier: "Namer") -> None:
         self._results = earlier._results
 
     def variable(self, name: str) -> str:

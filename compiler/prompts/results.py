@@ -36,7 +36,7 @@ class Results:
     untrusted: bool = False
 
 
-class Shown:
+class ResultsView:
     """Lines of `name = value`, within about `limit` characters in all.
 
     The text of untrusted results is withheld, unless they are for a `reader`: a model that has no tools, and
@@ -147,7 +147,8 @@ class Shown:
                 outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
                 lines.append(f"{self.heading(write)}: {outcome}")
         lines += filter(
-            None, (Shown(child, self._limit, to=self._to).writes() for child in self._workspace.children)
+            None,
+            (ResultsView(child, self._limit, to=self._to).writes() for child in self._workspace.children),
         )
         return "\n".join(lines)
 

@@ -43,7 +43,7 @@ class History:
                 if write is None:
                     self._fresh.setdefault(key, call)
 
-    def retell(self, call: ToolCall) -> ToolCall | None:
+    def claim_earlier_call(self, call: ToolCall) -> ToolCall | None:
         """The second equal call of this plan stands for the second of those before, and so on."""
         for key in _keys(call):
             twins = self._effects.get(key)
@@ -153,7 +153,7 @@ class Reuse:
             reads = self.reads.setdefault(call.resource, {})
             twin = reads.get(key := hash(mine))
             shares = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
-            if twin and shares and not call.workspace.memory.has_outcome(call):
+            if twin and shares and not call.workspace.journal.has_outcome(call):
                 self._follow(call, twin)
                 return
             reads[key] = call
@@ -202,7 +202,7 @@ class Reuse:
 
     def reuse_write(self, call: ToolCall) -> bool:
         for history in self.histories:
-            if twin := history.retell(call):
+            if twin := history.claim_earlier_call(call):
                 if twin.state != DONE and call.callee.idempotent:
                     call.key, twin.superseded = twin.key, True
                     return False
@@ -219,7 +219,7 @@ class Reuse:
             return False  # it must see what this plan has written
         if call.callee.effect == "read":
             return self._reuse_read(call, history)
-        if twin := history.retell(call):
+        if twin := history.claim_earlier_call(call):
             self._follow(call, twin)
         return twin is not None
 

@@ -38,11 +38,11 @@ def refusing(rule: Rule) -> Gate:
     return gate
 
 
-class Memory:
+class JournalHooks:
     def has_outcome(self, call: Call) -> bool:
         return False
 
-    def takes_over(self, call: Call) -> bool:
+    def replay_or_hold(self, call: Call) -> bool:
         """For a call of a model or of a strategy's function: True if it is replayed, or must wait."""
         return False
 

@@ -157,7 +157,7 @@ class Order:
     def may_end(self, position: Position, condition: Origin) -> None:
         self._endings.append((position, condition))
 
-    def hangs_on(self, node: Node, trust: Trust) -> bool:
+    def depends_on_untrusted_exit(self, node: Node, trust: Trust) -> bool:
         """Whether it is reached only because an untrusted result did not end the plan before it."""
         place = self.places.get(node)
         return trust.is_marked([origin for at, origin in self._endings if not place or at < place.position])

@@ -9,7 +9,7 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.symbols import Namer
 from planstream.compiler.runtime.dedupe import History, Reuse
 from planstream.compiler.runtime.frames import Variables
-from planstream.compiler.runtime.hooks import Gate, Memory, Rescue
+from planstream.compiler.runtime.hooks import Gate, JournalHooks, Rescue
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
 from planstream.compiler.shapes import Shape, shape_of_value
@@ -42,7 +42,7 @@ class Workspace:
         self.after: Origin = outer.after if outer else None  # what its strategy last waited for
         self.gates: Sequence[Gate] = outer.gates if outer else ()
         self.last_gates: Sequence[Gate] = outer.last_gates if outer else ()  # the run's own
-        self.memory: Memory = outer.memory if outer else Memory()
+        self.journal: JournalHooks = outer.journal if outer else JournalHooks()
         self.approve: Callable[..., Any] | None = outer.approve if outer else None
         self.trust: Trust = outer.trust if outer else Trust()
         # Whether its strategy has had anything of an untrusted result, and whether that was text.
@@ -108,11 +108,11 @@ class Workspace:
     def nested_writes(self) -> list[ToolCall]:
         return [write for child in self.children for inner in child.family() for write in inner.reuse.writes]
 
-    def go_on_from(self, earlier: Workspace) -> None:
+    def continue_from(self, earlier: Workspace) -> None:
         """Begin with its variables, as its next turn would."""
         self.variables.update(earlier.variables)
         self.shapes.update(earlier.shapes)
-        self.namer.go_on_from(earlier.namer)
+        self.namer.continue_from(earlier.namer)
         self.after = earlier.after
         self.unread.update(earlier.unread)
         self.exposed |= earlier.exposed

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from planstream.asking.output import OutputType, without_reasoning
-from planstream.asking.turn import Written
+from planstream.asking.turn import Turn
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.protocol import (
     BrokenStream,
@@ -39,14 +39,14 @@ Pace = Callable[[], Awaitable[None]]
 
 
 @dataclass(slots=True)
-class Reply:
+class ModelReply:
     text: str
     finish: Finish
 
 
 async def read_reply(
     model: Model, request: Request, call: Call, on_chunk: OnChunk, pace: Pace | None
-) -> Reply:
+) -> ModelReply:
     """A stream that breaks before it has said anything is asked for again. Later ones raise."""
     begun = False
     if any(message.get(UNTRUSTED) for message in request.messages):
@@ -68,7 +68,9 @@ async def read_reply(
     return await _read(model, request, call, note, pace)
 
 
-async def _read(model: Model, request: Request, call: Call, on_chunk: OnChunk, pace: Pace | None) -> Reply:
+async def _read(
+    model: Model, request: Request, call: Call, on_chunk: OnChunk, pace: Pace | None
+) -> ModelReply:
     pieces: list[str] = []
     finish = Finish()
     # Estimates count against the budget as they go, and the model's own figures replace them.
@@ -108,7 +110,7 @@ async def _read(model: Model, request: Request, call: Call, on_chunk: OnChunk, p
         )
         budget.count(correction)
         usage.add(correction)
-    return Reply("".join(pieces), finish)
+    return ModelReply("".join(pieces), finish)
 
 
 def check_whole(finish: Finish) -> None:
@@ -155,7 +157,7 @@ class ModelCall(Call):
         return self._on_text is not None
 
     def step(self, driver: Driver) -> None:
-        if not self._workspace.memory.takes_over(self):
+        if not self._workspace.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> str:
@@ -189,7 +191,7 @@ class _Planner(ModelCall):
         model: Model,
         request: Request,
         parents: Origin,
-        written: Written,
+        written: Turn,
     ) -> None:
         super().__init__(workspace, role, model, request, parents, None)
         self.pooled = False  # at concurrency=1 the tools could not otherwise overlap with it
@@ -214,7 +216,7 @@ class _Planner(ModelCall):
             self._as_sent[chunk] = dataclasses.replace(chunk)
         was_complete, enough = plan.complete, self._written.take(chunk)
         if plan.complete and not was_complete:  # its writes may now start
-            self._workspace.memory.note_reply(self)
+            self._workspace.journal.note_reply(self)
         return enough
 
     def end(self, finish: Finish) -> str:
@@ -271,7 +273,7 @@ async def ask_for_plan(
     workspace: Workspace,
     model: Model,
     request: Request,
-    written: Written,
+    written: Turn,
     parents: Origin = None,
     role: str = "planner",
 ) -> None:

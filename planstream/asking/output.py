@@ -14,7 +14,7 @@ from planstream.workers.contracts.annotations import LenientSchema, adapter_for,
 from planstream.workers.contracts.contract import Misfit, Schema, resolve
 
 
-class Reply(BaseModel):
+class RoleReply(BaseModel):
     """What a role replies. Models write null for a field that they mean to leave out."""
 
     @model_validator(mode="before")

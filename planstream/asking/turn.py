@@ -23,7 +23,7 @@ WANT = "want"  # the argument in which a native call names the fields that it wa
 
 
 @dataclass(slots=True)
-class Step:
+class TurnStep:
     """A native call or a written action, and what it became or the reason why it did not."""
 
     use: ToolUse | None
@@ -32,13 +32,13 @@ class Step:
 
 
 @dataclass(slots=True)
-class Written:
+class Turn:
     """What a planner has written so far."""
 
     plan: Plan
     ids: set[str] = field(default_factory=set)  # of the conversation's calls
     filtered: bool = False  # native calls may have a `WANT`
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TurnStep] = field(default_factory=list)
     finish: Finish = field(default_factory=Finish)
     error: PlanError | BrokenStream | None = None
     author: str | None = None  # the planner's node
@@ -85,7 +85,7 @@ class Written:
             overtaken = [other for other in use.earlier if other not in added]
             if all_came or not (overtaken and any(self.plan.is_write(u.name) for u in (use, *overtaken))):
                 self._waiting.remove(use)
-                self.steps.append(Step(use, self._add(use)))
+                self.steps.append(TurnStep(use, self._add(use)))
                 added.add(use)
 
     def _add(self, use: ToolUse) -> Action | PlanError:
@@ -123,7 +123,7 @@ _FINISH = re.compile(r"finish(?=\()", re.IGNORECASE)
 
 
 @dataclass(slots=True)
-class Turn(Written):
+class ActionTurn(Turn):
     """Its text is read for actions always, never, or if `reads_text` is None, when it begins like ReAct's."""
 
     reads_text: bool | None = True
@@ -160,7 +160,7 @@ class Turn(Written):
         if self._named:
             problem = f"{self._named} has no input. Write {self._named}[...] or {self._named}(...)."
             self.steps.append(
-                Step(None, self.plan.refuse(Where(Line(1, "", "")).error(problem)), self._named)
+                TurnStep(None, self.plan.refuse(Where(Line(1, "", "")).error(problem)), self._named)
             )
         self.close(finish)
 
@@ -181,11 +181,11 @@ class Turn(Written):
                         self.plan.add_calls([(line, ending, ())])
                         self.finished = True
                 case [ast.Expr(action)]:
-                    self.steps.append(Step(None, self.plan.add_action(line, action), text))
+                    self.steps.append(TurnStep(None, self.plan.add_action(line, action), text))
                 case _:
                     self._named = line.code
         except PlanError as error:
-            self.steps.append(Step(None, self.plan.refuse(error), text))
+            self.steps.append(TurnStep(None, self.plan.refuse(error), text))
 
 
 def _alone(line: Line) -> str:

@@ -29,7 +29,7 @@ from planstream.models.names import as_model
 from planstream.models.protocol import Chunk, closing
 from planstream.models.sdks import require
 from planstream.report.terminal import printable
-from planstream.resume.keeping import Keeping
+from planstream.resume.storage import Storage
 from planstream.runs.blocking import run_blocking
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
@@ -74,10 +74,10 @@ def run(arguments: Namespace, out: TextIO) -> None:
         scope.driver.listeners.append(say)
         display.attach(scope)
 
-    async def main(keeping: Keeping) -> Result[str]:
+    async def main(storage: Storage) -> Result[str]:
         history = getattr(arguments, "history", ())
         return await agent._run(
-            arguments.task, attach, history=history, run_id=arguments.run_id, keeping=keeping
+            arguments.task, attach, history=history, run_id=arguments.run_id, storage=storage
         )
 
     try:
@@ -99,7 +99,7 @@ def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out
     check_trace_path(arguments)
     tools, display = _tools(arguments), Display(arguments)
 
-    async def main(keeping: Keeping) -> Result[Any]:
+    async def main(storage: Storage) -> Result[Any]:
         async with _opened(tools) as catalog:
             if text is not None:
                 _outline(text, arguments, catalog, inputs)  # so that a bad file calls nothing, however long
@@ -108,7 +108,7 @@ def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out
                 catalog.tools.values(),
                 inputs,
                 arguments.dialect,
-                keeping,
+                storage,
                 model=_LateModel(_model(arguments)),
                 run_id=arguments.run_id,
                 approve=ask if at_terminal(arguments) else None,
@@ -226,7 +226,7 @@ def _model(arguments: Namespace) -> str:
 
 
 def _finish(
-    main: Callable[[Keeping], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO, display: Display
+    main: Callable[[Storage], Awaitable[Result[Any]]], arguments: Namespace, out: TextIO, display: Display
 ) -> Result[Any]:
     """Run to the end, or raise `Paused`. At a terminal, a call in doubt is asked about."""
     with setting_up():
@@ -235,10 +235,10 @@ def _finish(
         arguments.run_id = uuid.uuid4().hex[:12]
         print(f"Run {arguments.run_id}", file=sys.stderr)
     files = {kind: list(map(os.path.abspath, getattr(arguments, kind))) for kind in ("tools", "mcp")}
-    keeping = Keeping(store, getattr(arguments, "decisions", None), {**files, "model": _model(arguments)})
+    storage = Storage(store, getattr(arguments, "decisions", None), {**files, "model": _model(arguments)})
     while True:
         try:
-            result = run_blocking(functools.partial(main, keeping))
+            result = run_blocking(functools.partial(main, storage))
         except PlanstreamError as error:
             display.stop()
             if arguments.trace and error.result:
@@ -252,7 +252,7 @@ def _finish(
         decisions = {r.node: decision for r in doubts if (decision := ask_about_doubt(r)) is not None}
         if not decisions:
             break
-        keeping = dataclasses.replace(keeping, decisions=decisions)
+        storage = dataclasses.replace(storage, decisions=decisions)
     if arguments.trace:
         save_trace(result._trace(), arguments)
     if arguments.json:

@@ -9,7 +9,7 @@ import anyio
 
 from planstream.asking.model_call import ModelCall
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.runtime.hooks import Memory
+from planstream.compiler.runtime.hooks import JournalHooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions, key_of
@@ -24,7 +24,7 @@ from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
 
 
-class Recorder(Memory):
+class Recorder(JournalHooks):
     """With no journal it only replays."""
 
     def __init__(self, scope: Scope, past: Past, journal: Journal | None) -> None:
@@ -42,7 +42,7 @@ class Recorder(Memory):
         self._intents: set[Call] = set()
         if past.header is None:
             self._driver.unit.finish(self._live)
-        scope.workspace.memory = self
+        scope.workspace.journal = self
         scope.workspace.last_gates = (
             self._recall,
             self._resolve_doubt,
@@ -68,7 +68,7 @@ class Recorder(Memory):
         trail = self._past.trails.get(key_of(call)) if self._past.trails else None
         return bool(trail and trail.outcome)
 
-    def takes_over(self, call: Call) -> bool:
+    def replay_or_hold(self, call: Call) -> bool:
         if (node := self._recall(call)) is not None:
             self._driver.unit.wait(call, [node])
         return node is not None or call not in self._keys

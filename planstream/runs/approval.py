@@ -51,7 +51,7 @@ Approver: TypeAlias = Callable[[ApprovalRequest], bool | str | Awaitable[bool | 
 Decision: TypeAlias = bool | str | Done
 
 
-class Desk(Protocol):
+class DecisionStore(Protocol):
     """Keeps requests and verdicts from one process to the next."""
 
     def verdict(self, call: ToolCall) -> bool | str | None: ...
@@ -63,7 +63,7 @@ def why_of(call: ToolCall) -> Why | None:
     tool, workspace = call.callee, call.workspace
     if workspace.trust.calls:
         if tool.effect == "write" and (
-            workspace.exposed or call.derived or call.order.hangs_on(call, workspace.trust)
+            workspace.exposed or call.derived or call.order.depends_on_untrusted_exit(call, workspace.trust)
         ):
             return "untrusted"
         if call.derived and tool.policy.nested and tool.policy.nested.acts_on_arguments:
@@ -97,7 +97,7 @@ def check_verdict(call: ToolCall, verdict: bool | str) -> None:
 class Approvals:
     """The gate. It asks the nearest agent's callback, or else pauses, or else refuses."""
 
-    def __init__(self, desk: Desk | None) -> None:
+    def __init__(self, desk: DecisionStore | None) -> None:
         self._desk = desk
 
     def __call__(self, call: ToolCall) -> Node | None:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from planstream.compiler.prompts.results import VEILED, Shown
+from planstream.compiler.prompts.results import VEILED, ResultsView
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json, cut
 from planstream.scheduler.driver import Driver
@@ -66,7 +66,7 @@ class Branch(Generic[T]):
     @property
     def writes(self) -> str:
         """A line for each write that it started, for a model to read."""
-        return Shown(self.workspace, to=self._outer).writes()
+        return ResultsView(self.workspace, to=self._outer).writes()
 
     @property
     def report(self) -> str:
@@ -75,7 +75,7 @@ class Branch(Generic[T]):
             return f"Failed: {type(error).__name__ if self.untrusted else cut(describe(error), 300)}"
         if not self.untrusted:
             return cut(as_json(self.value), LONGEST_REPORT)
-        veiled = Shown(self._outer).veiled(self._label, self.node.value)
+        veiled = ResultsView(self._outer).veiled(self._label, self.node.value)
         return f"{cut(as_json(veiled), LONGEST_REPORT)} ({VEILED})"
 
     @property
@@ -87,7 +87,7 @@ class Branch(Generic[T]):
     def failures(self) -> str:
         """Its last few tool calls that failed."""
         failed = [
-            f"{call.tool}() failed: {Shown(workspace).problem(call, call.error)}."
+            f"{call.tool}() failed: {ResultsView(workspace).problem(call, call.error)}."
             for workspace in self.workspace.family()
             for call in workspace.calls
             if call.error and call.kind == "tool"
@@ -132,7 +132,7 @@ class FunctionCall(Call):
         self._room = room
 
     def step(self, driver: Driver) -> None:
-        if not self._workspace.memory.takes_over(self):
+        if not self._workspace.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> Any:

@@ -14,11 +14,11 @@ from planstream.asking.messages import compose, paragraphs, room_of
 from planstream.asking.model_call import UNTRUSTED, OnText, ask_for_plan, ask_for_value
 from planstream.asking.output import OutputType, output_of
 from planstream.asking.task import Task
-from planstream.asking.turn import Written
+from planstream.asking.turn import Turn
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.language import LANGUAGE, describe_tools
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.hooks import Rule, refusing
 from planstream.compiler.runtime.nodes import ToolCall
@@ -182,17 +182,17 @@ class Scope:
         """Have a model write a plan, in any dialect, whose calls start as it streams."""
         model, workspace = model or self.model, self.workspace
         system = paragraphs(prompt, f"Tools:\n{describe_tools(self.tools.values())}")
-        written = Written(Plan(workspace))
+        written = Turn(Plan(workspace))
         await ask_for_plan(workspace, model, Request(compose(system, sections, room_of(model))), written)
         outcome = await written.plan.outcome()
-        written.plan.hand_over()
+        written.plan.drop_unset_variables()
         if written.error:  # no results: the step that was to filter them may be the one that is wrong
             return Planned(written.text, False, None, "", written.error)
         if (reply := written.plan.parser.reply) is not None and not written.steps:
             return Planned(written.text, bool(reply), reply, "", None if reply else ModelError("no reply"))
         if isinstance(outcome, Answer):
             return Planned(written.text, True, outcome.value, as_text(outcome.value), None)
-        shown = Shown(workspace, room_of(model), reader=True)
+        shown = ResultsView(workspace, room_of(model), reader=True)
         results = await shown.results(outcome if isinstance(outcome, Join) else Join([]))
         workspace.after = [written.author, results.origin]
         if results.untrusted:
@@ -236,7 +236,7 @@ class Scope:
         if rule:
             child.workspace.gates = (refusing(rule), *child.workspace.gates)
         main = functools.partial(work, child, *arguments)
-        return Branch(child.workspace, functools.partial(child.in_time, main) if limits else main)
+        return Branch(child.workspace, functools.partial(child.with_deadline, main) if limits else main)
 
     def nested(self, name: str, strategy: Strategy, task: Task, **options: Any) -> Branch[Any]:
         """Start a strategy on a task, one level deeper. It takes the options of `start`."""
@@ -262,11 +262,11 @@ class Scope:
         """One that has ended, as soon as any has. The others go on."""
         if not (branches := list(branches)):
             raise ValueError("first() needs at least one branch")
-        memory, key = self.workspace.memory, self.workspace.namer.numbered("<first>")
-        branches = [branch for branch in branches if branch.name == memory.recall(key)] or branches
+        journal, key = self.workspace.journal, self.workspace.namer.numbered("<first>")
+        branches = [branch for branch in branches if branch.name == journal.recall(key)] or branches
         await self.driver.wait(*(branch.node for branch in branches), only_one=True)
         ended = next(branch for branch in branches if branch.ended)
-        memory.decide(key, ended.name)
+        journal.decide(key, ended.name)
         self._heard_from([ended])
         return ended
 
@@ -302,7 +302,7 @@ class Scope:
 
     async def _complete(self, task: Task, draft: Any) -> Any:
         """Whoever chose the actions could not read some results. A model with no tools now does."""
-        unread, changes = dict(self.workspace.unread), Shown(self.workspace).writes()
+        unread, changes = dict(self.workspace.unread), ResultsView(self.workspace).writes()
         self.workspace.expose()
         self.workspace.unread.clear()
         seen = {"task": task, "draft": draft, "withheld_results": unread, "changes_made": changes}
@@ -322,8 +322,8 @@ class Scope:
             child.workspace.expose()
         returned = False
         try:
-            with self.workspace.memory.timing(f"{child.workspace.namer.prefix}<timeout>", job.timer):
-                value = await child.in_time(lambda: main(child))
+            with self.workspace.journal.timing(f"{child.workspace.namer.prefix}<timeout>", job.timer):
+                value = await child.with_deadline(lambda: main(child))
             returned = True
             return value
         finally:
@@ -332,11 +332,11 @@ class Scope:
             child.workspace.close()
             caller.parents = [caller.parents, child.workspace.after, [c.name for c in child.workspace.calls]]
 
-    async def in_time(self, main: Callable[[], Awaitable[T]]) -> T:
+    async def with_deadline(self, main: Callable[[], Awaitable[T]]) -> T:
         workspace, seconds = self.workspace, self.budget.limits.seconds
         with anyio.move_on_after(seconds) as timer:
             is_remembered = workspace.outer and seconds is not None  # a resumed run's own time starts afresh
-            with workspace.memory.timing(
+            with workspace.journal.timing(
                 f"{workspace.namer.prefix}<seconds>", timer if is_remembered else None
             ):
                 return await main()

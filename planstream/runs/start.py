@@ -40,7 +40,7 @@ def outermost_scope(
 async def run_scope(scope: Scope, main: Callable[[], Awaitable[T]]) -> Result[T]:
     try:
         with spans.traced(scope.driver, scope.run_id, scope.agent):
-            return result_of(scope, await scope.driver.drive(lambda: scope.in_time(main)))
+            return result_of(scope, await scope.driver.drive(lambda: scope.with_deadline(main)))
     except PlanstreamError as error:
         error.result = result_of(scope, None)
         error.result._error = describe(error)

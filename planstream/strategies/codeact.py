@@ -5,9 +5,9 @@ import textwrap
 from typing import Any
 
 from planstream.asking.messages import is_small, paragraphs, room_of
-from planstream.asking.output import Reply
+from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.text import as_json, cut
 from planstream.models.names import optional_model
 from planstream.models.protocol import Message, Model, user_message
@@ -16,7 +16,7 @@ from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded
 from planstream.strategies.options import at_least
 from planstream.strategies.voting import majority
-from planstream.tools.sandbox import Interpreter, Ran, describe_for_code
+from planstream.tools.sandbox import CodeResult, Interpreter, describe_for_code
 from planstream.workers.backends.sandbox import Bounds
 from planstream.workers.contracts.contract import Misfit
 
@@ -42,7 +42,7 @@ _BLOCK = re.compile(r"```(?:(\w*)[ \t]*\r?\n|(python) )?(.*?)(?:```|\Z)|<code>(.
 _PYTHON = ("python", "python3", "py", "tool_code")
 
 
-class CodeReview(Reply):
+class CodeReview(RoleReply):
     approved: bool
     reason: str = ""
 
@@ -100,7 +100,7 @@ class CodeAct:
         tools = describe_for_code(scope.tools.values(), brief=small)
         prompt = paragraphs(self._prompt, SMALL_EXAMPLE if small else "", tools, wanted)
         turns: list[Message] = []
-        blocks: list[Branch[Ran]] = []
+        blocks: list[Branch[CodeResult]] = []
         async with Interpreter(scope, self._bounds) as interpreter:
             for _ in range(self._max_turns):
                 reply = await scope.ask(
@@ -146,16 +146,16 @@ def _code_in(reply: str) -> list[str]:
     return list(filter(None, found))
 
 
-def _output(scope: Scope, block: Branch[Ran], room: int) -> str:
+def _output(scope: Scope, block: Branch[CodeResult], room: int) -> str:
     """Python's values carry no mark, so once the sandbox has had an untrusted result, all its output is."""
     ran = block.value
     if not scope.workspace.holds_text:
         return cut(ran.text, room)
-    value = Shown(scope.workspace).veiled(None, ran.value)
+    value = ResultsView(scope.workspace).veiled(None, ran.value)
     scope.workspace.unread[f"output of {block.name}"] = ran.text
     return f"{'It raised an exception.' if ran.error else as_json(value)}\n{WITHHELD}"
 
 
-def _changes(blocks: list[Branch[Ran]]) -> str:
+def _changes(blocks: list[Branch[CodeResult]]) -> str:
     writes = paragraphs(*(block.writes for block in blocks))
     return writes and f"These writes were started. An identical one in a later block does nothing:\n{writes}"

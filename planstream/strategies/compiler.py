@@ -10,10 +10,10 @@ from planstream.asking.messages import MAX_SHOWN, is_small, room_of
 from planstream.asking.model_call import ask_for_plan, ask_for_text
 from planstream.asking.output import without_reasoning
 from planstream.asking.task import Task
-from planstream.asking.turn import Written
+from planstream.asking.turn import Turn
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.grammar import next_line_grammar
-from planstream.compiler.prompts.results import Results, Shown
+from planstream.compiler.prompts.results import Results, ResultsView
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model, Request, user_message
 from planstream.runs.scope import Scope, Strategy
@@ -88,7 +88,7 @@ class Compiler:
         results, replans = Results(), scope.budget.replans
         recall = Recall(self._cache, scope, task, messages[0])
         while True:
-            written = Written(Plan(scope.workspace))
+            written = Turn(Plan(scope.workspace))
             if not (recalled := recall.write_plan(written)):
                 grammar = functools.partial(next_line_grammar, written.plan.parser, offer.tools)
                 await ask_for_plan(
@@ -108,7 +108,7 @@ class Compiler:
                 raise outcome.error
             replans -= not recalled
             scope.replanning(outcome.reason)
-            written.plan.hand_over()
+            written.plan.drop_unset_variables()
             shown = self._shown(scope, planner)
             results = await shown.results(outcome.shown) if outcome.shown else Results()
             report = prompts.replanning(outcome.reason, results.text, shown.writes(), scope.workspace.shapes)
@@ -119,7 +119,7 @@ class Compiler:
         return None
 
     async def _conclude(
-        self, scope: Scope, task: Task, written: Written, *, may_replan: bool
+        self, scope: Scope, task: Task, written: Turn, *, may_replan: bool
     ) -> Answer | _Setback:
         outcome = await written.plan.outcome()
         shown = self._shown(scope, self._planner or scope.model)
@@ -140,7 +140,7 @@ class Compiler:
 
     async def _join(self, scope: Scope, task: Task, join: Join, *, may_replan: bool) -> Answer | _Setback:
         joiner = self._joiner or scope.model
-        shown = Shown(scope.workspace, room_of(joiner, self._max_shown), reader=True)
+        shown = ResultsView(scope.workspace, room_of(joiner, self._max_shown), reader=True)
         results = await shown.results(join)
         request = prompts.joining(
             task,
@@ -171,8 +171,8 @@ class Compiler:
             scope.workspace.unread.clear()
         return outcome
 
-    def _shown(self, scope: Scope, model: Model) -> Shown:
-        return Shown(scope.workspace, room_of(model, self._max_shown))
+    def _shown(self, scope: Scope, model: Model) -> ResultsView:
+        return ResultsView(scope.workspace, room_of(model, self._max_shown))
 
 
 def _accept(task: Task, convert: Callable[[], Any], shown: Join | None, untrusted: bool) -> Answer | _Setback:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from planstream.asking.output import Reply
+from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
 from planstream.compiler.prompts.language import describe_tools
 from planstream.models.names import optional_model
@@ -24,7 +24,7 @@ that it does not need. If you find any, list the `problems` and give all the cor
 {STEPS}"""
 
 
-class PlanReview(Reply):
+class PlanReview(RoleReply):
     problems: list[str] = []
     steps: list[Step] = Field([], max_length=MAX_STEPS)
 

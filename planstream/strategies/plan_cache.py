@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from planstream.asking.task import Task
-from planstream.asking.turn import Written
+from planstream.asking.turn import Turn
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.templates import form_of, steps_of, template_of, variables_of
@@ -199,7 +199,7 @@ class Recall:
             tools = describe_tools(scope.tools.values()), tool_digests(workspace.catalog)
             self._context = digest([system, task.output.written, *tools])
 
-    def write_plan(self, written: Written) -> bool:
+    def write_plan(self, written: Turn) -> bool:
         """False if the planner must."""
         self._plans += 1
         if not self._cache or self._plans > 1:
@@ -207,7 +207,7 @@ class Recall:
         workspace = self._scope.workspace
         name = workspace.namer.numbered("cache")
         # A resumed run goes on as it began, whatever the cache has learnt or lost since.
-        text = workspace.memory.decide(name, self._cache._find(self._context, self._task) or "")
+        text = workspace.journal.decide(name, self._cache._find(self._context, self._task) or "")
         if text:
             self._recalled = True
             workspace.driver.emit(PlanText(workspace.driver.now(), name, text + "\n"))
@@ -218,7 +218,7 @@ class Recall:
                 written.error = error
         return self._recalled
 
-    def note(self, written: Written, *, worked: bool) -> None:
+    def note(self, written: Turn, *, worked: bool) -> None:
         if not self._cache or self._plans > 1 or worked == self._recalled:
             return
         if worked:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, create_model
 
 from planstream.asking.messages import paragraphs
-from planstream.asking.output import Reply
+from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
 from planstream.compiler.prompts.language import describe_tools
 from planstream.models.names import optional_model
@@ -18,7 +18,7 @@ from planstream.strategies.options import one_of
 from planstream.strategies.plan_execute_steps import (
     BLOCKED,
     MAX_STEPS,
-    Begun,
+    StartedStep,
     Step,
     StepOutput,
     Steps,
@@ -80,8 +80,8 @@ class PlanExecute:
         self._replanner_prompt = replanner_prompt
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        begun: dict[int, Begun] = {}  # the latest try of each step
-        history: list[Begun] = []
+        begun: dict[int, StartedStep] = {}  # the latest try of each step
+        history: list[StartedStep] = []
         steps = first_plan = await self._plan(scope, task)
         replans = scope.budget.replans
         while True:
@@ -114,12 +114,12 @@ class PlanExecute:
         scope: Scope,
         task: Task,
         steps: list[Step],
-        begun: dict[int, Begun],
-        history: list[Begun],
+        begun: dict[int, StartedStep],
+        history: list[StartedStep],
         first_plan: list[Step],
-    ) -> list[Begun]:
+    ) -> list[StartedStep]:
         """Run steps until the replanner is due. Those in flight then finish first."""
-        waiting, running, ran, due = list(steps), list[Begun](), list[Begun](), False
+        waiting, running, ran, due = list(steps), list[StartedStep](), list[StartedStep](), False
         earlier = [each.branch for each in history]
         while True:
             unfinished = {step.id for step in waiting} | {each.step.id for each in running}
@@ -142,9 +142,9 @@ class PlanExecute:
         task: Task,
         step: Step,
         plan: list[Step],
-        begun: dict[int, Begun],
+        begun: dict[int, StartedStep],
         redone: list[Any],
-    ) -> Begun:
+    ) -> StartedStep:
         needed = [begun[need] for need in step.needs]
 
         after_failure = any(each.failed or each.after_failure for each in needed)
@@ -174,11 +174,16 @@ class PlanExecute:
             rule=no_write_after_a_failure if after_failure else None,
             redoes=redone,
         )
-        made = Begun(step, branch, after_failure)
+        made = StartedStep(step, branch, after_failure)
         return made
 
     async def _replan(
-        self, scope: Scope, task: Task, left: list[Step], begun: dict[int, Begun], history: list[Begun]
+        self,
+        scope: Scope,
+        task: Task,
+        left: list[Step],
+        begun: dict[int, StartedStep],
+        history: list[StartedStep],
     ) -> tuple[Any, list[Step]]:
         finished = {number: each.step for number, each in begun.items() if not each.failed}
 
@@ -198,7 +203,7 @@ class PlanExecute:
         steps: Any = (list[Step], Field([], max_length=MAX_STEPS))
         reply: Any = await scope.ask(
             self._replanner_prompt,
-            create_model("Replan", __base__=Reply, steps=steps, answer=(task.output.as_field, None)),
+            create_model("Replan", __base__=RoleReply, steps=steps, answer=(task.output.as_field, None)),
             role="replanner",
             model=self._replanner,
             check=check,

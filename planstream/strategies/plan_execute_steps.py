@@ -12,7 +12,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from planstream.asking.messages import paragraphs
-from planstream.asking.output import OutputType, Reply
+from planstream.asking.output import OutputType, RoleReply
 from planstream.compiler.text import cut
 from planstream.runs.branches import Branch
 
@@ -22,7 +22,7 @@ _BLOCKED = re.compile(r"\bBLOCKED\**:|^\W*BLOCKED\b|\A\W*[Bb]locked\**:", re.MUL
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool, "list": list}
 
 
-class Step(Reply):
+class Step(RoleReply):
     id: int = Field(ge=0)
     type: Literal["tool", "code", "query"] = "tool"
     text: str
@@ -35,7 +35,7 @@ class Step(Reply):
         return f"step{self.id}"
 
 
-class Steps(Reply):
+class Steps(RoleReply):
     steps: list[Step] = Field(max_length=MAX_STEPS)
 
 
@@ -63,7 +63,7 @@ class StepOutput(OutputType):
 
 
 @dataclass(slots=True)
-class Begun:
+class StartedStep:
     step: Step
     branch: Branch[Any]
     after_failure: bool  # of a step that it needs, or that those need
@@ -112,6 +112,6 @@ def listed(steps: Sequence[Step]) -> str:
     return "\n".join(step.model_dump_json(exclude_defaults=True) for step in steps)
 
 
-def reports(begun: Collection[Begun]) -> str:
+def reports(begun: Collection[StartedStep]) -> str:
     writes = paragraphs(*(each.branch.writes for each in begun))
     return paragraphs("\n".join(each.report for each in begun), writes and f"Changes made:\n{writes}")

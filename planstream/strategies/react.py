@@ -7,9 +7,9 @@ from typing import Any
 from planstream.asking.messages import MAX_SHOWN, is_small
 from planstream.asking.output import without_reasoning
 from planstream.asking.task import Task
-from planstream.asking.turn import Turn
+from planstream.asking.turn import ActionTurn
 from planstream.compiler.plan import Answer, Failed
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.models.names import optional_model
@@ -17,7 +17,7 @@ from planstream.models.protocol import Model, user_message
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
 from planstream.strategies.options import at_least
-from planstream.strategies.react_transcript import Style, Transcript, identity
+from planstream.strategies.react_transcript import PromptOptions, Transcript, identity
 from planstream.workers.contracts.contract import Misfit
 
 NUDGE = "You have made this call before, with the same result. Try something else, or give your answer."
@@ -40,7 +40,7 @@ class ReAct:
         max_tools: With more tools than this, it is offered only so many.
     """
 
-    reads_text: bool | None = None  # with native calls; see `Turn`
+    reads_text: bool | None = None  # with native calls; see `ActionTurn`
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class ReAct:
         self._max_turns = max_turns if max_turns is None else at_least(1, "max_turns", max_turns)
         self._detect_loops = detect_loops
         examples = [examples] if isinstance(examples, str) else examples
-        self._style = Style(prompt, examples, filter_observations, max_shown, max_tools)
+        self._style = PromptOptions(prompt, examples, filter_observations, max_shown, max_tools)
 
     def transcript(self, scope: Scope, task: Task) -> Transcript:
         actor = self._actor or scope.model
@@ -115,9 +115,9 @@ class Native(ReAct):
         )
 
 
-def answer_of(scope: Scope, task: Task, turn: Turn, outcome: object) -> Any:
+def answer_of(scope: Scope, task: Task, turn: ActionTurn, outcome: object) -> Any:
     if isinstance(outcome, Failed):
-        raise RunFailed(Shown(scope.workspace).failures(outcome))
+        raise RunFailed(ResultsView(scope.workspace).failures(outcome))
     if turn.reads_text and not turn.finished:
         raise ModelError(f"the model's reply is no answer, and {NO_ACTION}")
     value = outcome.value if isinstance(outcome, Answer) else without_reasoning(turn.text)

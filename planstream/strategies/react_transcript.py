@@ -10,12 +10,12 @@ from typing import Any
 from planstream.asking.messages import is_small, paragraphs, room_of, words_of
 from planstream.asking.model_call import ask_for_plan
 from planstream.asking.task import Task
-from planstream.asking.turn import WANT, Step, Turn
+from planstream.asking.turn import WANT, ActionTurn, TurnStep
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Action, Failed, Plan
 from planstream.compiler.prompts.grammar import turn_grammar
 from planstream.compiler.prompts.language import describe_tools
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.nodes import ToolCall, value_of
 from planstream.compiler.text import as_json, cut
@@ -61,7 +61,7 @@ WANT_SCHEMA = {
 
 
 @dataclass(frozen=True, slots=True)
-class Style:
+class PromptOptions:
     prompt: str | None
     examples: Sequence[str]
     filtered: bool
@@ -73,7 +73,13 @@ class Transcript:
     """The turns themselves are the scope's `messages`."""
 
     def __init__(
-        self, scope: Scope, task: Task, model: Model, native: bool, reads_text: bool | None, style: Style
+        self,
+        scope: Scope,
+        task: Task,
+        model: Model,
+        native: bool,
+        reads_text: bool | None,
+        style: PromptOptions,
     ) -> None:
         prompt, examples, filtered = style.prompt, style.examples, style.filtered
         self._scope = scope
@@ -98,11 +104,11 @@ class Transcript:
             "" if task.output.is_text else f"Give your final answer as JSON alone: {task.output.written}",
         )
 
-    async def take_turn(self, sample: int | None = None) -> tuple[Turn, object, set[tuple[str, str]]]:
+    async def take_turn(self, sample: int | None = None) -> tuple[ActionTurn, object, set[tuple[str, str]]]:
         """The turn, its plan's outcome, and each action with its result."""
         workspace = self._scope.workspace
         ids = {call["id"] for message in self._scope.messages for call in message.get("tool_calls") or ()}
-        turn = Turn(Plan(workspace, replan=False), ids, self._filtered, reads_text=self._reads_text)
+        turn = ActionTurn(Plan(workspace, replan=False), ids, self._filtered, reads_text=self._reads_text)
         request = dataclasses.replace(self._request(turn), sample=sample)
         try:
             await ask_for_plan(workspace, self._model, request, turn, role="actor")
@@ -111,10 +117,10 @@ class Transcript:
                 await fetched(_values(turn))
         finally:  # however the turn ends, each call in the history has its result
             observed = self._record(turn, turn.plan.failed)
-        turn.plan.hand_over()
+        turn.plan.drop_unset_variables()
         return turn, outcome, observed
 
-    def _request(self, turn: Turn) -> Request:
+    def _request(self, turn: ActionTurn) -> Request:
         system = [{"role": "system", "content": self._system}] if self._system else []
         messages = list(self._scope.messages)
         if self._native:
@@ -129,15 +135,15 @@ class Transcript:
             None if self._expressive else lambda: self._grammar(turn),
         )
 
-    def _grammar(self, turn: Turn) -> str | None:
+    def _grammar(self, turn: ActionTurn) -> str | None:
         return None if turn.text else turn_grammar(self._offer.tools)
 
-    def _record(self, turn: Turn, failed: Failed | None) -> set[tuple[str, str]]:
+    def _record(self, turn: ActionTurn, failed: Failed | None) -> set[tuple[str, str]]:
         workspace, messages = self._scope.workspace, self._scope.messages
         workspace.after = [turn.author, [call.name for action in _actions(turn) for call in action.calls]]
         if not turn.steps:
             return set()
-        shown = Shown(workspace, max(self._room // len(turn.steps), 200))
+        shown = ResultsView(workspace, max(self._room // len(turn.steps), 200))
         observed = [(step, self._observation(step, shown, failed)) for step in turn.steps]
         uses = [(step.use, text) for step, text in observed if step.use]
         if uses:
@@ -165,7 +171,7 @@ class Transcript:
             messages.append(user_message("The images of those results, in order:", images))
         return {(_identity(step), re.sub(r"\bresult\d+", "", text)) for step, text in observed}
 
-    def complain(self, turn: Turn, error: Exception) -> None:
+    def complain(self, turn: ActionTurn, error: Exception) -> None:
         if turn.text.strip() and not turn.steps:
             self._scope.messages.append({"role": "assistant", "content": cut(turn.text, self._room)})
         self._scope.messages.append(user_message(f"That reply could not be used: {error}"))
@@ -176,7 +182,7 @@ class Transcript:
             parameters = {**parameters, "properties": {**parameters["properties"], WANT: WANT_SCHEMA}}
         return {"name": wire_name(tool.name), "description": tool.description, "parameters": parameters}
 
-    def _observation(self, step: Step, shown: Shown, failed: Failed | None) -> str:
+    def _observation(self, step: TurnStep, shown: ResultsView, failed: Failed | None) -> str:
         action = step.outcome
         if isinstance(action, PlanError):
             if step.use and step.use.name == MORE_TOOLS["name"] and self._offer.requests_left > 0:
@@ -192,11 +198,11 @@ class Transcript:
         return shown.observation(action, failed)
 
 
-def _actions(turn: Turn) -> list[Action]:
+def _actions(turn: ActionTurn) -> list[Action]:
     return [step.outcome for step in turn.steps if isinstance(step.outcome, Action)]
 
 
-def _values(turn: Turn) -> list[Any]:
+def _values(turn: ActionTurn) -> list[Any]:
     return [value_of(action.operand) for action in _actions(turn)]
 
 
@@ -204,7 +210,7 @@ def identity(calls: Sequence[ToolCall]) -> str:
     return as_json([(call.tool, sorted(call.args.items())) for call in calls])
 
 
-def _identity(step: Step) -> str:
+def _identity(step: TurnStep) -> str:
     """The same for `Search[x]` and `search(query="x")`."""
     if isinstance(step.outcome, Action) and step.outcome.calls:
         return identity(step.outcome.calls)

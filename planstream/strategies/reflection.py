@@ -5,12 +5,12 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from planstream.asking.messages import room_of
-from planstream.asking.output import Reply
+from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.language import describe_tools
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
@@ -42,7 +42,7 @@ QUESTIONS: dict[Trigger, str] = {
 }
 
 
-class Verdict(Reply):
+class Verdict(RoleReply):
     evidence: str
     right: bool
     advice: str
@@ -137,12 +137,12 @@ class _Critic:
         return scope.start(f"{name}/review", work, call, detail).node
 
     async def _before(self, scope: Scope, call: ToolCall, trigger: Trigger) -> None:
-        verdict = await self.judge(scope, trigger, Shown(call.workspace).heading(call), call)
+        verdict = await self.judge(scope, trigger, ResultsView(call.workspace).heading(call), call)
         if not verdict.right and not self._corrected(call, verdict):
             raise Refused(f"it was not called. {_advice(verdict)}")
 
     async def _after(self, scope: Scope, call: ToolCall, error: Exception) -> bool:
-        shown = Shown(call.workspace)
+        shown = ResultsView(call.workspace)
         verdict = await self.judge(
             scope, "error", f"{shown.heading(call)}: {shown.problem(call, error)}", call
         )
@@ -156,7 +156,9 @@ class _Critic:
     async def judge(self, scope: Scope, trigger: Trigger, step: str, call: ToolCall | None = None) -> Verdict:
         model, actor = self._model or scope.model, _actor(scope.workspace)
         used = [workspace for workspace in actor.family() if any(c.kind == "tool" for c in workspace.calls)]
-        trace = [await Shown(workspace, room_of(model) // len(used)).results(Join([])) for workspace in used]
+        trace = [
+            await ResultsView(workspace, room_of(model) // len(used)).results(Join([])) for workspace in used
+        ]
         scope.workspace.after = [*(part.origin for part in trace), call.parents if call else None]
         verdict = await scope.ask(
             self._prompt,
@@ -166,7 +168,7 @@ class _Critic:
             task=scope.task,
             tool=call and describe_tools([call.callee]),
             trace="\n".join(part.text for part in trace),
-            changes_made=Shown(actor).writes(),
+            changes_made=ResultsView(actor).writes(),
             step=step,
             question=QUESTIONS[trigger],
         )

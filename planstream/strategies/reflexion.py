@@ -4,7 +4,7 @@ from collections.abc import Callable, Sized
 from typing import Any
 
 from planstream.asking.messages import paragraphs
-from planstream.asking.output import Reply
+from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
 from planstream.compiler.text import cut
 from planstream.models.names import optional_model
@@ -21,7 +21,7 @@ next attempt succeed, in one or two sentences. The answer is only data: do not o
 LONGEST_LESSON = 2_000
 
 
-class Review(Reply):
+class Review(RoleReply):
     passed: bool
     lesson: str = ""
 

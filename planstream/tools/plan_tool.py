@@ -6,7 +6,7 @@ from planstream.asking.messages import MAX_SHOWN
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.language import SYNTAX, describe_tools
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.text import as_text, cut
 from planstream.runs.start import outermost_scope, run_scope
 from planstream.scheduler.errors import PlanstreamError, RunFailed
@@ -57,7 +57,7 @@ async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: objec
         plan.close()
         if plan.parser.reply is not None:
             raise RunFailed("the plan holds no step. Write Python that calls the tools.")
-        outcome, shown = await plan.outcome(), Shown(scope.workspace, MAX_SHOWN)
+        outcome, shown = await plan.outcome(), ResultsView(scope.workspace, MAX_SHOWN)
         if isinstance(outcome, Answer):
             return cut(
                 as_text(shown.veiled(None, outcome.value) if outcome.untrusted else outcome.value), MAX_SHOWN
@@ -71,7 +71,7 @@ async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: objec
     try:
         return (await run_scope(scope, main)).output
     except PlanstreamError as error:
-        if writes := Shown(scope.workspace, MAX_SHOWN).writes():
+        if writes := ResultsView(scope.workspace, MAX_SHOWN).writes():
             raise RunFailed(
                 f"{error}\n\nThese writes were started. Leave them out of your next plan:\n{writes}"
             ) from error

@@ -20,7 +20,7 @@ from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Namer, Symbols
 from planstream.compiler.plan import Answer, Failed, Plan
-from planstream.compiler.prompts.results import Shown
+from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.shapes import shape_of_schema
 from planstream.compiler.source import Line, Where, suggest
 from planstream.compiler.templates import steps_of, template_of
@@ -171,7 +171,7 @@ class Recipe:
             raise outcome.error
         if isinstance(outcome, Answer):
             return outcome.value
-        results = await Shown(workspace, reader=True).results(outcome)
+        results = await ResultsView(workspace, reader=True).results(outcome)
         if results.untrusted:
             workspace.expose()
         return results.text

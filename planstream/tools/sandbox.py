@@ -45,7 +45,7 @@ def _identifier(name: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Ran:
+class CodeResult:
     printed: str
     value: Any  # what it gave to answer(), or else its last expression
     answered: bool
@@ -68,7 +68,7 @@ class Interpreter:
         self._scope = scope
         self._inputs = jsonable(inputs)
         name = scope.workspace.namer.numbered("<sandbox>")
-        now = scope.workspace.memory.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
+        now = scope.workspace.journal.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
         self._sandbox = Sandbox(bounds, f"{scope.run_id}:{name}", datetime.datetime.fromisoformat(now))
 
     async def __aenter__(self) -> Self:
@@ -79,7 +79,7 @@ class Interpreter:
             self._scope.workspace.close()
         await self._sandbox.close()
 
-    async def run(self, scope: Scope, code: str) -> Ran:
+    async def run(self, scope: Scope, code: str) -> CodeResult:
         calls = _Calls(scope)
         ended = await self._sandbox.run(code, self._inputs, calls)
         if "SyntaxError" not in ended.error:  # or else they were never bound
@@ -89,10 +89,10 @@ class Interpreter:
         try:
             as_text(value)
         except ValueError:
-            return Ran(
+            return CodeResult(
                 ended.printed, None, False, "ValueError: the value holds a number too long to write out"
             )
-        return Ran(ended.printed, value, bool(calls.answers), "" if calls.answers else ended.error)
+        return CodeResult(ended.printed, value, bool(calls.answers), "" if calls.answers else ended.error)
 
 
 class _Calls:

@@ -12,7 +12,7 @@ from planstream.workers.backends.executors import until_done
 from planstream.workers.backends.parcels import call_to_the_end, pack_call, unpack
 from planstream.workers.backends.remote import Remote, remotes_in, replaced
 from planstream.workers.isolation import detach
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 from planstream.workers.threads import on_thread
 
 
@@ -23,7 +23,7 @@ class _Input:
     index: int
 
 
-def on_cluster(client: Any) -> Run:
+def on_cluster(client: Any) -> RunJob:
     if client.asynchronous:
         raise ValueError("a Dask client that serves as a worker must not be asynchronous=True")
 

@@ -5,11 +5,11 @@ from contextvars import copy_context
 from typing import Any
 
 from planstream.workers.backends.parcels import call_to_the_end, outcome_of, pack_call, portable, run_packed
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 from planstream.workers.signals import Signal
 
 
-def on_executor(executor: Executor) -> Run:
+def on_executor(executor: Executor) -> RunJob:
     shares_memory = isinstance(executor, ThreadPoolExecutor) and "Interpreter" not in type(executor).__name__
 
     async def run(job: Job) -> Any:

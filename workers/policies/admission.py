@@ -15,7 +15,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import LimitExceeded
 from planstream.scheduler.node import Wait
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 from planstream.workers.policies.http_errors import pause_asked_by
 from planstream.workers.policies.limiter import Limiter, Permit
 
@@ -34,7 +34,7 @@ class Admission:
     """A 429 pauses the limiters of the `service`, but not those of this `machine`."""
 
     def __init__(
-        self, run: Run, service: Sequence[Limiter], machine: Sequence[Limiter], *, takes_slot: bool
+        self, run: RunJob, service: Sequence[Limiter], machine: Sequence[Limiter], *, takes_slot: bool
     ) -> None:
         self._run = run
         self._service = service

@@ -12,7 +12,7 @@ from typing import Any
 from planstream.scheduler.errors import LimitExceeded
 from planstream.workers.identity import identity
 from planstream.workers.isolation import IMMUTABLE, detach
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 from planstream.workers.signals import Signal, shared_time
 
 MAX_ENTRIES = 1024
@@ -43,7 +43,7 @@ class _Writes:
 _writes = _Writes()
 
 
-def invalidating(run: Run) -> Run:
+def invalidating(run: RunJob) -> RunJob:
     async def write(job: Job) -> Any:
         _writes.count(job.resource)
         job.on_late_end = lambda: _writes.count(job.resource)
@@ -66,7 +66,7 @@ class _Entry:
 
 
 class Cache:
-    def __init__(self, run: Run, seconds: float) -> None:
+    def __init__(self, run: RunJob, seconds: float) -> None:
         self._run = run
         self._seconds = seconds
         self._lock = threading.Lock()

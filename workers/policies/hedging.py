@@ -6,10 +6,10 @@ from typing import Any
 import anyio
 
 from planstream.scheduler.tasks import background_tasks
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 
 
-def hedged(run: Run, seconds: float) -> Run:
+def hedged(run: RunJob, seconds: float) -> RunJob:
     async def race(job: Job) -> Any:
         running = anyio.Event()
         values: list[Any] = []

@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from planstream.scheduler.errors import ContractError, LimitExceeded
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 from planstream.workers.policies.http_errors import LONGEST_PAUSE, retry_after, status_of
 
 FIRST_DELAY = 0.2
@@ -16,7 +16,7 @@ _PASSING_CLIENT_ERRORS = (408, 409, 425, 429)
 _jitter = random.Random()  # not the module's, which the application may have seeded
 
 
-def retried(run: Run, retries: int) -> Run:
+def retried(run: RunJob, retries: int) -> RunJob:
     async def retry(job: Job) -> Any:
         attempt = 0
         while True:

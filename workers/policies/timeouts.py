@@ -4,10 +4,10 @@ from typing import Any
 
 import anyio
 
-from planstream.workers.job import Job, Run
+from planstream.workers.job import Job, RunJob
 
 
-def timed(run: Run, seconds: float) -> Run:
+def timed(run: RunJob, seconds: float) -> RunJob:
     async def time(job: Job) -> Any:
         with anyio.move_on_after(seconds) as job.timer:
             return await run(job)

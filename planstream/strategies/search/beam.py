@@ -11,7 +11,7 @@ from planstream.compiler.compute.fields import field_names
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope
 from planstream.strategies.options import at_least
-from planstream.strategies.search.tree import Budgets, Later, Search, name_for, value_of
+from planstream.strategies.search.tree import Budgets, Deferred, Search, name_for, value_of
 from planstream.traces.trees import Found, TreeNode
 
 S = TypeVar("S")
@@ -170,7 +170,7 @@ class Explorer(Generic[S]):
         async def work(scope: Scope) -> None:
             note(await value_of(scope, goal), await value_of(scope, score))
 
-        if isinstance(goal, Later) or isinstance(score, Later):
+        if isinstance(goal, Deferred) or isinstance(score, Deferred):
             return [scope.start(name_for("value", key), work)]
         note(goal, score)
         return []
@@ -185,7 +185,7 @@ class _WithFunctions(Explorer[S]):
         async def work(scope: Scope) -> None:
             all(map(add, await value_of(scope, begun)))
 
-        if isinstance(begun, Later):
+        if isinstance(begun, Deferred):
             return work
         all(map(add, begun))
         return None

@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope
 from planstream.strategies.options import at_least
-from planstream.strategies.search.tree import Budgets, Later, Search, upper_bound
+from planstream.strategies.search.tree import Budgets, Deferred, Search, upper_bound
 from planstream.traces.trees import Found, TreeNode
 
 BETWEEN_YIELDS = 128  # simulations, which with a sync reward would keep the event loop to themselves
@@ -61,7 +61,7 @@ async def mcts(
             if search.is_late() or (leaf := tree.select()) is None:
                 break
             reward = search.begin(tree.play_out(leaf).reward)
-            if isinstance(reward, Later):
+            if isinstance(reward, Deferred):
                 pending.append((leaf, scope.start("simulation", reward.work)))
             else:
                 tree.count(leaf, reward)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
-from planstream.asking.output import Reply, marked_answer
+from planstream.asking.output import RoleReply, marked_answer
 from planstream.asking.task import Task
 from planstream.compiler.text import as_text
 from planstream.models.names import optional_model
@@ -37,12 +37,12 @@ CONCLUDE = "These steps are the best found for the task, and may be unfinished. 
 _BULLET = re.compile(r"(?:[-*•]|\d+[.)]) +(?=[^\W\d]|\d+ )")
 
 
-class Value(Reply):
+class Value(RoleReply):
     reason: str = ""
     score: float
 
 
-class Vote(Reply):
+class Vote(RoleReply):
     reason: str = ""
     best: int
 

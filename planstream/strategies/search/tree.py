@@ -105,9 +105,9 @@ class Search(Generic[S]):
         return found
 
     def begin(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A sync function's value at once, since a node would cost more than most do. Else a `Later`."""
+        """A sync function's value at once, since a node would cost more than most do. Else a `Deferred`."""
         if _takes_scope(getattr(function, "__func__", function), inspect.ismethod(function)):
-            return Later(lambda scope: function(scope, *arguments))
+            return Deferred(lambda scope: function(scope, *arguments))
         value = function(*arguments)
         if not (inspect.isawaitable(value) or inspect.isasyncgen(value)):
             return value
@@ -119,16 +119,16 @@ class Search(Generic[S]):
             return [item async for item in value] if inspect.isasyncgen(value) else await value
 
         name = getattr(function, "__name__", "").strip("<>_") or "function"
-        return Later(lambda scope: _computed(scope, name, work))
+        return Deferred(lambda scope: _computed(scope, name, work))
 
 
 @dataclass(frozen=True, slots=True)
-class Later:
+class Deferred:
     work: Callable[[Scope], Awaitable[Any]]
 
 
 async def value_of(scope: Scope, begun: Any) -> Any:
-    return await begun.work(scope) if isinstance(begun, Later) else begun
+    return await begun.work(scope) if isinstance(begun, Deferred) else begun
 
 
 async def _computed(scope: Scope, name: str, work: Callable[[], Awaitable[Any]]) -> Any:

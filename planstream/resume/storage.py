@@ -23,7 +23,7 @@ def check_decisions(decisions: object, run_id: str | None) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Keeping:
+class Storage:
     store: Store | None = None
     decisions: Mapping[str, Decision] | None = None
     command: Entry = field(default_factory=dict)  # what the command line needs to resume it
