@@ -60,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if arguments.model:
         return
     report.ratios(summary)
+    report.headline(summary)
     if not arguments.no_sweep:
         report.sweep(
             {str(pace): run([OURS, *PEERS], workloads, min(arguments.tasks, 3), pace) for pace in SWEEP}

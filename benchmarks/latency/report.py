@@ -8,6 +8,8 @@ from benchmarks.latency.systems import NATIVE_LOOPS, OURS, PEERS, REUSED, SERIAL
 from benchmarks.measure import table
 
 MEANS = ("seconds", "model_calls", "input_tokens", "output_tokens", "floor", "right", "failed")
+RIVALS = {"Best peer": PEERS, "Best native loop": NATIVE_LOOPS, SERIAL: (SERIAL,)}  # the hardest first
+COMPARISONS = [*((peer, OURS) for peer in RIVALS), ("Best peer", REUSED), ("Best native loop", REUSED)]
 
 Summary = dict[str, dict[str, dict[str, float]]]  # by workload, then system
 
@@ -24,7 +26,7 @@ def summarise(rows: Sequence[dict]) -> Summary:
 
 
 def _grid(title: str, summary: Summary, cell) -> None:
-    systems = list(max(summary.values(), key=len))
+    systems = [system for system in max(summary.values(), key=len) if system != STORED]  # `ratios` has that
     rows = [[name, *(cell(row[s]) if s in row else "" for s in systems)] for name, row in summary.items()]
     table(title, ["Workload", *systems], rows)
 
@@ -54,34 +56,41 @@ def _mean_against(summary: Summary, others: Sequence[str], ours: str = OURS) -> 
     return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else ""
 
 
+def headline(summary: Summary) -> None:
+    """The README's table. It counts the workloads of each row, since a plan is reused in only some."""
+    rows = []
+    for peer, ours in COMPARISONS:
+        others = RIVALS[peer]
+        if each := [_against(row, others, ours) for row in summary.values() if ours in row]:
+            work = (
+                f"All {len(each)} workloads" if ours == OURS else f"The {len(each)} that recur, plan reused"
+            )
+            rows.append(
+                [peer, work, _mean_against(summary, others, ours), f"{min(each):.2f}x to {max(each):.2f}x"]
+            )
+    table("Geometric means, and the range over the workloads", ["Peer", "Work", "Ratio", "Range"], rows)
+
+
 def ratios(summary: Summary) -> None:
-    rivals = ([SERIAL], NATIVE_LOOPS, PEERS)
+    columns = {
+        peer if ours == OURS else f"{peer}, to a reused plan": (RIVALS[peer], ours)
+        for peer, ours in COMPARISONS
+    }
     rows = [
         [
             name,
+            *(
+                f"{_against(row, others, ours):.2f}x" if ours in row else ""
+                for others, ours in columns.values()
+            ),
             f"{row[OURS]['floor']:.2f} s, {row[OURS]['seconds'] / row[OURS]['floor'] - 1:+.1%}",
-            *(f"{_against(row, others):.2f}x" for others in rivals),
-            f"{_against(row, NATIVE_LOOPS, REUSED):.2f}x" if REUSED in row else "",
             f"{row[STORED]['seconds'] / row[OURS]['seconds'] - 1:+.1%}",
         ]
         for name, row in summary.items()
     ]
-    means = [
-        *(_mean_against(summary, others) for others in rivals),
-        _mean_against(summary, NATIVE_LOOPS, REUSED),
-    ]
-    header = [
-        "Workload",
-        "Floor, and above it",
-        "Serial ReAct",
-        "Best native loop",
-        "Best peer",
-        "Best native loop, to a reused plan",
-        "Journal adds",
-    ]
-    table(
-        "How many times as long as `compiler` each takes", header, [*rows, ["Geometric mean", "", *means, ""]]
-    )
+    rows.append(["Geometric mean", *(_mean_against(summary, *column) for column in columns.values()), "", ""])
+    header = ["Workload", *columns, "Floor, and above it", "Journal adds"]
+    table("How many times as long as `compiler` each takes", header, rows)
     print(f"\nInput tokens, summed, as a share of the best native loop's: {_input_share(summary):.2f}")
     if len(summary) > 1:
         print(f"Without the large results: {_input_share(summary, 'Large results'):.2f}")
@@ -92,16 +101,9 @@ def sweep(summaries: dict[str, Summary]) -> None:
     for pace, summary in summaries.items():
         worst = min(summary, key=lambda name: _against(summary[name], PEERS))
         above = max(row[OURS]["seconds"] / row[OURS]["floor"] for row in summary.values())
-        means = [_mean_against(summary, others) for others in ([SERIAL], NATIVE_LOOPS, PEERS)]
+        means = [_mean_against(summary, others) for others in RIVALS.values()]
         rows.append([pace, *means, f"{_against(summary[worst], PEERS):.2f}x, {worst}", f"{above - 1:+.1%}"])
-    header = [
-        "Pace",
-        "Serial ReAct",
-        "Best native loop",
-        "Best peer",
-        "Worst against the best peer",
-        "Most above the floor",
-    ]
+    header = ["Pace", *RIVALS, "Worst against the best peer", "Most above the floor"]
     table("Geometric means over the workloads, at other paces", header, rows)
 
 

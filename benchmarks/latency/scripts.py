@@ -30,7 +30,9 @@ def script_of(task: Task, form: str) -> Script:
         }
         script[task.text] = [task.plan] * (form == "plan") + [task.answer] * task.joins
     elif form == "code":
-        script = {task.text: [*([("run_code", {"code": code})] for code in task.code), task.answer]}
+        script = {
+            task.text: [[("run_code", {"code": code})] for code in task.code] + [task.answer] * task.joins
+        }
     else:
         turns = _rounds(task) if form == "parallel" else [[call] for calls in _rounds(task) for call in calls]
         script = {task.text: [*turns, task.answer]}

@@ -109,7 +109,7 @@ def pydantic_ai(endpoint: Endpoint, functions: list, nested: bool, *, code_mode:
 
     def build(functions: list) -> Ask:
         names = [function.__name__ for function in functions]
-        capabilities = [CodeMode(eager=True, speculate=names)] if code_mode else []
+        capabilities = [CodeMode(eager=True, speculate=names, allow_final_output=True)] if code_mode else []
         agent = pydantic_ai.Agent(model, tools=functions, capabilities=capabilities)
 
         async def ask(task: str) -> str:

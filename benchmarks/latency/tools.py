@@ -32,9 +32,13 @@ def figure(kind: str, key: object, low: int, high: int) -> int:
     return random.Random(f"{kind} of {key}").randint(low, high)
 
 
+def height_of(subject: str) -> int:
+    return figure("height", subject, 1_000, 9_999)
+
+
 def article(query: str) -> str:
     return (
-        f"{query} is the subject of this page. "
+        f"{query} is the subject of this page. Its height is {height_of(query)} m. "
         + "The page goes on about it, as a first paragraph does. " * 10
     )
 

@@ -1,4 +1,10 @@
-"""The tasks, each with the shortest right replies that each format allows."""
+"""The tasks, each with the quickest right replies that we found for each format.
+
+A reply holds only what its model has seen: the question, and the results of earlier turns.
+
+Code mode starts a call with literal arguments as its line arrives, and any other statement once the next
+line is whole. So its scripts have more lines than they need, where that makes them faster.
+"""
 
 import json
 import os
@@ -26,7 +32,7 @@ class Task:
     Attributes:
         answer: The scripted reply. `right` is the part of it that a real model's must hold.
         plan: If it ends in `answer(...)`, no model has to read the results.
-        code: Each turn of code mode.
+        code: Each turn of code mode. It ends in `final_result(...)` wherever the plan ends in `answer(...)`.
         helpers: The tasks of the nested agents.
     """
 
@@ -94,21 +100,30 @@ def movies(number: int) -> Task:
 
 
 def parallelqa(number: int) -> Task:
-    """Each figure is in prose, so the plan pays for an `extract` of each, and code mode for a turn."""
+    """Each figure is in prose, so the plan pays for an `extract` of each, and code mode for a turn.
+
+    The set holds neither figures nor formulas. So every system works out the same made-up sum from what
+    `search` returns, and only a real model is held to the set's answer.
+    """
     row = _question("parallelqa.jsonl", number * 5 % 57)  # the set is sorted by width
-    queries, answer = _subjects(row["question"], row["branch"]), f"The answer is: {row['answer']}"
+    queries = _subjects(row["question"], row["branch"])
+    heights = [t.height_of(query) for query in queries]
     steps = [Step("search", {"query": query}, line) for line, query in enumerate(queries, 1)]
     steps += [
-        Step("extract", {"text": t.article(q), "reply": '{"n":8848}'}, i + 1, (i,))
-        for i, q in enumerate(queries)
+        Step("extract", {"text": t.article(query), "reply": f'{{"height":{height}}}'}, i + 1, (i,))
+        for i, (query, height) in enumerate(zip(queries, heights, strict=True))
     ]
-    formula = "+".join(["8848*1.2"] * len(queries))
+    formula = "+".join(f"{height}*1.2" for height in heights)
     steps.append(Step("calculate", {"expression": formula}, None, tuple(range(len(queries)))))
-    plan = "".join(f"r{i}=extract(search({_quoted(query)}),n=float).n\n" for i, query in enumerate(queries))
+    lines = (f"r{i}=extract(search({_quoted(q)}),height=float).height\n" for i, q in enumerate(queries))
     total = "+".join(f"r{i}*1.2" for i in range(len(queries)))
-    plan += f'answer({_quoted(answer)} if {total}>0 else "The answer is the other one.")'
     return Task(
-        row["question"].strip(), answer, str(row["answer"]), steps, plan, [_searching(queries), formula]
+        row["question"].strip(),
+        f"The answer is: {sum(height * 1.2 for height in heights):.1f}",
+        str(row["answer"]),
+        steps,
+        f'{"".join(lines)}answer(f"The answer is: {{{total}:.1f}}")',
+        [_searching(queries), f'final_result(response=f"The answer is: {{{formula}:.1f}}")'],
     )
 
 
@@ -125,7 +140,8 @@ def chain(number: int) -> Task:
         f't=town(depot(parcel(latest_order({customer}))))\nanswer(f"That order is now in {{t}}.")',
         [
             f"o=await latest_order(customer={customer})\n"
-            "await town(depot=await depot(parcel=await parcel(order=o)))"
+            "p=await parcel(order=o)\nd=await depot(parcel=p)\nt=await town(depot=d)\n"
+            'final_result(response=f"That order is now in {t}.")'
         ],
     )
 
@@ -139,17 +155,23 @@ def fan_out(number: int) -> Task:
         str(total),
         [Step("items", {"order": order}, 1), *(Step("price", {"item": item}, 1, (0,)) for item in items)],
         f'p=[price(i) for i in items({order})]\nanswer(f"Together they cost {{sum(p)}}.")',
-        [f"import asyncio\nsum(await asyncio.gather(*[price(item=i) for i in await items(order={order})]))"],
+        [
+            f"v=await items(order={order})\n"
+            "import asyncio\np=await asyncio.gather(*[price(item=i) for i in v])\ns=sum(p)\n"
+            'final_result(response=f"Together they cost {s}.")'
+        ],
     )
 
 
 def pipeline(number: int) -> Task:
+    """Code mode resumes only when all pending calls are done, so a coroutine for each page gains nothing."""
     first = 6100 + 10 * number
     pages, steps = range(first, first + 6), []
     for page in pages:
         at = len(steps)
         steps += [Step("fetch", {"page": page}, 1), Step("parse", {"file": page + 100_000}, 1, (at,))]
         steps.append(Step("score", {"text": page + 200_000}, 1, (at + 1,)))
+    fetching = "".join(f"r{i}=await fetch(page={page})\n" for i, page in enumerate(pages))
     best = max(t.score_of(page + 200_000) for page in pages)
     return Task(
         f"Fetch, parse and score the six pages from {first} on. What is the best score?",
@@ -158,8 +180,10 @@ def pipeline(number: int) -> Task:
         steps,
         f's=[score(parse(fetch({first}+i))) for i in range(6)]\nanswer(f"The best score is {{max(s)}}.")',
         [
-            "import asyncio\nasync def f(p):return await score(text=await parse(file=await fetch(page=p)))\n"
-            f"max(await asyncio.gather(*[f({first}+i) for i in range(6)]))"
+            f"{fetching}import asyncio\n"
+            "p=await asyncio.gather(*[parse(file=r) for r in (r0,r1,r2,r3,r4,r5)])\n"
+            "s=await asyncio.gather(*[score(text=x) for x in p])\n"
+            'final_result(response=f"The best score is {max(s)}.")'
         ],
     )
 
@@ -177,7 +201,7 @@ def large_results(number: int) -> Task:
         'answer(f"In all, {sum(i.amount for i in v if not i.paid)} is unpaid.")',
         [
             f"v=await invoices(shop={a})\nw=await invoices(shop={b})\n"
-            'sum(i["amount"] for i in v+w if not i["paid"])'
+            "final_result(response=f\"In all, {sum(i['amount'] for i in v+w if not i['paid'])} is unpaid.\")"
         ],
     )
 
