@@ -24,8 +24,8 @@ plugins:
             filters:
               - "!^_"
               # What the layers call on each other
-              - "!^(perform|within|with_deadline|acquire|take_if_free|release|pause|paused_for|connect|entries)$"
-              - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|transcript)$"
+              - "!^(acquire|take_if_free|release|pause|paused_for|connect|entries)$"
+              - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|define_in|conversation|as_sent|fail|find|learn|forget)$"
 nav:
   - index.md
   - agents.md

@@ -13,12 +13,12 @@ from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.frames import UNBOUND, Frame
-from planstream.compiler.runtime.nodes import ToolCall, value_of
+from planstream.compiler.runtime.nodes import ToolCall, has_value, value_of
 from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
-from planstream.scheduler.node import DONE, Call, Node, Origin
+from planstream.scheduler.node import Call, Node, Origin
 
 
 @dataclass(slots=True)
@@ -62,17 +62,23 @@ class Plan:
     """
 
     def __init__(
-        self, workspace: Workspace, dialect: Dialect = "auto", *, replan: bool = True, after: Origin = None
+        self,
+        workspace: Workspace,
+        dialect: Dialect = "auto",
+        *,
+        replan: bool = True,
+        after: Origin = None,
+        speculate: bool = False,
     ) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
-        symbols = Symbols(workspace.catalog, workspace.shapes, workspace.namer)
-        symbols.lost = workspace.lost
-        workspace.reuse.begin_plan(symbols.last_write, workspace.nested_writes(), replan=replan)
+        symbols = Symbols(workspace.catalog, workspace.bindings.shapes, workspace.namer)
+        symbols.lost = workspace.bindings.lost
+        workspace.dedupe.begin_plan(symbols.last_write, workspace.nested_writes(), replan=replan)
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
-        self._lowering = (Speculating if workspace.speculates else Lowering)(workspace, self._order)
-        frame = Frame(workspace.variables, self._order.root, control=after)
+        self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
+        frame = Frame(workspace.bindings.variables, self._order.root, control=after)
         self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)
         self._unfinished: set[str] = set()
         self._passed = True
@@ -95,7 +101,8 @@ class Plan:
     def feed(self, text: str) -> None:
         self._lower(self.parser.feed(text))
 
-    def close(self) -> None:
+    def close(self, last_text: str = "") -> None:
+        self.feed(last_text)
         self._lower(self.parser.close())
 
     def add_calls(self, calls: Iterable[tuple[Line, ast.stmt, tuple[str, ...]]]) -> None:
@@ -139,7 +146,7 @@ class Plan:
 
     def _argument(self, value: Any, refers: bool) -> ast.expr:
         path = value[1:].split(".") if refers and isinstance(value, str) and value.startswith("$") else [""]
-        if path[0] not in self._workspace.unread or path[0] not in self._workspace.shapes:
+        if path[0] not in self._workspace.trust.withheld or path[0] not in self._workspace.bindings.shapes:
             return ast.Constant(value)
         node: ast.expr = ast.Name(path[0])
         for part in path[1:]:
@@ -161,7 +168,7 @@ class Plan:
         self._blocks.resume()
         calls = [call for call in workspace.calls[before:] if isinstance(call, ToolCall)]
         self._driver.advance()
-        return Action(line, variable, workspace.variables[variable], calls)
+        return Action(line, variable, workspace.bindings.variables[variable], calls)
 
     def refuse(self, error: PlanError) -> PlanError:
         """A step was wrong, so none of the plan's writes will run."""
@@ -205,23 +212,25 @@ class Plan:
         if ending.kind == "join":
             return Join(values, list(origins))
         if untrusted := self._workspace.trust.is_marked(origins[0]):
-            self._workspace.expose()
-            self._workspace.unread.clear()
+            self._workspace.trust.read_withheld()
         return Answer(values[0][1], untrusted)
+
+    async def ending(self) -> Answer | Join:
+        """The outcome of a plan that no model will repair. Raises `RunFailed` if a step failed."""
+        if isinstance(outcome := await self.outcome(), Failed):
+            raise outcome.error
+        return outcome
 
     def drop_unset_variables(self) -> None:
         """Leave the next plan only those variables that have a value."""
-        workspace = self._workspace
-        for name in list(workspace.variables):
-            self._lowering.read(name, workspace.variables)
+        bindings = self._workspace.bindings
+        for name in list(bindings.variables):
+            self._lowering.read(name, bindings.variables)
         self._driver.advance()
-        for name in list(workspace.shapes):
-            operand = workspace.variables[name]
-            exists = not isinstance(operand, Node) or operand.state == DONE
-            if not exists or value_of(operand) is UNBOUND or name in self._unfinished:
-                workspace.variables.pop(name, None)
-                del workspace.shapes[name]
-                workspace.lost.add(name)
+        for name in list(bindings.shapes):
+            operand = bindings.variables[name]
+            if not has_value(operand) or value_of(operand) is UNBOUND or name in self._unfinished:
+                bindings.drop(name)
 
 
 def explain_failure(node: Node, where: Where, *, quote: bool = True) -> str:

@@ -1,6 +1,8 @@
 """Agents whose tool calls start while the model is still writing the plan."""
 
 from planstream.agent import Agent
+from planstream.asking.conversation import Conversation, Turn
+from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
 from planstream.execute import run_plan
 from planstream.report.watching import watch
@@ -19,7 +21,6 @@ from planstream.scheduler.errors import (
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Store
-from planstream.strategies.plan_cache import PlanCache
 from planstream.tools.plan_tool import plan_tool
 from planstream.tools.recipes import Recipe
 from planstream.tools.sandbox import sandbox_tool
@@ -37,6 +38,7 @@ __all__ = [
     "CallStarted",
     "Context",
     "ContractError",
+    "Conversation",
     "Done",
     "Event",
     "Image",
@@ -58,6 +60,7 @@ __all__ = [
     "Store",
     "Task",
     "Tool",
+    "Turn",
     "plan_tool",
     "run_plan",
     "sandbox_tool",

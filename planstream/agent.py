@@ -19,9 +19,12 @@ from planstream.models.protocol import Message, Model
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
+from planstream.runs.host import ScopeHost, host_of
+from planstream.runs.inner import caller_of, run_within
+from planstream.runs.performing import perform
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope, Strategy
-from planstream.runs.start import check_options, outermost_scope
+from planstream.runs.start import check_options, start_run
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
@@ -142,12 +145,12 @@ class Agent(Generic[Output]):
 
         alone.__annotations__ = {"task": str, "return": self._output_type}
 
-        async def within(scope: Scope, job: Job) -> Any:
+        async def within(job: Job) -> Any:
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
-                scope.workspace.journal.check_tools(f"{job.call.name}/", catalog)
-                return await scope.within(job, catalog, self.limits, work)
+                caller_of(job).workspace.hooks.journal.check_tools(f"{job.call.name}/", catalog)
+                return await run_within(job, catalog, work, self.limits)
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
             options.setdefault("effect", "write")
@@ -166,7 +169,7 @@ class Agent(Generic[Output]):
     async def _run(
         self,
         task: str,
-        attach: Callable[[Scope], None] | None,
+        attach: Callable[[ScopeHost], None] | None,
         *,
         history: Sequence[Message] = (),
         deps: Any = None,
@@ -182,21 +185,26 @@ class Agent(Generic[Output]):
         if not all(isinstance(message, Mapping) and "role" in message for message in turns):
             raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')
         check_decisions(decisions, run_id)
+        drive = (storage or Storage(self._store, decisions)).drive(
+            lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},
+            self._output_type,
+        )
         async with self._connected() as catalog:
-            scope = outermost_scope(catalog, self.limits, deps, run_id, raw=self._raw)
-            scope.agent = self.name
-            if attach:
-                attach(scope)
-            storage = storage or Storage(self._store, decisions)
-            return await storage.run(
-                scope,
-                lambda: self._work(scope, task, turns),
-                lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},
-                self._output_type,
+            return await start_run(
+                catalog,
+                lambda scope: self._work(scope, task, turns),
+                limits=self.limits,
+                agent=self.name,
+                deps=deps,
+                run_id=run_id,
+                raw=self._raw,
+                attach=attach,
+                drive=drive,
             )
 
     async def _work(self, scope: Scope, task: str, history: list[Message]) -> Any:
-        scope.own_model, scope.reader = self.model, None
-        scope.workspace.approve = self._approve or scope.workspace.approve
+        host = host_of(scope)
+        host.own_model, host.extractor = self.model, None
+        host.workspace.hooks.approve = self._approve or host.workspace.hooks.approve
         review_marked_tools(scope)
-        return await scope.perform(self._strategy, Task(task, history, self.instructions, self._output))
+        return await perform(scope, self._strategy, Task(task, history, self.instructions, self._output))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from anyio.lowlevel import checkpoint
 
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.plan import Answer, Failed, Plan
+from planstream.compiler.plan import Answer, Plan
 from planstream.compiler.read.graphs import calls_of_graph
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.hooks import JournalHooks
@@ -20,9 +20,10 @@ from planstream.models.protocol import Model, closing
 from planstream.resume.encoding import Unstorable, digest, encode
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
+from planstream.runs.host import ScopeHost, host_of
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
-from planstream.runs.start import check_options, outermost_scope
+from planstream.runs.start import check_options, start_run
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
 from planstream.tools.extract import MODEL_TOOLS
@@ -106,7 +107,7 @@ async def execute(
     approve: Approver | None = None,
     speculate: bool = False,
     raw: bool = False,
-    attach: Callable[[Scope], None] | None = None,
+    attach: Callable[[ScopeHost], None] | None = None,
 ) -> Result[Any]:
     limits = limits or Limits()
     if dialect not in typing.get_args(Dialect):
@@ -119,8 +120,10 @@ async def execute(
         )
     own, toolsets = split(tools)
 
-    async def main() -> Any:
-        plan = Plan(scope.workspace, dialect)
+    async def main(scope: Scope) -> Any:
+        workspace = host_of(scope).workspace
+        workspace.bindings.define(inputs)
+        plan = Plan(workspace, dialect, speculate=speculate)
         if isinstance(source, str):
             for start in range(0, len(source), SLICE):
                 if start:
@@ -128,23 +131,26 @@ async def execute(
                 plan.feed(source[start : start + SLICE])
             plan.close()
         elif isinstance(source, AsyncIterable):
-            await _follow(plan, source, scope.workspace.journal)
+            await _follow(plan, source, workspace.hooks.journal)
         else:
             plan.add_calls(calls_of_graph(source))
             plan.close()
-        outcome = await plan.outcome()
-        if isinstance(outcome, Failed):
-            raise outcome.error
-        return outcome.value if isinstance(outcome, Answer) else None
+        ending = await plan.ending()
+        return ending.value if isinstance(ending, Answer) else None
 
     async with Catalog(own, MODEL_TOOLS if model else ()).with_toolsets(toolsets, limits) as catalog:
-        scope = outermost_scope(catalog, limits, deps, run_id, raw=raw)
-        if attach:
-            attach(scope)
-        scope.own_model = as_model(model) if model else None
-        scope.workspace.define(inputs)
-        scope.workspace.approve, scope.workspace.speculates = approve, speculate
-        return await storage.run(scope, main, lambda: _header(source, inputs, dialect))
+        return await start_run(
+            catalog,
+            main,
+            limits=limits,
+            model=as_model(model) if model else None,
+            approve=approve,
+            deps=deps,
+            run_id=run_id,
+            raw=raw,
+            attach=attach,
+            drive=storage.drive(lambda: _header(source, inputs, dialect)),
+        )
 
 
 def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict[str, Any]:
@@ -161,8 +167,7 @@ def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict
 async def _follow(plan: Plan, stream: AsyncIterable[str], journal: JournalHooks) -> None:
     """A stream that arrived whole in an earlier process is not read again."""
     if (whole := journal.recall(STREAMED)) is not None:
-        plan.feed(whole)
-        plan.close()
+        plan.close(whole)
         return
     pieces = []
     try:

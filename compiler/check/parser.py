@@ -43,6 +43,11 @@ class Parser:
         """The text itself, if it held no step."""
         return self._reader.reply
 
+    @property
+    def begun(self) -> bool:
+        """Whether the text has held a step."""
+        return self._reader.begun
+
     def feed(self, text: str) -> Iterator[None]:
         """Yields each time that the blocks have changed. Raises `PlanError`."""
         if not self.root.closed:

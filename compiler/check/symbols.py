@@ -17,7 +17,7 @@ class Namer:
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
-        self._results = 0
+        self.results = 0
         self._counts: Counter[str] = Counter()
         self.taken: dict[str, None] = {}  # variables that have given a call their bare name, in order
 
@@ -27,11 +27,8 @@ class Namer:
 
     def next_result(self) -> str:
         """A variable for a step that names none."""
-        self._results += 1
-        return f"result{self._results}"
-
-    def continue_from(self, earlier: "Namer") -> None:
-        self._results = earlier._results
+        self.results += 1
+        return f"result{self.results}"
 
     def variable(self, name: str) -> str:
         if name in self.taken:

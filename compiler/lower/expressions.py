@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, assert_never
 
 from planstream.compiler import ir
 from planstream.compiler.compute import fields, operators
@@ -45,7 +45,30 @@ class Lowering:
         self.cost = Cost()
 
     def lower(self, expression: ir.Expr, frame: Frame) -> Any:
-        return _RULES[type(expression)](self, expression, frame)
+        match expression:  # the commonest forms come first
+            case ir.Const():
+                return expression.value
+            case ir.Var():
+                return self._variable(expression, frame)
+            case ir.Invoke():
+                return self._invocation(expression, frame)
+            case ir.Apply():
+                operands = [self.lower(operand, frame) for operand in expression.operands]
+                return self.apply(expression.function, operands, frame, expression.where)
+            case ir.Collect():
+                return self.gather([self.lower(item, frame) for item in expression.items], expression.kind)
+            case ir.Keep():
+                return self._keep(expression, frame)
+            case ir.Let():
+                return self._let(expression, frame)
+            case ir.Choose():
+                return self._choice(expression, frame)
+            case ir.Attempt():
+                return self._attempt(expression, frame)
+            case ir.Each():
+                return self._comprehension(expression, frame)
+            case _:
+                assert_never(expression)
 
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], frame: Frame, where: Where) -> Any:
         """`function(cost, *operands)`, now if it can be and succeeds, or else as a node."""
@@ -136,19 +159,12 @@ class Lowering:
         parts = operand.parts if isinstance(operand, Gather | Expand) else None
         return self.apply(_paid_items, [operand if parts is None else parts, size], frame, where)
 
-    def _constant(self, expression: ir.Const, frame: Frame) -> Any:
-        return expression.value
-
     def _variable(self, expression: ir.Var, frame: Frame) -> Any:
         if type(operand := frame.variables[expression.name]) is Growing:
             operand = self.read(expression.name, frame.variables)
         if operand is UNBOUND or type(operand) is Merge:
             return self.apply(_bound, [operand, expression.name], frame, expression.where)
         return operand
-
-    def _application(self, expression: ir.Apply, frame: Frame) -> Any:
-        operands = [self.lower(operand, frame) for operand in expression.operands]
-        return self.apply(expression.function, operands, frame, expression.where)
 
     def _keep(self, expression: ir.Keep, frame: Frame) -> Any:
         projection = expression.projection
@@ -157,21 +173,20 @@ class Lowering:
         self._withhold(operands[0], frame)
         if isinstance(kept, Node):
             kept.origin = Narrowed([kept.origin])
-        self._workspace.kept[expression.name + frame.suffix] = kept, frame.control
+        self._workspace.bindings.kept[expression.name + frame.suffix] = kept, frame.control
         self._workspace.trust.declare_fields(operands[1])
         return kept
 
     def _withhold(self, operand: Any, frame: Frame) -> None:
         # A loop's item is a plain value, and came from whatever the loop waited for.
-        self._workspace.withheld.append(operand.origin if isinstance(operand, Node) else frame.control)
-
-    def _collection(self, expression: ir.Collect, frame: Frame) -> Any:
-        return self.gather([self.lower(item, frame) for item in expression.items], expression.kind)
+        self._workspace.bindings.narrowed.append(
+            operand.origin if isinstance(operand, Node) else frame.control
+        )
 
     def _invocation(self, site: ir.Invoke, frame: Frame) -> Any:
         arguments = {}
         for name, argument in site.arguments.items():
-            arguments[name] = _RULES[type(argument)](self, argument, frame)
+            arguments[name] = self.lower(argument, frame)
         if site.kind == "model" and "fields" in arguments:
             self._withhold(arguments["value"], frame)
         for name in arguments if self._has_cluster else ():
@@ -322,17 +337,3 @@ def _chained(*chunks: list[Any]) -> list[Any]:
 
 def _extended(base: list[Any], *added: Any) -> list[Any]:
     return [*base, *added]
-
-
-_RULES: dict[type, Callable[[Lowering, Any, Frame], Any]] = {
-    ir.Apply: Lowering._application,
-    ir.Attempt: Lowering._attempt,
-    ir.Choose: Lowering._choice,
-    ir.Collect: Lowering._collection,
-    ir.Const: Lowering._constant,
-    ir.Each: Lowering._comprehension,
-    ir.Invoke: Lowering._invocation,
-    ir.Keep: Lowering._keep,
-    ir.Let: Lowering._let,
-    ir.Var: Lowering._variable,
-}

@@ -8,7 +8,7 @@ as any two equal reads do. So a guess changes no value and no write.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, assert_never
 
 from anyio.lowlevel import checkpoint
 
@@ -29,8 +29,8 @@ class Speculating(Lowering):
     def __init__(self, workspace: Workspace, order: Order) -> None:
         super().__init__(workspace, order)
         self._aside = aside = Workspace(workspace.catalog, workspace.host, workspace.budget, workspace)
-        aside.rescue = None
-        aside.reuse.shared_reads = workspace.reuse.reads
+        aside.hooks.rescue = None
+        aside.dedupe.shared_reads = workspace.dedupe.reads
         workspace.children.append(aside)
         ended = _Then(lambda driver: driver.cancel(aside.calls))
         self._unit.wait(ended, [order.finished], tolerant=True)
@@ -132,8 +132,10 @@ class _Arm(Lowering):
                 for _, expression in statement.values:
                     self.lower(expression, frame)
                 return
-            else:
+            elif isinstance(statement, ir.If | ir.For):
                 yield from self._inner_block(statement, frame)
+            else:
+                assert_never(statement)
 
     def _inner_block(self, statement: ir.If | ir.For, frame: Frame) -> Iterator[None]:
         """Both arms of an inner branch, such as an elif, and nothing of a loop's body."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, assert_never
 
 from planstream.compiler import ir
 from planstream.compiler.compute import operators
@@ -101,9 +101,11 @@ class Blocks:
                 operators.truth, [lowering.lower(statement.test, frame)], frame, statement.where
             )
             yield from self._when(statement, statement.otherwise, test, self._branch, frame)
-        else:
+        elif isinstance(statement, ir.For):
             items = lowering.items(lowering.lower(statement.items, frame), 1, frame, statement.where)
             yield from self._when(statement, statement.body, items, self._loop, frame)
+        else:
+            assert_never(statement)
 
     def _when(
         self,

@@ -1,15 +1,15 @@
 """What a model is shown of a run's results. Tools always get whole values."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.compiler.plan import Action, Failed, Join, explain_failure
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import Narrowed, ToolCall, value_of
-from planstream.compiler.runtime.trust import Veil
+from planstream.compiler.runtime.nodes import Narrowed, ToolCall, has_value, value_of
+from planstream.compiler.runtime.trust import WITHHELD
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.scheduler.errors import describe
@@ -20,6 +20,7 @@ from planstream.workers.images import Image, images_in
 
 MAX_FAILURES = 5
 SHORTEST_CUT = 80
+LONGEST_LABEL = 500
 ARGUMENT_LIMIT = 100
 
 NOT_RUN = "Not run, because an earlier call of this turn did not succeed, or the turn was cut short."
@@ -34,6 +35,7 @@ class Results:
     origin: Origin = None
     images: Sequence[Image] = ()  # in the order in which the text mentions them
     untrusted: bool = False
+    unveiled: Mapping[str, str] = field(default_factory=dict)  # each line of untrusted text, and its stand-in
 
 
 class ResultsView:
@@ -50,6 +52,7 @@ class ResultsView:
         self._limit = limit
         self._reader = reader
         self._to = to or workspace
+        self._trust = self._to.trust
 
     async def results(self, join: Join) -> Results:
         """What `join` names or, if it names nothing, every result."""
@@ -59,51 +62,47 @@ class ResultsView:
         workspace = self._workspace
         if workspace.catalog.has_cluster:
             await fetched([call.value for call in workspace.calls])
-        withheld = self._withheld
+        narrowed = self._narrowed
         calls = [call for call in workspace.calls if isinstance(call, ToolCall) and call.state == DONE]
         entries: list[tuple[str, Any, Origin]] = [
             (self.heading(call), as_fetched(call.value), call.name)
             for call in calls
-            if call.name not in withheld
+            if call.name not in narrowed
         ]
-        for name, (operand, control) in workspace.kept.items():
-            if _exists(operand):
+        for name, (operand, control) in workspace.bindings.kept.items():
+            if has_value(operand):
                 entries.append((self._local(name), value_of(operand), [control, _origin(operand)]))
-        kept = {id(operand) for operand, _ in workspace.kept.values()}
-        for name, operand in workspace.variables.items():  # what the plan worked out itself
-            if isinstance(operand, Call) or id(operand) in kept or not _exists(operand):
+        kept = {id(operand) for operand, _ in workspace.bindings.kept.values()}
+        for name, operand in workspace.bindings.variables.items():  # what the plan worked out itself
+            if isinstance(operand, Call) or id(operand) in kept or not has_value(operand):
                 continue
-            derived = withheld and (not isinstance(operand, Node) or self._is_derived(operand.origin))
+            derived = narrowed and (not isinstance(operand, Node) or self._is_derived(operand.origin))
             if isinstance(value_of(operand), str | int | float) and not derived:
                 entries.append((name, value_of(operand), _origin(operand)))
         return self._results(entries, [call.name for call in calls])
 
     def _results(self, entries: list[tuple[str, Any, Origin]], origin: Origin) -> Results:
         marked = [self._workspace.trust.is_marked(origin) for _, _, origin in entries]
-        shown = [
-            (label, self.veiled(label, value) if untrusted and not self._reader else value)
+        veiled = [
+            (label, self._trust.veil(value, label) if untrusted and not self._reader else value)
             for (label, value, _), untrusted in zip(entries, marked, strict=True)
         ]
-        note = f"\n{VEILED}" if any(marked) and not self._reader else ""
-        images = list(images_in([value for _, value in shown]))
-        return Results(self._fit(shown) + note, origin, images, any(marked))
-
-    def veiled(self, label: str | None, value: Any) -> Any:
-        """An untrusted value, without its text. With a `label`, a reader gets that text for the answer."""
-        veil = Veil(self._workspace.trust)
-        shown = veil.over(value)
-        if veil.showed:
-            self._to.expose(text=False)
-        if veil.hid and label:
-            self._to.unread[label] = value
-        return shown
+        lines = self._fit(veiled)
+        note = [VEILED] if any(marked) and not self._reader else []
+        unveiled = {
+            line: f"{cut(label, LONGEST_LABEL)} -> {WITHHELD}"
+            for line, (label, _), untrusted in zip(lines, veiled, marked, strict=False)
+            if untrusted and self._reader
+        }
+        images = list(images_in([value for _, value in veiled]))
+        return Results("\n".join([*lines, *note]) or "(none)", origin, images, any(marked), unveiled)
 
     def observation(self, action: Action, failed: Failed | None) -> str:
-        if _exists(action.operand):
+        if has_value(action.operand):
             value, name = as_fetched(value_of(action.operand)), action.variable
             if not self._workspace.trust.is_marked(_origin(action.operand)):
                 return cut(as_text(value) or '""', self._limit)
-            text = cut(as_json(self.veiled(name, value)), self._limit)
+            text = cut(as_json(self._trust.veil(value, name)), self._limit)
             return f"{name} = {text}\n{VEILED} {REFER.format(name)}"
         for node, where in failed.failures if failed else ():
             if where.line is action.line and node.error:
@@ -127,21 +126,21 @@ class ResultsView:
         return not self._is_derived(failed.origin)
 
     @functools.cached_property
-    def _withheld(self) -> set[str]:
+    def _narrowed(self) -> set[str]:
         """The calls whose results went into keep() or extract(), and all that are equal to those."""
-        names = call_names(self._workspace.withheld, Narrowed)
+        names = call_names(self._workspace.bindings.narrowed, Narrowed)
         calls = [call for call in self._workspace.calls if names and isinstance(call, ToolCall)]
         written = {call: identity(call.callee.contract, call.args, loose=True) for call in calls}
         hidden = {(call.tool, written[call]) for call in calls if call.name in names}
         return names | {call.name for call in calls if (call.tool, written[call]) in hidden}
 
     def _is_derived(self, origin: Origin) -> bool:
-        return bool(self._withheld and self._withheld & call_names([origin], Narrowed))
+        return bool(self._narrowed and self._narrowed & call_names([origin], Narrowed))
 
     def writes(self) -> str:
         """Every write that was started. Never cut short: the planner must know of each."""
         lines = []
-        for write in self._workspace.reuse.writes:
+        for write in self._workspace.dedupe.writes:
             if write.started is not None:
                 problem = self.problem(write, write.error) if write.error else "it did not finish"
                 outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
@@ -158,12 +157,12 @@ class ResultsView:
     def heading(self, call: Call) -> str:
         # An argument can be the very text that keep() or extract() was there to hold back.
         careful = call.kind == "model" or self._is_derived(call.parents)
-        untrusted = isinstance(call, ToolCall) and (call.derived or call.workspace.holds_text)
+        untrusted = isinstance(call, ToolCall) and (call.derived or call.workspace.trust.holds_text)
 
         def show(value: Any) -> str:
             hidden = careful and not isinstance(value, int | float)
             if untrusted and not hidden:
-                value = self.veiled(None, value)
+                value = self._trust.veil(value)
             return "..." if hidden else cut(as_json(value), ARGUMENT_LIMIT)
 
         arguments = ", ".join(f"{name}={show(value)}" for name, value in call.args.items())
@@ -174,7 +173,7 @@ class ResultsView:
     def _local(self, name: str) -> str:
         return name.removeprefix(self._workspace.namer.prefix)
 
-    def _fit(self, entries: list[tuple[str, Any]]) -> str:
+    def _fit(self, entries: list[tuple[str, Any]]) -> list[str]:
         """Short values stay whole, and the long ones share what room is left."""
         texts = [as_json(value) for _, value in entries]
         room = self._limit - sum(len(label) for label, _ in entries)
@@ -190,14 +189,10 @@ class ResultsView:
             if used > self._limit * 1.25:
                 lines.append(f"[cut: {len(entries) - len(lines):,} more results]")
                 break
-            lines.append(f"{cut(label, 500)} -> {cut(text, max(share, SHORTEST_CUT))}")
+            lines.append(f"{cut(label, LONGEST_LABEL)} -> {cut(text, max(share, SHORTEST_CUT))}")
             used += len(lines[-1])
-        return "\n".join(lines) or "(none)"
+        return lines
 
 
 def _origin(operand: Any) -> Origin:
     return operand.origin if isinstance(operand, Node) else None
-
-
-def _exists(operand: Any) -> bool:
-    return not isinstance(operand, Node) or operand.state == DONE

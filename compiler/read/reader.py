@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from planstream.compiler.read.prose import REACT_WORD, THOUGHT, Dialect, StepFinder
+from planstream.compiler.read.reasoning import ReasoningLines
 from planstream.compiler.source import Line, Where
 from planstream.scheduler.errors import PlanError
 
@@ -16,7 +17,6 @@ MAX_PLAN_CHARACTERS = 16_000_000
 
 _NEWLINE = re.compile(r"\r\n?|\n")
 _FENCE = re.compile(r"\s*+(?:```+|~~~+)\s*+([\w+-]*+)\s*+$")
-_THINK = re.compile(r"\s*<(think|thinking)>")
 _BRACKETED = re.compile(r"[\w.-]+ ?\[")
 _TOKEN = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]|\\$""")
 _NO_BRACKET = r"""(?:[^'"#\\()\[\]{}]++|"(?!"")[^"\\]*+"|'(?!'')[^'\\]*+')*+"""
@@ -40,7 +40,7 @@ class Reader:
         self._after_return = False
         self._length = 0
         self._number = 0
-        self._thinking: str | None = None  # the tag that will end the reasoning
+        self._reasoning = ReasoningLines()
         self._prose: list[str] = []
         self._open: _Statement | None = None
 
@@ -90,7 +90,12 @@ class Reader:
 
     def close(self) -> Iterator[Line | Break]:
         last = "".join(self._pieces)
-        if not self._open and not self._thinking and not self.ended and self._steps.is_cut_short(last):
+        if (
+            not self._open
+            and not self._reasoning.inside
+            and not self.ended
+            and self._steps.is_cut_short(last)
+        ):
             raise Where(Line(self._number + 1, "", last)).error("the plan ends in the middle of this step.")
         yield from self._end_line()
         if self._open:
@@ -109,7 +114,13 @@ class Reader:
         if self._open:
             complete = self._open.extend(text)
         else:
-            visible = self._without_reasoning(text.lstrip("\ufeff"))
+            visible = self._reasoning.outside(text.lstrip("\ufeff"))
+            if self._reasoning.restarted:
+                self._prose.clear()
+                if self._steps.begun:
+                    raise Where(Line(self._number, "", text)).error(
+                        "the lines above were reasoning, but looked like steps. Reply with the plan alone."
+                    )
             if visible is None or self.ended:
                 return
             fence = _FENCE.match(visible)
@@ -131,31 +142,6 @@ class Reader:
         if complete:
             line, self._open = self._open.line(), None
             yield line
-
-    def _without_reasoning(self, text: str) -> str | None:
-        if not self._thinking:
-            if "think" not in text:
-                return text
-            if opening := _THINK.match(text):
-                self._thinking = f"</{opening[1]}>"
-            elif text.rstrip().endswith("</think>") or text.lstrip().startswith("</think>"):
-                # Some chat templates write the opening tag themselves, so the reply lacks it.
-                if self._steps.begun:
-                    raise Where(Line(self._number, "", text)).error(
-                        "the lines above were reasoning, but looked like steps. Reply with the plan alone."
-                    )
-                self._prose.clear()
-                self._thinking = "</think>"
-            elif text.rstrip().endswith("<think>"):
-                self._thinking = "</think>"
-                return text.rstrip().removesuffix("<think>")
-            else:
-                return text
-        _, closed, rest = text.partition(self._thinking)
-        if not closed:
-            return None
-        self._thinking = None
-        return rest.lstrip()
 
 
 def _is_prose(text: str) -> bool:

@@ -102,7 +102,7 @@ def _site(call: ToolCall) -> str:
 Reads = dict[str | None, dict[int, ToolCall]]
 
 
-class Reuse:
+class Dedupe:
     """`shared_reads`, if given, merges equal reads across scopes and turns. Those scopes must not write."""
 
     def __init__(self, driver: Driver, shared_reads: Reads | None = None) -> None:
@@ -153,7 +153,7 @@ class Reuse:
             reads = self.reads.setdefault(call.resource, {})
             twin = reads.get(key := hash(mine))
             shares = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
-            if twin and shares and not call.workspace.journal.has_outcome(call):
+            if twin and shares and not call.workspace.hooks.journal.has_outcome(call):
                 self._follow(call, twin)
                 return
             reads[key] = call
@@ -178,7 +178,7 @@ class Reuse:
         used: ToolCall | None = twin
         while used and not call.guessed:
             used.guessed, used = False, used.twin
-        if twin.name in call.workspace.trust.calls:
+        if twin.name in call.workspace.trust.marked:
             call.mark()
         if twin.state == DONE:
             unit.finish(call, twin.value)

@@ -1,9 +1,10 @@
-"""Conditions that a call must pass once its turn has come, and before it runs."""
+"""The places where the layers above the compiler attach to a call: gates, a rescue, and the journal."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
@@ -39,6 +40,8 @@ def refusing(rule: Rule) -> Gate:
 
 
 class JournalHooks:
+    """What a run asks of its journal. This class stands for having none, and remembers nothing."""
+
     def has_outcome(self, call: Call) -> bool:
         return False
 
@@ -63,3 +66,24 @@ class JournalHooks:
     def timing(self, key: str, timer: anyio.CancelScope | None) -> Iterator[None]:
         """Work that ran out of time the first time does so again, at the same point."""
         yield
+
+
+@dataclass(slots=True)
+class Hooks:
+    """What is attached to the calls of one workspace. An inner workspace starts with a copy.
+
+    Attributes:
+        gates: A strategy's conditions, which a call must pass once its turn has come.
+        last_gates: The run's own, which come after those: approval, and the journal's.
+        approve: The nearest agent's callback for approvals.
+    """
+
+    gates: Sequence[Gate] = ()
+    last_gates: Sequence[Gate] = ()
+    rescue: Rescue | None = None
+    approve: Callable[..., Any] | None = None
+    journal: JournalHooks = field(default_factory=JournalHooks)
+
+    def add_gate(self, gate: Gate) -> None:
+        """Put a gate before the others."""
+        self.gates = (gate, *self.gates)

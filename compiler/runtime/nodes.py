@@ -38,6 +38,10 @@ def value_of(operand: Any) -> Any:
     return operand.value if isinstance(operand, Node) else operand
 
 
+def has_value(operand: Any) -> bool:
+    return not isinstance(operand, Node) or operand.state == DONE
+
+
 def origin_of(needs: Sequence[Node]) -> Origin:
     if not needs:
         return None
@@ -169,7 +173,7 @@ class ToolCall(Call):
 
     def step(self, driver: Driver) -> None:
         if self.twin:
-            self.workspace.reuse.share(self, self.twin)
+            self.workspace.dedupe.share(self, self.twin)
             return
         if self._gate:
             self._after_gate(driver, self._gate)
@@ -177,11 +181,11 @@ class ToolCall(Call):
         if self.checked is None:
             self._check()
         if self.order.may_start(self, self.callee.effect, self.resource):
-            self.workspace.reuse.dispatch(self)
+            self.workspace.dedupe.dispatch(self)
 
     def pass_gates(self, driver: Driver) -> None:
         """Its turn has come, and it has no result to reuse."""
-        gates, last = self.workspace.gates, self.workspace.last_gates
+        gates, last = self.workspace.hooks.gates, self.workspace.hooks.last_gates
         for gate in (*gates, *last)[self._gates_passed :] if gates or self._gates_passed else last:
             self._gates_passed += 1
             if node := gate(self):
@@ -191,7 +195,7 @@ class ToolCall(Call):
         driver.submit(self)
 
     def work_failed(self, driver: Driver, error: BaseException) -> None:
-        rescue = self.workspace.rescue
+        rescue = self.workspace.hooks.rescue
         if rescue and isinstance(error, Exception) and not self.settled and (node := rescue(self, error)):
             self._failure = error
             self._wait_for(driver, node)
@@ -218,7 +222,7 @@ class ToolCall(Call):
             driver.unit.fail(self, failure)
         elif node.state == DONE:
             is_another_write = self.callee.effect == "write" and not self._gates_passed  # by `correct`
-            if not (is_another_write and self.workspace.reuse.reuse_write(self)):
+            if not (is_another_write and self.workspace.dedupe.reuse_write(self)):
                 self.pass_gates(driver)
         elif node.error:
             driver.unit.fail(self, node.error)
@@ -227,13 +231,12 @@ class ToolCall(Call):
 
     def mark(self) -> None:
         """Its result is untrusted."""
-        trust = self.workspace.trust
-        trust.calls.add(self.name)
-        trust.declare(self.args.get("fields") if self.kind == "model" else self.callee.contract.returns)
+        schema = self.args.get("fields") if self.kind == "model" else self.callee.contract.returns
+        self.workspace.trust.mark(self.name, schema)
 
     def _check(self) -> None:
         trust = self.workspace.trust
-        self.derived = bool(trust.calls) and trust.is_marked(self.parents)
+        self.derived = bool(trust.marked) and trust.is_marked(self.parents)
         if self.derived or self.callee.untrusted:
             self.mark()
         for name, operand in self.args.items():
@@ -260,7 +263,6 @@ class ToolCall(Call):
 
     def on_settled(self) -> None:
         if self.checked is None:  # never got its inputs: the record keeps those that exist
-            known = ((name, a) for name, a in self.args.items() if not isinstance(a, Node) or a.state == DONE)
-            self.args = {name: value_of(operand) for name, operand in known}
+            self.args = {name: value_of(operand) for name, operand in self.args.items() if has_value(operand)}
         self.checked = None
         self.order.leave(self)

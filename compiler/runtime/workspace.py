@@ -1,25 +1,33 @@
-"""What the plans of one scope share, so that a replan builds on the plan before it."""
+"""The part of a run's graph that belongs to one scope, and all that its plans share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.symbols import Namer
-from planstream.compiler.runtime.dedupe import History, Reuse
-from planstream.compiler.runtime.frames import Variables
-from planstream.compiler.runtime.hooks import Gate, JournalHooks, Rescue
+from planstream.compiler.runtime.bindings import Bindings
+from planstream.compiler.runtime.dedupe import Dedupe, History
+from planstream.compiler.runtime.hooks import Hooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
-from planstream.compiler.shapes import Shape, shape_of_value
 from planstream.scheduler.limits import Budget
-from planstream.scheduler.node import DONE, Call, Node, Origin
+from planstream.scheduler.node import Call, Node, Origin
 from planstream.workers.job import Host
 
 
 class Workspace:
-    """One inside an `outer` begins the names of its calls with `prefix`."""
+    """The variables and calls that the plans of one agent share. A branch or a nested agent has its own.
+
+    Workspaces form a tree, and closing one cancels all below it. Four parts keep the state, each with one
+    job: `bindings`, `dedupe`, `hooks` and `trust`.
+
+    Attributes:
+        caller: For a nested agent's workspace, the call that started it.
+        after: What its strategy last waited for, which its next call follows in the graph.
+    """
 
     def __init__(
         self, catalog: Catalog, host: Host, budget: Budget, outer: Workspace | None = None, prefix: str = ""
@@ -28,29 +36,18 @@ class Workspace:
         self.host = host
         self.driver = host.driver
         self.budget = budget
-        self.outer = outer
-        self.calls: list[Call] = []
-        self.children: list[Workspace] = []
-        self.caller: Call | None = None  # if it is a nested agent's
-        self.variables = Variables()
-        self.shapes: dict[str, Shape] = {}
-        self.lost: set[str] = set()
         self.namer = Namer(prefix)
-        self.reuse: Reuse = Reuse(host.driver, outer.reuse.shared_reads if outer else None)
-        self.kept: dict[str, tuple[Any, Origin]] = {}  # the operand that each keep() gave, and under what
-        self.withheld: list[Origin] = []  # of what went into keep() and extract()
-        self.after: Origin = outer.after if outer else None  # what its strategy last waited for
-        self.gates: Sequence[Gate] = outer.gates if outer else ()
-        self.last_gates: Sequence[Gate] = outer.last_gates if outer else ()  # the run's own
-        self.journal: JournalHooks = outer.journal if outer else JournalHooks()
-        self.approve: Callable[..., Any] | None = outer.approve if outer else None
-        self.trust: Trust = outer.trust if outer else Trust()
-        # Whether its strategy has had anything of an untrusted result, and whether that was text.
-        self.exposed: bool = bool(outer and outer.exposed)
-        self.holds_text: bool = bool(outer and outer.holds_text)
-        self.unread: dict[str, Any] = {}  # values whose text was hidden from its models
-        self.rescue: Rescue | None = outer.rescue if outer else None
-        self.speculates = False
+        self.calls: list[Call] = []
+        self.after: Origin = outer.after if outer else None
+
+        self.bindings = Bindings()
+        self.dedupe: Dedupe = Dedupe(host.driver, outer.dedupe.shared_reads if outer else None)
+        self.hooks: Hooks = copy.copy(outer.hooks) if outer else Hooks()
+        self.trust: Trust = Trust(outer.trust if outer else None)
+
+        self.outer = outer
+        self.children: list[Workspace] = []
+        self.caller: Call | None = None
         self.closed: bool = bool(outer and outer.closed)
         self.on_close: Callable[[], None] | None = None
 
@@ -63,16 +60,12 @@ class Workspace:
             self.driver.unit.cancel(call)
         return call
 
-    def expose(self, *, text: bool = True) -> None:
-        self.exposed = True
-        self.holds_text |= text
-
     @property
     def has_untrusted(self) -> bool:
         """Whether an error that comes out of it could quote an untrusted result."""
-        marked = self.trust.calls
+        marked = self.trust.marked
         return bool(marked) and any(
-            inner.exposed or inner.unread or any(call.name in marked for call in inner.calls)
+            inner.trust.exposed or inner.trust.withheld or any(call.name in marked for call in inner.calls)
             for inner in self.family()
         )
 
@@ -100,38 +93,24 @@ class Workspace:
         if child.catalog.has_writes:
             if caller and caller.attempts > 1:
                 redone = [tried for tried in self.children if tried.caller is caller]
-            made = [write for old in redone for inner in old.family() for write in inner.reuse.writes]
+            made = [write for old in redone for inner in old.family() for write in inner.dedupe.writes]
             failed = [] if caller else [write for write in self.nested_writes() if write.error]
-            child.reuse.inherited = [History(list(dict.fromkeys([*made, *failed]))), *self.reuse.histories]
+            child.dedupe.inherited = [History(list(dict.fromkeys([*made, *failed]))), *self.dedupe.histories]
         self.children.append(child)
 
     def nested_writes(self) -> list[ToolCall]:
-        return [write for child in self.children for inner in child.family() for write in inner.reuse.writes]
+        return [write for child in self.children for inner in child.family() for write in inner.dedupe.writes]
 
     def continue_from(self, earlier: Workspace) -> None:
-        """Begin with its variables, as its next turn would."""
-        self.variables.update(earlier.variables)
-        self.shapes.update(earlier.shapes)
-        self.namer.continue_from(earlier.namer)
+        """Begin with the variables of another workspace, as its next turn would."""
+        self.bindings.variables.update(earlier.bindings.variables)
+        self.bindings.shapes.update(earlier.bindings.shapes)
+        self.namer.results = earlier.namer.results
+        self.trust.continue_from(earlier.trust)
         self.after = earlier.after
-        self.unread.update(earlier.unread)
-        self.exposed |= earlier.exposed
 
-    def define(self, inputs: Mapping[str, Any]) -> None:
-        self.shapes.update(shapes_of_inputs(inputs))
-        self.variables.update(inputs)
-
-    def define_from(self, name: str, source: Node, *, untrusted: bool) -> None:
-        if source.state == DONE:
-            self.define({name: source.value})
-            node = self.variables[name] = Node(origin=(Marked if untrusted else Cleared)([source.origin]))
-            self.driver.unit.finish(node, source.value)
-            if untrusted:
-                self.unread[name] = source.value
-
-
-def shapes_of_inputs(inputs: Mapping[str, Any]) -> dict[str, Shape]:
-    for name in inputs:
-        if not (isinstance(name, str) and name.isidentifier()) or name.startswith("_"):
-            raise ValueError(f"{name!r} cannot name an input. Use a Python name that starts with a letter.")
-    return {name: shape_of_value(value) for name, value in inputs.items()}
+    def define_result(self, name: str, value: Any, origin: Origin, *, untrusted: bool) -> None:
+        """Make a variable of what calls outside this workspace gave."""
+        self.bindings.define({name: value})
+        node = self.bindings.variables[name] = Node(origin=(Marked if untrusted else Cleared)([origin]))
+        self.driver.unit.finish(node, value)

@@ -1,34 +1,40 @@
 """Puts a prompt and its labelled sections together as messages."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from planstream.asking.task import Task
-from planstream.compiler.text import as_text, cut
-from planstream.models.protocol import Message, Model, text_of, user_message
+from planstream.compiler.prompts.language import LANGUAGE, describe_tools
+from planstream.compiler.read.reasoning import Reasoning
+from planstream.compiler.text import as_json, as_text, cut
+from planstream.models.protocol import Message, text_of, user_message
 from planstream.workers.images import images_in
 
-MAX_SHOWN = 40_000  # characters
-MAX_SHOWN_TO_SMALL = 4_000
-
-
-def is_small(model: Model) -> bool:
-    return bool(getattr(model, "small", False))
-
-
-def room_of(model: Model, most: int = MAX_SHOWN) -> int:
-    return min(most, MAX_SHOWN_TO_SMALL) if is_small(model) else most
+# Strategies write prompts and read replies with these, and need not know that the compiler shares them.
+__all__ = [
+    "LANGUAGE",
+    "Reasoning",
+    "as_json",
+    "as_text",
+    "compose",
+    "cut",
+    "describe_tools",
+    "paragraphs",
+    "words_of",
+]
 
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(text.strip() for text in texts if text)
 
 
-def compose(prompt: str, sections: Mapping[str, Any], room: int) -> list[Message]:
+def compose(
+    prompt: str, sections: Mapping[str, Any], room: int, veil: Callable[[str], str] = str
+) -> list[Message]:
     """A `Task` among the sections brings its instructions and history. An empty section is left out."""
     task = next((value for value in sections.values() if isinstance(value, Task)), Task(""))
     texts = {
-        label.replace("_", " ").capitalize(): v.text if isinstance(v, Task) else cut(as_text(v), room)
+        label.replace("_", " ").capitalize(): v.text if isinstance(v, Task) else cut(veil(as_text(v)), room)
         for label, v in sections.items()
         if v is not None
     }

@@ -1,19 +1,27 @@
-"""Model calls as nodes: one that is read whole, and one whose reply adds more nodes as it streams."""
+"""Model calls. Every request to any model passes through `read_reply`.
+
+That one function hides untrusted text, counts tokens against the budget, and asks again if a stream breaks.
+The classes below make such a call a node of the run: one whose reply is read whole, and one whose reply adds
+more nodes as it streams.
+"""
 
 import dataclasses
 import itertools
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import anyio
 
-from planstream.asking.output import OutputType, without_reasoning
-from planstream.asking.turn import Turn
+from planstream.asking.output import OutputType
+from planstream.asking.reply import PlanReply
+from planstream.compiler.read.reasoning import without_reasoning
+from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.protocol import (
     BrokenStream,
     Finish,
+    Message,
     Model,
     Request,
     ToolUse,
@@ -34,44 +42,49 @@ RETRY_DELAYS = (0.5, 2)
 UNTRUSTED = "untrusted"  # marks a message of the history whose words no model may read
 EARLIER = "(An answer was given here. It is withheld, because it drew on untrusted text.)"
 
+# The roles that choose actions, whose requests are searched for untrusted text.
+ACTING_ROLES = ("planner", "replanner", "splitter", "critic", "coder", "actor")
+
 OnChunk = Callable[[str | ToolUse], bool | None]  # returns True to stop reading
-Pace = Callable[[], Awaitable[None]]
-
-
-@dataclass(slots=True)
-class ModelReply:
-    text: str
-    finish: Finish
 
 
 async def read_reply(
-    model: Model, request: Request, call: Call, on_chunk: OnChunk, pace: Pace | None
-) -> ModelReply:
-    """A stream that breaks before it has said anything is asked for again. Later ones raise."""
+    workspace: Workspace, call: Call, model: Model, request: Request, hear: OnChunk, *, acts: bool = False
+) -> Finish:
+    """Send a request on behalf of `call`, and give each chunk of the reply to `hear`.
+
+    If the model `acts`, the request is veiled. A stream that breaks before it has said anything is asked for
+    again, and any other raises.
+    """
+    request = replace(
+        request, messages=[_as_sent(m, workspace.trust if acts else None) for m in request.messages]
+    )
     begun = False
-    if any(message.get(UNTRUSTED) for message in request.messages):
-        said = [{"role": m["role"], "content": EARLIER} if m.get(UNTRUSTED) else m for m in request.messages]
-        request = replace(request, messages=said)
 
     def note(chunk: str | ToolUse) -> bool | None:
         nonlocal begun
         begun = True
-        return on_chunk(chunk)
+        return hear(chunk)
 
     for delay in RETRY_DELAYS:
         try:
-            return await _read(model, request, call, note, pace)
+            return await _read(workspace.driver, call, model, request, note)
         except BrokenStream:
             if begun:
                 raise
         await anyio.sleep(delay)
-    return await _read(model, request, call, note, pace)
+    return await _read(workspace.driver, call, model, request, note)
 
 
-async def _read(
-    model: Model, request: Request, call: Call, on_chunk: OnChunk, pace: Pace | None
-) -> ModelReply:
-    pieces: list[str] = []
+def _as_sent(message: Message, trust: Trust | None) -> Message:
+    if message.get(UNTRUSTED):
+        return {"role": message["role"], "content": EARLIER}
+    if trust and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
+        return {**message, "content": veiled}
+    return message
+
+
+async def _read(driver: Driver, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:
     finish = Finish()
     # Estimates count against the budget as they go, and the model's own figures replace them.
     read = _tokens(
@@ -92,11 +105,10 @@ async def _read(
                     budget.admit_tokens(0, _tokens(length) - written)
                     usage.output_tokens += _tokens(length) - written
                     written = _tokens(length)
-                    pieces.append(chunk if isinstance(chunk, str) else "")
-                    if on_chunk(chunk):
+                    if hear(chunk):
                         break
-                    if pace:
-                        await pace()
+                    if driver.pace:
+                        await driver.pace()
     except PlanstreamError:
         raise
     except Exception as error:
@@ -110,7 +122,14 @@ async def _read(
         )
         budget.count(correction)
         usage.add(correction)
-    return ModelReply("".join(pieces), finish)
+    return finish
+
+
+async def read_text(workspace: Workspace, call: Call, model: Model, request: Request) -> str:
+    """The whole reply, for a node that is not a `ModelCall`, such as an `extract`."""
+    chunks: list[str | ToolUse] = []
+    check_whole(await read_reply(workspace, call, model, request, chunks.append))
+    return without_reasoning("".join(chunk for chunk in chunks if isinstance(chunk, str)))
 
 
 def check_whole(finish: Finish) -> None:
@@ -126,9 +145,12 @@ OnText = Callable[[str], bool | None]  # returns True to stop reading
 
 
 class ModelCall(Call):
-    """A reply goes through `hear` and `end`, whether it comes from the model or from the journal."""
+    """A node that asks a model.
 
-    __slots__ = ("_chunks", "_model", "_on_text", "_request", "_workspace", "finish")
+    A reply goes through `hear` and `end`, whether it comes from the model or from the journal.
+    """
+
+    __slots__ = ("_acts", "_chunks", "_model", "_on_text", "_request", "_workspace", "finish")
 
     def __init__(
         self,
@@ -141,6 +163,7 @@ class ModelCall(Call):
     ) -> None:
         super().__init__(workspace.namer.numbered(role), "model", "model", (), [workspace.after, parents])
         self._workspace = workspace
+        self._acts = role in ACTING_ROLES
         self._model = model
         self._request = request
         self._on_text = on_text
@@ -157,14 +180,16 @@ class ModelCall(Call):
         return self._on_text is not None
 
     def step(self, driver: Driver) -> None:
-        if not self._workspace.journal.replay_or_hold(self):
+        if not self._workspace.hooks.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> str:
-        driver = self._workspace.driver
+        workspace = self._workspace
         if not self.pooled:
-            driver.begin(self)
-        return self.end((await read_reply(self._model, self._request, self, self.hear, driver.pace)).finish)
+            workspace.driver.begin(self)
+        return self.end(
+            await read_reply(workspace, self, self._model, self._request, self.hear, acts=self._acts)
+        )
 
     def hear(self, chunk: str | ToolUse) -> bool | None:
         if not isinstance(chunk, str):
@@ -182,7 +207,9 @@ class ModelCall(Call):
 
 
 class _Planner(ModelCall):
-    __slots__ = ("_as_sent", "_written")
+    """A model call whose reply is fed to a plan."""
+
+    __slots__ = ("_as_sent", "_reply")
 
     def __init__(
         self,
@@ -191,38 +218,39 @@ class _Planner(ModelCall):
         model: Model,
         request: Request,
         parents: Origin,
-        written: Turn,
+        reply: PlanReply,
     ) -> None:
         super().__init__(workspace, role, model, request, parents, None)
         self.pooled = False  # at concurrency=1 the tools could not otherwise overlap with it
-        self._written = written
+        self._acts = True
+        self._reply = reply
         self._as_sent: dict[ToolUse, ToolUse] = {}  # a wrong call is tidied for the history
 
     @property
     def said(self) -> list[str | ToolUse]:
         """Native calls in the order in which they became nodes, which is what names them."""
         uses = iter(
-            [dataclasses.replace(self._as_sent[s.use], id=s.use.id) for s in self._written.steps if s.use]
+            [dataclasses.replace(self._as_sent[s.use], id=s.use.id) for s in self._reply.steps if s.use]
         )
         ordered = (chunk if isinstance(chunk, str) else next(uses, None) for chunk in super().said)
         return [chunk for chunk in ordered if chunk is not None]
 
     def hear(self, chunk: str | ToolUse) -> bool:
-        driver, plan = self._workspace.driver, self._written.plan
+        driver, plan = self._workspace.driver, self._reply.plan
         self._chunks.append(chunk)
         if isinstance(chunk, str):
             driver.emit(PlanText(driver.now(), self.name, chunk))
         else:
             self._as_sent[chunk] = dataclasses.replace(chunk)
-        was_complete, enough = plan.complete, self._written.take(chunk)
+        was_complete, enough = plan.complete, self._reply.take(chunk)
         if plan.complete and not was_complete:  # its writes may now start
-            self._workspace.journal.note_reply(self)
+            self._workspace.hooks.journal.note_reply(self)
         return enough
 
     def end(self, finish: Finish) -> str:
         self.finish = finish
-        self._written.end(finish)
-        return self._written.text
+        self._reply.end(finish)
+        return self._reply.text
 
 
 async def ask_for_text(
@@ -273,18 +301,18 @@ async def ask_for_plan(
     workspace: Workspace,
     model: Model,
     request: Request,
-    written: Turn,
+    reply: PlanReply,
     parents: Origin = None,
     role: str = "planner",
 ) -> None:
     """Each step that it writes adds more nodes, which may outlast this call."""
-    planner = _Planner(workspace, role, model, request, parents, written)
-    written.plan.written_by(workspace.add_call(planner))
-    written.author = planner.name
+    planner = _Planner(workspace, role, model, request, parents, reply)
+    reply.plan.written_by(workspace.add_call(planner))
+    reply.author = planner.name
     await workspace.driver.wait(planner)
-    written.plan.abandon()
+    reply.plan.abandon()
     if isinstance(planner.error, PlanError | BrokenStream):
-        written.error = planner.error
+        reply.error = planner.error
     elif planner.error:
-        await written.plan.outcome()  # calls in flight finish, and are kept
+        await reply.plan.outcome()  # calls in flight finish, and are kept
         raise planner.error

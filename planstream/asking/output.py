@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ValidationError, WithJsonSchema, model_validator
 
 from planstream.compiler.prompts.language import type_text
+from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.text import as_text
 from planstream.workers.contracts.annotations import LenientSchema, adapter_for, misfit
 from planstream.workers.contracts.contract import Misfit, Schema, resolve
@@ -87,10 +88,6 @@ def output_of(annotation: Any) -> OutputType:
 
 
 _output_of_class = functools.lru_cache(128)(OutputType)
-
-
-def without_reasoning(text: str) -> str:
-    return re.split(r"</think(?:ing)?>", text)[-1].strip()
 
 
 def json_in(text: str) -> Any:

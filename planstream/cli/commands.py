@@ -20,7 +20,7 @@ from planstream.cli.showing import Display, check_trace_path, save_trace
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.read.reader import Reader
-from planstream.compiler.runtime.workspace import shapes_of_inputs
+from planstream.compiler.runtime.bindings import shapes_of_inputs
 from planstream.compiler.source import Line
 from planstream.compiler.text import as_text
 from planstream.execute import execute
@@ -31,8 +31,8 @@ from planstream.models.sdks import require
 from planstream.report.terminal import printable
 from planstream.resume.storage import Storage
 from planstream.runs.blocking import run_blocking
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
-from planstream.runs.scope import Scope
 from planstream.scheduler.errors import ModelError, PlanstreamError
 from planstream.scheduler.events import AnswerText, Event
 from planstream.scheduler.limits import Limits
@@ -70,9 +70,9 @@ def run(arguments: Namespace, out: TextIO) -> None:
             with contextlib.suppress(BrokenPipeError):  # the last write raises it, outside the run
                 _write(event.text, out)
 
-    def attach(scope: Scope) -> None:
-        scope.driver.listeners.append(say)
-        display.attach(scope)
+    def attach(host: ScopeHost) -> None:
+        host.driver.listeners.append(say)
+        display.attach(host)
 
     async def main(storage: Storage) -> Result[str]:
         history = getattr(arguments, "history", ())

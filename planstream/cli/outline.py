@@ -1,14 +1,14 @@
 """Checks a plan without running it, and draws its calls as a Mermaid flowchart."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, assert_never
 
 from planstream.compiler import ir
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Namer, Symbols
 from planstream.compiler.read.prose import Dialect
-from planstream.compiler.runtime.workspace import shapes_of_inputs
+from planstream.compiler.runtime.bindings import shapes_of_inputs
 
 Sources = frozenset[int]  # the boxes that a value comes from
 
@@ -61,6 +61,8 @@ class Outline:
                     self._loops += 1
                     self._arms([body, ir.Block()], uses, control | sources)
                     self._loops -= 1
+                case _:
+                    assert_never(statement)
 
     def _arms(self, arms: list[ir.Block], uses: ir.Uses, control: Sources) -> None:
         before = {name: self._variables.get(name, Sources()) for name in uses.assigned}
@@ -100,7 +102,10 @@ class Outline:
                 return (tried := of(body)) | of(default, under=control | tried)
             case ir.Each():
                 return self._comprehension(expression, control)
-        return Sources()
+            case ir.Const():
+                return Sources()
+            case _:
+                assert_never(expression)
 
     def _call(self, site: ir.Invoke, inputs: Sources, control: Sources) -> Sources:
         self.calls += 1

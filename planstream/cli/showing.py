@@ -7,7 +7,7 @@ from pathlib import Path
 
 from planstream.cli.files import UsageError
 from planstream.report.watching import View, view_for
-from planstream.runs.scope import Scope
+from planstream.runs.host import ScopeHost
 from planstream.traces import files
 from planstream.traces.redaction import redacted
 from planstream.traces.trace import Trace
@@ -20,11 +20,11 @@ class Display:
         self._quiet = arguments.quiet
         self._view: View | None = None
 
-    def attach(self, scope: Scope) -> None:
+    def attach(self, host: ScopeHost) -> None:
         if not self._quiet:
             self._view = view_for(sys.stderr)
-            self._view.start(scope)
-            scope.driver.listeners.append(lambda event: self._view(event) if self._view else None)
+            self._view.start(host)
+            host.driver.listeners.append(lambda event: self._view(event) if self._view else None)
 
     def stop(self) -> None:
         if view := self._view:

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from planstream.report.terminal import call_text, shorten
-from planstream.runs.scope import Scope
+from planstream.runs.host import ScopeHost
 from planstream.scheduler.events import Event, PlanText, Replanning
 from planstream.scheduler.node import DONE, FAILED, Call, Node
 
@@ -27,7 +27,7 @@ class LiveView:
     """Listens for text, and reads all else from the run at each frame, so a call costs it nothing."""
 
     def __init__(self, out: TextIO) -> None:
-        self._scope: Scope | None = None
+        self._host: ScopeHost | None = None
         self._questions = 0
         self._over = False
         self._console = Console(file=out, highlight=False)
@@ -46,10 +46,10 @@ class LiveView:
             self._plan[-1] = (self._plan[-1] + first)[:LONGEST_LINE]
             self._plan.extend(line[:LONGEST_LINE] for line in others)
 
-    def start(self, scope: Scope) -> None:
-        self._scope = scope
+    def start(self, host: ScopeHost) -> None:
+        self._host = host
         if sys.stdin and sys.stdin.isatty():
-            scope.driver.while_asking = self._aside
+            host.driver.while_asking = self._aside
         self._draw()
 
     def stop(self) -> None:
@@ -84,18 +84,18 @@ class LiveView:
             live.stop()
 
     def frame(self) -> Group:
-        if (scope := self._scope) is None:
+        if (host := self._host) is None:
             return Group()
-        width, calls = self._console.width, [call for call in list(scope.driver.calls) if _is_shown(call)]
+        width, calls = self._console.width, [call for call in list(host.driver.calls) if _is_shown(call)]
         plan = [Text(shorten(f"  {line}", width), "cyan") for line in list(self._plan) if line.strip()]
         plan = plan[-min(PLAN_ROWS, self._console.height // 3) :]
         going = any(not call.settled for call in calls)
-        now = scope.driver.now() if going else max((call.ended or 0 for call in calls), default=0)
+        now = host.driver.now() if going else max((call.ended or 0 for call in calls), default=0)
         shown = _most_telling(calls, max(self._console.height - len(plan) - 6, 3))
         rows = [_row(call, now, width) for call in shown]
         if len(shown) < len(calls):
             rows.append(Text(f"and {len(calls) - len(shown):,} more", "dim"))
-        usage, states = scope.budget.usage, Counter(map(_state, calls))
+        usage, states = host.budget.usage, Counter(map(_state, calls))
         counts = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
         totals = f"{now:.1f} s · {counts} · {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
         return Group(*plan, *([Text()] if plan else []), *rows, Text(totals, "bold"))

@@ -4,7 +4,7 @@ from typing import TextIO
 
 from planstream.compiler.text import as_json
 from planstream.report.terminal import call_text, shorten
-from planstream.runs.scope import Scope
+from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import describe
 from planstream.scheduler.events import CallEnded, CallStarted, Event, PlanText, Replanning
 
@@ -16,7 +16,7 @@ class Progress:
         self._out = out
         self._unfinished: dict[str, str] = {}  # each planner's last line
 
-    def start(self, scope: Scope) -> None:
+    def start(self, host: ScopeHost) -> None:
         """Lines need no setting up."""
 
     def stop(self) -> None:

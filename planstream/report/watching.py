@@ -5,15 +5,15 @@ import sys
 from typing import Protocol, TextIO
 
 from planstream.report.progress import Progress
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
-from planstream.runs.scope import Scope
 from planstream.runs.streaming import Run
 from planstream.scheduler.events import Event
 
 
 class View(Protocol):
     def __call__(self, event: Event) -> None: ...
-    def start(self, scope: Scope) -> None: ...
+    def start(self, host: ScopeHost) -> None: ...
     def stop(self) -> None: ...
 
 

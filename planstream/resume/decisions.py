@@ -106,7 +106,7 @@ class Decisions:
 
     def _ahead_of_its_turn(self, call: ToolCall) -> Why | None:
         place = call.order.places.get(call)
-        if not place or place.committed or call.twin or call.workspace.approve or call.callee.reflect:
+        if not place or place.committed or call.twin or call.workspace.hooks.approve or call.callee.reflect:
             return None
         return why_of(call) if call.order.arrived.state == DONE and self.verdict(call) is None else None
 

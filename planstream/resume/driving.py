@@ -13,9 +13,9 @@ from planstream.resume.past import Past
 from planstream.resume.recorder import Recorder
 from planstream.resume.stored_trace import trace_entry
 from planstream.runs.approval import Decision
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
-from planstream.runs.scope import Scope
-from planstream.runs.start import result_of, run_scope
+from planstream.runs.start import result_of, run_to_end
 from planstream.scheduler.errors import JournalError, PlanstreamError, describe
 from planstream.scheduler.journal import held
 from planstream.scheduler.node import PENDING
@@ -26,38 +26,41 @@ Main = Callable[[], Awaitable[Any]]
 
 
 async def run_stored(
-    scope: Scope, main: Main, store: Store, header: Entry, decisions: Mapping[str, Decision], output_type: Any
+    host: ScopeHost,
+    main: Main,
+    store: Store,
+    header: Entry,
+    decisions: Mapping[str, Decision],
+    output_type: Any,
 ) -> Result[Any]:
-    header = {"type": "run", **header, "tools": tool_digests(scope.workspace.catalog)}
-    async with held(store, scope.run_id, header.get("task") or header.get("plan") or "") as journal:
+    header = {"type": "run", **header, "tools": tool_digests(host.workspace.catalog)}
+    async with held(store, host.run_id, header.get("task") or header.get("plan") or "") as journal:
         past = Past(journal.past, retry=True)
         if past.header:
-            check_same_run(scope.run_id, past.header, header)
-        recorder = Recorder(scope, past, None if past.output else journal)
-        recorder.decisions.take(scope.run_id, decisions)
+            check_same_run(host.run_id, past.header, header)
+        recorder = Recorder(host, past, None if past.output else journal)
+        recorder.decisions.take(host.run_id, decisions)
         if past.output:
-            return await _finished(scope, main, recorder, past.output, output_type)
-        journal.on_error = scope.budget.abort
+            return await _finished(host, main, recorder, past.output, output_type)
+        journal.on_error = host.budget.abort
         journal.add({"type": "resumed"} if past.header else header)
 
         def when_idle() -> Result[Any] | bool:
             if recorder.run_out_a_timer() or recorder.go_live():
                 return True
-            requests = recorder.decisions.requests(scope.driver.calls)
-            return result_of(scope, None, requests) if requests else False
+            requests = recorder.decisions.requests(host.driver.calls)
+            return result_of(host, None, requests) if requests else False
 
         try:
-            result = await _until(scope, main, when_idle)
+            result = await _until(host, main, when_idle)
         except Exception as error:
             journal.state = "failed"
-            causes = [
-                call.name for call in scope.driver.calls if call.error and call.error is error.__cause__
-            ]
+            causes = [call.name for call in host.driver.calls if call.error and call.error is error.__cause__]
             journal.add({"type": "failed", "causes": causes})
-            journal.add(trace_entry(scope, error=describe(error)))
+            journal.add(trace_entry(host, error=describe(error)))
             raise
         journal.state = "paused" if result.pending else "done"
-        journal.add(trace_entry(scope, pending=result.pending))
+        journal.add(trace_entry(host, pending=result.pending))
         if not result.pending:
             journal.add(_output_entry(result))
         try:
@@ -68,11 +71,11 @@ async def run_stored(
         return result
 
 
-async def run_recorded(scope: Scope, main: Main, entries: list[Entry]) -> Result[Any]:
+async def run_recorded(host: ScopeHost, main: Main, entries: list[Entry]) -> Result[Any]:
     """Call nothing. Raises if the run asks for a call that was not recorded, or leaves out a write."""
     past = Past(entries, retry=False)
-    recorder = Recorder(scope, past, None)
-    result = await _replayed(scope, main, recorder)
+    recorder = Recorder(host, past, None)
+    result = await _replayed(host, main, recorder)
     if result.output is _STUCK:
         waiting = (result.nodes[call.name] for call in recorder.held)
         node = next((node for node in waiting if node.state == PENDING), None)
@@ -82,36 +85,36 @@ async def run_recorded(scope: Scope, main: Main, entries: list[Entry]) -> Result
         problem = f"it no longer makes the write {lost[0].node}"
     else:
         return result
-    error = JournalError(f"the replay of run {scope.run_id!r} differs from its recording: {problem}.")
-    error.result = result_of(scope, None)
+    error = JournalError(f"the replay of run {host.run_id!r} differs from its recording: {problem}.")
+    error.result = result_of(host, None)
     raise error
 
 
 _STUCK = object()
 
 
-async def _replayed(scope: Scope, main: Main, recorder: Recorder) -> Result[Any]:
-    return await _until(scope, main, lambda: recorder.run_out_a_timer() or result_of(scope, _STUCK))
+async def _replayed(host: ScopeHost, main: Main, recorder: Recorder) -> Result[Any]:
+    return await _until(host, main, lambda: recorder.run_out_a_timer() or result_of(host, _STUCK))
 
 
 async def _finished(
-    scope: Scope, main: Main, recorder: Recorder, entry: Entry, output_type: Any
+    host: ScopeHost, main: Main, recorder: Recorder, entry: Entry, output_type: Any
 ) -> Result[Any]:
     """The replay rebuilds its nodes, as far as it can with no call. The answer is the one that was given."""
     replayed = _STUCK
     with suppress(PlanstreamError):
-        replayed = (await _replayed(scope, main, recorder)).output
+        replayed = (await _replayed(host, main, recorder)).output
     try:
         if "unstorable" in entry:
             raise Unstorable(entry["unstorable"])
-        return result_of(scope, decode(entry["value"], output_type))
+        return result_of(host, decode(entry["value"], output_type))
     except Unstorable as what:
         if replayed is _STUCK:
-            raise JournalError(f"run {scope.run_id!r} has finished, but its answer held {what}.") from None
-        return result_of(scope, replayed)
+            raise JournalError(f"run {host.run_id!r} has finished, but its answer held {what}.") from None
+        return result_of(host, replayed)
 
 
-async def _until(scope: Scope, main: Main, when_idle: Callable[[], Result[Any] | bool]) -> Result[Any]:
+async def _until(host: ScopeHost, main: Main, when_idle: Callable[[], Result[Any] | bool]) -> Result[Any]:
     """`when_idle` returns whether it has given the run more to do, or the result with which to stop it."""
     stopped: list[Result[Any]] = []
     stop = anyio.CancelScope()
@@ -120,7 +123,7 @@ async def _until(scope: Scope, main: Main, when_idle: Callable[[], Result[Any] |
         if isinstance(outcome := not stopped and when_idle(), bool):
             return outcome
         stopped.append(outcome)
-        scope.driver.halt()
+        host.driver.halt()
         stop.cancel()
         return False
 
@@ -128,8 +131,8 @@ async def _until(scope: Scope, main: Main, when_idle: Callable[[], Result[Any] |
         with stop:
             return await main()
 
-    scope.driver.on_idle = on_idle
-    result = await run_scope(scope, stoppable)
+    host.driver.on_idle = on_idle
+    result = await run_to_end(host, stoppable)
     return stopped[0] if stopped else result
 
 

@@ -17,7 +17,7 @@ from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.header import check_same_tools, tool_digests
 from planstream.resume.past import Key, Past, Trail
 from planstream.runs.approval import Approvals, check_verdict
-from planstream.runs.scope import Scope
+from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import ContractError, JournalError
 from planstream.scheduler.journal import Journal
 from planstream.scheduler.node import CANCELLED, Call, Node
@@ -27,10 +27,10 @@ from planstream.scheduler.stores.tables import Entry
 class Recorder(JournalHooks):
     """With no journal it only replays."""
 
-    def __init__(self, scope: Scope, past: Past, journal: Journal | None) -> None:
-        self._run_id = scope.run_id
-        self._driver = scope.driver
-        self._budget = scope.budget
+    def __init__(self, host: ScopeHost, past: Past, journal: Journal | None) -> None:
+        self._run_id = host.run_id
+        self._driver = host.driver
+        self._budget = host.budget
         self._past = past
         self._journal = journal
         self.decisions = Decisions(past, self._write)
@@ -42,8 +42,8 @@ class Recorder(JournalHooks):
         self._intents: set[Call] = set()
         if past.header is None:
             self._driver.unit.finish(self._live)
-        scope.workspace.journal = self
-        scope.workspace.last_gates = (
+        host.workspace.hooks.journal = self
+        host.workspace.hooks.last_gates = (
             self._recall,
             self._resolve_doubt,
             Approvals(self.decisions),

@@ -1,14 +1,12 @@
 """Whether a run is kept in a store, or played back from one."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.resume.driving import run_recorded, run_stored
 from planstream.runs.approval import Decision
-from planstream.runs.result import Result
-from planstream.runs.scope import Scope
-from planstream.runs.start import run_scope
+from planstream.runs.start import Drive, run_to_end
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
 
@@ -29,18 +27,15 @@ class Storage:
     command: Entry = field(default_factory=dict)  # what the command line needs to resume it
     recording: list[Entry] | None = None
 
-    async def run(
-        self,
-        scope: Scope,
-        main: Callable[[], Awaitable[Any]],
-        header: Callable[[], Entry],
-        output_type: Any = None,
-    ) -> Result[Any]:
-        if self.recording is not None:
-            return await run_recorded(scope, main, self.recording)
-        if self.store:
+    def drive(self, header: Callable[[], Entry], output_type: Any = None) -> Drive:
+        """The way to drive a run. `header` says what the run is, and is called only if it is stored."""
+        if (recording := self.recording) is not None:
+            return lambda host, main: run_recorded(host, main, recording)
+        if store := self.store:
             described = {**header(), "command": self.command}
-            return await run_stored(scope, main, self.store, described, self.decisions or {}, output_type)
+            return lambda host, main: run_stored(
+                host, main, store, described, self.decisions or {}, output_type
+            )
         if self.decisions:
             raise ValueError(_NEEDS_ITS_RUN)
-        return await run_scope(scope, main)
+        return run_to_end

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from planstream.resume.past import Past
-from planstream.runs.scope import Scope
+from planstream.runs.host import ScopeHost
 from planstream.scheduler.stores.tables import Entry
 from planstream.traces.files import fitted
 from planstream.traces.records import Records
@@ -17,11 +17,11 @@ LONGEST_ARGUMENT = 500  # a large result may be the argument of many calls
 _UNTIMED: Trace = {"args": {}, "value": None, "error": None, "started": None, "ended": None, "waits": {}}
 
 
-def trace_entry(scope: Scope, **about: Any) -> Entry:
-    records = Records(scope.driver.calls, {})
+def trace_entry(host: ScopeHost, **about: Any) -> Entry:
+    records = Records(host.driver.calls, {})
     for record in records.nodes.values():
         record.value = None
-    trace = trace_of(records, scope.searches, usage=dataclasses.asdict(scope.budget.usage), **about)
+    trace = trace_of(records, host.searches, usage=dataclasses.asdict(host.budget.usage), **about)
     trace = shortened(trace, lambda value: fitted(value, LONGEST_ARGUMENT))
     return {"type": "trace", "trace": trace}
 

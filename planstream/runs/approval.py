@@ -61,9 +61,11 @@ class DecisionStore(Protocol):
 
 def why_of(call: ToolCall) -> Why | None:
     tool, workspace = call.callee, call.workspace
-    if workspace.trust.calls:
+    if workspace.trust.marked:
         if tool.effect == "write" and (
-            workspace.exposed or call.derived or call.order.depends_on_untrusted_exit(call, workspace.trust)
+            workspace.trust.exposed
+            or call.derived
+            or call.order.depends_on_untrusted_exit(call, workspace.trust)
         ):
             return "untrusted"
         if call.derived and tool.policy.nested and tool.policy.nested.acts_on_arguments:
@@ -89,7 +91,7 @@ def check_verdict(call: ToolCall, verdict: bool | str) -> None:
     if not verdict:
         raise Refused("it was denied.")
     if call.derived:
-        call.workspace.expose(text=False)
+        call.workspace.trust.see_numbers()
     has_text = not all(isinstance(value, int | float) for value in call.args.values())
     raise (Denied if call.derived and has_text else Refused)(f"it was denied: {verdict}")
 
@@ -108,7 +110,7 @@ class Approvals:
             return None
         driver = call.workspace.driver
         driver.note_wait(call, "approval")
-        if approve := call.workspace.approve:
+        if approve := call.workspace.hooks.approve:
             driver.complete(node := Node(), lambda: self._ask(approve, call, why))
             return node
         if self._desk:

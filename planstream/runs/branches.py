@@ -56,8 +56,8 @@ class Branch(Generic[T]):
     def value(self) -> T:
         """What its work returned. Raises what its work raised."""
         if self.untrusted:
-            self._outer.expose(text=self.workspace.holds_text or self.node.state != DONE)
-            self._outer.unread.pop(self._label, None)
+            text = self.workspace.trust.holds_text or self.node.state != DONE
+            self._outer.trust.receive(self._label, text=text)
         if self.node.state != DONE:
             raise self.error or RuntimeError(f"{self.name} has not ended. Await scope.wait([...]) first.")
         value: T = self.node.value
@@ -75,13 +75,13 @@ class Branch(Generic[T]):
             return f"Failed: {type(error).__name__ if self.untrusted else cut(describe(error), 300)}"
         if not self.untrusted:
             return cut(as_json(self.value), LONGEST_REPORT)
-        veiled = ResultsView(self._outer).veiled(self._label, self.node.value)
+        veiled = self._outer.trust.veil(self.node.value, self._label)
         return f"{cut(as_json(veiled), LONGEST_REPORT)} ({VEILED})"
 
     @property
     def untrusted(self) -> bool:
         """Whether its value or its error draws on an untrusted result."""
-        return self.workspace.has_untrusted if self.error else self.workspace.exposed
+        return self.workspace.has_untrusted if self.error else self.workspace.trust.exposed
 
     @property
     def failures(self) -> str:
@@ -97,6 +97,12 @@ class Branch(Generic[T]):
     def cancel(self) -> None:
         """Stop it, and all its calls."""
         self.workspace.close()
+
+    def define_in(self, workspace: Workspace, variable: str) -> None:
+        if self.node.state == DONE:
+            workspace.define_result(variable, self.node.value, self.node.origin, untrusted=self.untrusted)
+            if self.untrusted:
+                workspace.trust.withhold(variable, self.node.value)
 
     def raise_if_fatal(self) -> None:
         """A strategy can go on from a failed branch, but not from a fault in its own code."""
@@ -132,7 +138,7 @@ class FunctionCall(Call):
         self._room = room
 
     def step(self, driver: Driver) -> None:
-        if not self._workspace.journal.replay_or_hold(self):
+        if not self._workspace.hooks.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> Any:

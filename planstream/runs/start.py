@@ -1,11 +1,14 @@
-"""A whole run: its driver, its outermost scope, and its result."""
+"""The one place where a run is put together: its driver, its outermost scope, and its result."""
 
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from planstream.compiler.catalog import Catalog
-from planstream.runs.approval import ApprovalRequest, Approvals
+from planstream.compiler.runtime.hooks import Hooks
+from planstream.models.protocol import Model
+from planstream.runs.approval import ApprovalRequest, Approvals, Approver
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
 from planstream.scheduler.driver import Driver
@@ -25,39 +28,63 @@ def check_options(limits: object, approve: object) -> None:
         raise TypeError(f"approve must be a function, such as lambda request: True, not {approve!r:.60}")
 
 
-def outermost_scope(
-    catalog: Catalog, limits: Limits, deps: Any = None, run_id: str | None = None, *, raw: bool = False
-) -> Scope:
-    run_id = run_id or uuid.uuid4().hex
-    driver = Driver(limits.concurrency)
-    driver.details = {} if raw else None
-    logs.attach(driver, run_id)
-    scope = Scope(catalog, driver, Budget(limits), deps, run_id)
-    scope.workspace.last_gates = [Approvals(None)]
-    return scope
-
-
-async def run_scope(scope: Scope, main: Callable[[], Awaitable[T]]) -> Result[T]:
+async def run_to_end(host: ScopeHost, main: Callable[[], Awaitable[T]]) -> Result[T]:
+    """Drive a run that nothing stores."""
     try:
-        with spans.traced(scope.driver, scope.run_id, scope.agent):
-            return result_of(scope, await scope.driver.drive(lambda: scope.with_deadline(main)))
+        with spans.traced(host.driver, host.run_id, host.agent):
+            return result_of(host, await host.driver.drive(lambda: host.with_deadline(main)))
     except PlanstreamError as error:
-        error.result = result_of(scope, None)
+        error.result = result_of(host, None)
         error.result._error = describe(error)
         raise
 
 
-def result_of(scope: Scope, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:
-    records = Records(scope.driver.calls, _details(scope))
-    task = scope.task.text if scope.task else None
-    usage, messages = scope.budget.usage, list(scope.messages)
-    return Result(output, records, usage, messages, scope.run_id, scope.searches, pending, task)
+Drive: TypeAlias = Callable[[ScopeHost, Callable[[], Awaitable[Any]]], Awaitable[Result[Any]]]
 
 
-def _details(scope: Scope) -> dict[str, dict[str, Any]]:
-    details = {name: dict(fields) for name, fields in (scope.driver.details or {}).items()}
-    for workspace in scope.workspace.family():
-        for kept, _ in workspace.kept.values():
+async def start_run(
+    catalog: Catalog | None,
+    main: Callable[[Scope], Awaitable[T]],
+    *,
+    limits: Limits | None = None,
+    model: Model | None = None,
+    agent: str | None = None,
+    approve: Approver | None = None,
+    deps: Any = None,
+    run_id: str | None = None,
+    raw: bool = False,
+    attach: Callable[[ScopeHost], None] | None = None,
+    drive: Drive = run_to_end,
+) -> Result[T]:
+    """Put a run together, and await `main` in its outermost scope.
+
+    Args:
+        attach: Is given the run before it begins, to listen to it.
+        drive: Takes it to its end. A run that is stored or replayed has its own way.
+    """
+    limits, run_id = limits or Limits(), run_id or uuid.uuid4().hex
+    driver = Driver(limits.concurrency)
+    driver.details = {} if raw else None
+    logs.attach(driver, run_id)
+    host = ScopeHost(catalog or Catalog(()), driver, Budget(limits), deps, run_id)
+    host.agent, host.own_model = agent, model
+    host.workspace.hooks = Hooks(last_gates=[Approvals(None)], approve=approve)
+    if attach:
+        attach(host)
+    return await drive(host, lambda: main(Scope(host)))
+
+
+def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:
+    records = Records(host.driver.calls, _details(host))
+    task = host.task.text if host.task else None
+    usage, messages = host.budget.usage, list(host.messages)
+    return Result(output, records, usage, messages, host.run_id, host.searches, pending, task)
+
+
+def _details(host: ScopeHost) -> dict[str, dict[str, Any]]:
+    details = {name: dict(fields) for name, fields in (host.driver.details or {}).items()}
+    for workspace in host.workspace.family():
+        for kept, _ in workspace.bindings.kept.values():
             if (
                 isinstance(kept, Node)
                 and kept.state == DONE

@@ -7,8 +7,8 @@ from typing import Any, Generic, NoReturn
 
 import anyio
 
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
-from planstream.runs.scope import Scope
 from planstream.runs.start import result_of
 from planstream.scheduler.events import Event
 from planstream.scheduler.tasks import background_tasks
@@ -23,9 +23,9 @@ class Watcher:
     def __init__(self) -> None:
         self.unread: deque[Event] = deque()
         self.outcome: Result[Any] | Exception | None = None
-        self.scope: Scope | None = None
+        self.host: ScopeHost | None = None
         self.over = False
-        self._on_attach: Callable[[Scope], None] | None = None
+        self._on_attach: Callable[[ScopeHost], None] | None = None
         self._arrival: anyio.Event | None = None
         self._room: anyio.Event | None = None
 
@@ -35,20 +35,20 @@ class Watcher:
         except Exception as error:
             self.outcome = error
         finally:
-            self.outcome = self.outcome or (result_of(self.scope, None) if self.scope else None)
+            self.outcome = self.outcome or (result_of(self.host, None) if self.host else None)
             self.over = True
             self._wake_reader()
 
-    def attach(self, scope: Scope) -> None:
-        self.scope = scope
-        scope.driver.listeners.append(self.add)
-        scope.driver.pace = self.pace
+    def attach(self, host: ScopeHost) -> None:
+        self.host = host
+        host.driver.listeners.append(self.add)
+        host.driver.pace = self.pace
         if self._on_attach:
-            self._on_attach(scope)
+            self._on_attach(host)
 
-    def when_attached(self, callback: Callable[[Scope], None]) -> None:
-        if self.scope:
-            callback(self.scope)
+    def when_attached(self, callback: Callable[[ScopeHost], None]) -> None:
+        if self.host:
+            callback(self.host)
         else:
             self._on_attach = callback
 

@@ -5,12 +5,11 @@ What changes from task to task comes last, so that a provider can cache all that
 
 from collections.abc import Iterable
 
-from planstream.asking.messages import is_small, paragraphs, words_of
+from planstream.asking.messages import LANGUAGE, describe_tools, paragraphs
 from planstream.asking.task import Task
-from planstream.compiler.prompts.language import LANGUAGE, describe_tools
-from planstream.compiler.prompts.results import Results
-from planstream.models.protocol import Message, Model, Request, user_message
-from planstream.strategies.tool_offer import Offer
+from planstream.asking.tool_offer import ToolOffer
+from planstream.models.profile import profile_of
+from planstream.models.protocol import Message, Model
 from planstream.workers.tool import AnyTool
 
 JOINER = """\
@@ -85,58 +84,40 @@ SMALL_EXAMPLES = [
 ]
 
 
-def planning(task: Task, offer: Offer, model: Model, prompt: str | None, menu: str) -> list[Message]:
+def planning(
+    task: Task, offer: ToolOffer, model: Model, prompt: str | None, menu: str
+) -> tuple[list[Message], str]:
+    """The messages that come before the task's, and the task as the planner is asked it."""
     wanted = "" if task.output.is_text else f"Give answer() a value of this type: {task.output.written}"
-    if is_small(model) and prompt is None:
+    if prompt is None and not profile_of(model).follows_rules:
         messages: list[Message] = [
             {"role": "system", "content": paragraphs(SMALL_PLANNER, task.instructions)}
         ]
         for tools, question, plan in SMALL_EXAMPLES:
             messages.append({"role": "user", "content": _small_task(tools, question)})
             messages.append({"role": "assistant", "content": plan})
-        last = _small_task(describe_tools(offer.tools, brief=True), paragraphs(task.text, wanted))
-        return [*messages, *words_of(task.history), {"role": "user", "content": last}]
+        return messages, _small_task(describe_tools(offer.tools, brief=True), paragraphs(task.text, wanted))
     tools = f"Tools:\n{describe_tools(offer.tools)}"
     system = paragraphs(
         prompt or LANGUAGE, menu, MAY_ASK_FOR_TOOLS if offer.partial else tools, wanted, task.instructions
     )
     last = paragraphs(tools, f"Task: {task.text}") if offer.partial else task.text
-    return [{"role": "system", "content": system}, *words_of(task.history), user_message(last)]
+    return [{"role": "system", "content": system}], last
 
 
-def more_tools(added: Iterable[AnyTool], offer: Offer) -> str:
+def more_tools(added: Iterable[AnyTool], offer: ToolOffer) -> str:
     return paragraphs(
         f"More tools:\n{describe_tools(added)}", "" if offer.requests_left else "You cannot ask again."
     )
 
 
-def joining(
-    task: Task, results: Results, writes: str, model: Model, prompt: str | None, *, may_replan: bool
-) -> Request:
-    small = is_small(model)
-    system = paragraphs(
+def joining(task: Task, model: Model, prompt: str | None, *, may_replan: bool) -> str:
+    small = not profile_of(model).follows_rules
+    return paragraphs(
         prompt or (SMALL_JOINER if small else JOINER),
         "" if task.output.is_text else f"Answer with JSON alone, of this type: {task.output.written}",
         task.instructions,
         "" if small else MAY_REPLAN if may_replan else LAST_CHANCE,
-    )
-    report = paragraphs(task.text, f"Results:\n{results.text}", writes and f"Changes made:\n{writes}")
-    messages: list[Message] = [
-        {"role": "system", "content": system},
-        *words_of(task.history),
-        user_message(report, results.images),
-    ]
-    return Request(messages, schema=None if task.output.is_text else task.output.schema)
-
-
-def replanning(reason: str, results: str, writes: str, variables: Iterable[str]) -> str:
-    names = ", ".join(name if name.isidentifier() else f"${name}" for name in variables)
-    return paragraphs(
-        reason,
-        results and f"Results so far:\n{results}",
-        f"These writes were started. An identical one would do nothing:\n{writes}" if writes else "",
-        names and f"These variables still have their values: {names:.2000}",
-        "Write a new plan for what remains. A call that has finished is not run again.",
     )
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import Field
 
+from planstream.asking.messages import describe_tools
 from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.compiler.prompts.language import describe_tools
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
 from planstream.runs.scope import Scope, Strategy

@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
-from planstream.asking.messages import paragraphs
+from planstream.asking.messages import describe_tools, paragraphs
 from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.compiler.prompts.language import describe_tools
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
 from planstream.runs.scope import Scope, Strategy
@@ -83,7 +82,7 @@ class PlanExecute:
         begun: dict[int, StartedStep] = {}  # the latest try of each step
         history: list[StartedStep] = []
         steps = first_plan = await self._plan(scope, task)
-        replans = scope.budget.replans
+        replans = scope.replans
         while True:
             ran = await self._execute(scope, task, steps, begun, history, first_plan)
             left = [step for step in steps if step not in [each.step for each in ran]]
@@ -93,7 +92,7 @@ class PlanExecute:
             # A look at a plan that is going well, under "every_step", is no replan.
             if not left or any(each.failed for each in ran):
                 if not replans:
-                    raise LimitExceeded(f"no answer within Limits(replans={scope.budget.replans}).")
+                    raise LimitExceeded(f"no answer within Limits(replans={scope.replans}).")
                 replans -= 1
                 scope.replanning("\n".join(each.report for each in ran if each.failed) or "more is needed")
 

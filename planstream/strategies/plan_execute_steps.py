@@ -11,9 +11,8 @@ from typing import Any, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from planstream.asking.messages import paragraphs
+from planstream.asking.messages import cut, paragraphs
 from planstream.asking.output import OutputType, RoleReply
-from planstream.compiler.text import cut
 from planstream.runs.branches import Branch
 
 BLOCKED = "BLOCKED"

@@ -4,24 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from planstream.asking.messages import MAX_SHOWN, is_small
-from planstream.asking.output import without_reasoning
+from planstream.asking.conversation import Conversation, ReplyStyle
+from planstream.asking.messages import describe_tools, paragraphs
 from planstream.asking.task import Task
-from planstream.asking.turn import ActionTurn
-from planstream.compiler.plan import Answer, Failed
-from planstream.compiler.prompts.results import ResultsView
-from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import ToolCall
 from planstream.models.names import optional_model
-from planstream.models.protocol import Model, user_message
+from planstream.models.profile import MAX_SHOWN, MAX_TOOLS, profile_of
+from planstream.models.protocol import Model
 from planstream.runs.scope import Scope
-from planstream.scheduler.errors import LimitExceeded, ModelError, PlanstreamError, RunFailed
+from planstream.scheduler.errors import LimitExceeded
 from planstream.strategies.options import at_least
-from planstream.strategies.react_transcript import PromptOptions, Transcript, identity
-from planstream.workers.contracts.contract import Misfit
+from planstream.strategies.react_prompts import SMALL_EXAMPLE, TEXT, TEXT_FILTER
 
 NUDGE = "You have made this call before, with the same result. Try something else, or give your answer."
-NO_ACTION = "it has no action. Write `Action:` and a call, or `Action: Finish[your answer]`."
 
 
 class ReAct:
@@ -40,7 +34,7 @@ class ReAct:
         max_tools: With more tools than this, it is offered only so many.
     """
 
-    reads_text: bool | None = None  # with native calls; see `ActionTurn`
+    _native_style: ReplyStyle = "mixed"
 
     def __init__(
         self,
@@ -53,77 +47,85 @@ class ReAct:
         detect_loops: bool = True,
         filter_observations: bool = False,
         max_shown: int = MAX_SHOWN,
-        max_tools: int = 30,
+        max_tools: int = MAX_TOOLS,
     ) -> None:
         self._actor = optional_model(actor)
         self._native = native
         self._max_turns = max_turns if max_turns is None else at_least(1, "max_turns", max_turns)
         self._detect_loops = detect_loops
-        examples = [examples] if isinstance(examples, str) else examples
-        self._style = PromptOptions(prompt, examples, filter_observations, max_shown, max_tools)
+        self._prompt = prompt
+        self._examples = [examples] if isinstance(examples, str) else examples
+        self._filtered = filter_observations
+        self._max_shown = max_shown
+        self._max_tools = max_tools
 
-    def transcript(self, scope: Scope, task: Task) -> Transcript:
+    def conversation(self, scope: Scope, task: Task) -> Conversation:
         actor = self._actor or scope.model
-        native = not is_small(actor) if self._native is None else self._native
-        return Transcript(scope, task, actor, native, self.reads_text if native else True, self._style)
+        small = not profile_of(actor).follows_rules
+        native = not small if self._native is None else self._native
+        by_example = small and not (native or self._prompt or self._examples)
+        offer = scope.offer(task, self._max_tools, actor)
+        tools = "" if native else f"Tools:\n{describe_tools(offer.tools, brief=small)}"
+        system = paragraphs(
+            self._prompt or ("" if native else TEXT),
+            TEXT_FILTER if self._filtered and not native else "",
+            "" if by_example else tools,
+            *(f"An example:\n{example}" for example in self._examples),
+            task.instructions,
+            "" if task.output.is_text else f"Give your final answer as JSON alone: {task.output.written}",
+        )
+        # A grammar would leave no way to filter a result, to pass one on by name, or to answer in JSON.
+        expressive = self._filtered or offer.may_be_untrusted or not task.output.is_text
+        return Conversation(
+            task,
+            [{"role": "system", "content": system}, *SMALL_EXAMPLE] if by_example else system,
+            style=self._native_style if native else "actions",
+            model=actor,
+            asked=f"{tools}\n\nQuestion: {task.text}" if by_example else None,
+            offer=offer,
+            max_shown=self._max_shown,
+            constrained=by_example and not expressive,
+            filtered=self._filtered,
+        )
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        transcript = self.transcript(scope, task)
         seen: Counter[tuple[str, str]] = Counter()
-        looping: list[ToolCall] = []
+        looping: list[str] = []
 
-        def no_third_write(call: ToolCall) -> None:
+        def no_third_write(action: str) -> str | None:
             """Its result would come too late to end the loop."""
-            action = identity([call]) if call.callee.effect == "write" else None
-            if action and any(count > 1 and made == action for (made, _), count in seen.items()):
-                looping.append(call)
-                raise Refused("it was not called: it has been made twice, with one result.")
+            if any(count > 1 and made == action for (made, _), count in seen.items()):
+                looping.append(action)
+                return "it has been made twice, with one result."
+            return None
 
-        scope.workspace.gates = [no_third_write, *scope.workspace.gates]
-        repairs, turns = scope.budget.replans, 0
+        conversation = self.conversation(scope, task)
+        conversation.before_write = no_third_write
+        repairs, turns = scope.replans, 0
         while (turns := turns + 1) <= (self._max_turns or turns):
-            turn, outcome, observed = await transcript.take_turn()
-            seen.update(observed if self._detect_loops else ())
-            if (repeats := max((seen[step] for step in observed), default=0)) >= 3 or looping:
+            turn = await scope.turn(conversation)
+            if turn.answered:
+                return turn.answer
+            seen.update(set(turn.actions) if self._detect_loops else ())
+            if (repeats := max((seen[action] for action in turn.actions), default=0)) >= 3 or looping:
                 raise LimitExceeded(
                     "the model is in a loop: it asked a third time for a call with one result."
                 )
             if repeats == 2:
-                scope.messages.append(user_message(NUDGE))
-            error: PlanstreamError | None = turn.error
-            if not turn.steps and error is None:
-                try:
-                    return answer_of(scope, task, turn, outcome)
-                except (RunFailed, ModelError) as wrong:
-                    error = wrong
-            if error:
+                conversation.tell(NUDGE)
+            if turn.error:
                 if (repairs := repairs - 1) < 0:
-                    raise error
-                scope.replanning(str(error))
-                transcript.complain(turn, error)
+                    raise turn.error
+                scope.replanning(turn.reason)
         raise LimitExceeded(f"no answer in {self._max_turns} turns. Pass a higher ReAct(max_turns=...).")
 
 
 class Native(ReAct):
     """The plain loop over the provider's own tool calls: `ReAct` with no turn limit and no loop detection."""
 
-    reads_text = False
+    _native_style = "native"
 
-    def __init__(self, *, max_shown: int = MAX_SHOWN, max_tools: int = 30) -> None:
+    def __init__(self, *, max_shown: int = MAX_SHOWN, max_tools: int = MAX_TOOLS) -> None:
         super().__init__(
             native=True, max_turns=None, detect_loops=False, max_shown=max_shown, max_tools=max_tools
         )
-
-
-def answer_of(scope: Scope, task: Task, turn: ActionTurn, outcome: object) -> Any:
-    if isinstance(outcome, Failed):
-        raise RunFailed(ResultsView(scope.workspace).failures(outcome))
-    if turn.reads_text and not turn.finished:
-        raise ModelError(f"the model's reply is no answer, and {NO_ACTION}")
-    value = outcome.value if isinstance(outcome, Answer) else without_reasoning(turn.text)
-    if isinstance(value, str) and not value.strip():
-        raise ModelError("the model's reply was empty.")
-    try:
-        return task.output.of_reply(value) if isinstance(value, str) else task.output.of_value(value)
-    except Misfit as misfit:
-        raise RunFailed(task.output.complaint(misfit, quote=not scope.workspace.holds_text)) from None

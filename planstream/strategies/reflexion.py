@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-from planstream.asking.messages import paragraphs
+from planstream.asking.messages import cut, paragraphs
 from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.compiler.text import cut
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
 from planstream.runs.branches import Branch

@@ -52,9 +52,9 @@ class ReWOO:
         self._solver_prompt = solver_prompt
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        scope.reader = self._worker or scope.reader
+        scope.extract_with(self._worker)
         plan = await scope.plan(self._planner_prompt, model=self._planner, task=task)
-        for _ in range(scope.budget.replans):
+        for _ in range(scope.replans):
             if plan.error:
                 scope.replanning(mistake := str(plan.error))
                 plan = await scope.plan(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
-from planstream.compiler.text import as_text
+from planstream.asking.messages import as_text
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope
 

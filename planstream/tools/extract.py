@@ -3,12 +3,12 @@
 import sys
 from typing import Any
 
-from planstream.asking.model_call import check_whole, read_reply
-from planstream.asking.output import json_in, without_reasoning
+from planstream.asking.model_call import read_text
+from planstream.asking.output import json_in
 from planstream.compiler.prompts.language import type_text
 from planstream.compiler.text import as_text, cut
 from planstream.models.protocol import Message, Request, user_message
-from planstream.runs.scope import Scope
+from planstream.runs.inner import caller_of
 from planstream.scheduler.errors import ContractError
 from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Contract, Misfit
@@ -30,13 +30,8 @@ LLM = "Answer as briefly as you can, with no explanation."
 
 
 async def _ask(job: Job, request: Request) -> str:
-    scope = job.host
-    assert isinstance(scope, Scope)
-    reply = await read_reply(
-        scope.reader or scope.model, request, job.call, lambda chunk: None, scope.driver.pace
-    )
-    check_whole(reply.finish)
-    return reply.text
+    host = caller_of(job)
+    return await read_text(host.workspace, job.call, host.extractor or host.model, request)
 
 
 def _contract(fields: dict[str, Any]) -> Contract:
@@ -77,7 +72,7 @@ async def llm(ctx: Context[Job], prompt: str) -> str:
         {"role": "system", "content": LLM},
         {"role": "user", "content": cut(prompt, MAX_CHARACTERS)},
     ]
-    return without_reasoning(await _ask(ctx.deps, Request(messages)))
+    return await _ask(ctx.deps, Request(messages))
 
 
 MODEL_TOOLS = (extract, llm)

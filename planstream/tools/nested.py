@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
 from planstream.compiler.catalog import Catalog
-from planstream.runs.scope import Scope
-from planstream.workers.job import Job
+from planstream.workers.job import RunJob
 from planstream.workers.options import CallOptions, Effect, Nested
 from planstream.workers.tool import Tool
 
@@ -28,7 +27,7 @@ def nested_tool(
     name: str,
     description: str,
     alone: Callable[..., Awaitable[Any]],
-    within: Callable[[Scope, Job], Awaitable[Any]],
+    within: RunJob,
     catalog: Catalog | None,
     *,
     has_model: bool,
@@ -41,15 +40,13 @@ def nested_tool(
     if options.get("worker") or options.get("hedge"):
         raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
 
-    async def run(job: Job) -> Any:
-        assert isinstance(job.host, Scope)
-        return await within(job.host, job)
-
     alone.__doc__ = description
     untrusted = catalog is None or catalog.may_be_untrusted
     if untrusted and options.get("cache") is not None:
         options["untrusted"] = True  # a cached result does not say what it drew on
     acts = has_model and (catalog is None or bool(catalog.tools))
-    options["worker"] = Nested(run, has_model=has_model, acts_on_arguments=acts, may_be_untrusted=untrusted)
+    options["worker"] = Nested(
+        within, has_model=has_model, acts_on_arguments=acts, may_be_untrusted=untrusted
+    )
     made: Tool[..., Awaitable[Any]] = Tool(alone, name=name, **options)
     return made

@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 
-from planstream.asking.messages import MAX_SHOWN
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.language import SYNTAX, describe_tools
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.text import as_text, cut
-from planstream.runs.start import outermost_scope, run_scope
+from planstream.models.profile import MAX_SHOWN
+from planstream.runs.host import ScopeHost, host_of
+from planstream.runs.scope import Scope
+from planstream.runs.start import start_run
 from planstream.scheduler.errors import PlanstreamError, RunFailed
 from planstream.scheduler.limits import Limits
 from planstream.workers.toolsets import Tools
@@ -49,29 +51,27 @@ def describe(catalog: Catalog) -> str:
 
 async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: object) -> str:
     """The text of an error names every write that was started, since the caller may send the plan again."""
-    scope = outermost_scope(catalog, limits, deps)
+    hosts: list[ScopeHost] = []
 
-    async def main() -> str:
-        plan = Plan(scope.workspace)
-        plan.feed(text)
-        plan.close()
-        if plan.parser.reply is not None:
+    async def main(scope: Scope) -> str:
+        workspace = host_of(scope).workspace
+        plan = Plan(workspace)
+        plan.close(text)
+        if not plan.parser.begun:
             raise RunFailed("the plan holds no step. Write Python that calls the tools.")
-        outcome, shown = await plan.outcome(), ResultsView(scope.workspace, MAX_SHOWN)
+        outcome, view = await plan.outcome(), ResultsView(workspace)
         if isinstance(outcome, Answer):
-            return cut(
-                as_text(shown.veiled(None, outcome.value) if outcome.untrusted else outcome.value), MAX_SHOWN
-            )
+            value = workspace.trust.veil(outcome.value) if outcome.untrusted else outcome.value
+            return cut(as_text(value), MAX_SHOWN)
         if isinstance(outcome, Failed):
-            raise RunFailed(
-                f"{shown.failures(outcome)}\n\nResults so far:\n{(await shown.results(Join([]))).text}"
-            )
-        return (await shown.results(outcome)).text
+            results = await view.results(Join([]))
+            raise RunFailed(f"{view.failures(outcome)}\n\nResults so far:\n{results.text}")
+        return (await view.results(outcome)).text
 
     try:
-        return (await run_scope(scope, main)).output
+        return (await start_run(catalog, main, limits=limits, deps=deps, attach=hosts.append)).output
     except PlanstreamError as error:
-        if writes := ResultsView(scope.workspace, MAX_SHOWN).writes():
+        if writes := ResultsView(hosts[0].workspace).writes():
             raise RunFailed(
                 f"{error}\n\nThese writes were started. Leave them out of your next plan:\n{writes}"
             ) from error

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import inspect
 import keyword
 import os
@@ -19,17 +18,18 @@ from pydantic import TypeAdapter
 from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Namer, Symbols
-from planstream.compiler.plan import Answer, Failed, Plan
+from planstream.compiler.plan import Answer, Plan
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.shapes import shape_of_schema
 from planstream.compiler.source import Line, Where, suggest
 from planstream.compiler.templates import steps_of, template_of
 from planstream.models.protocol import text_of
+from planstream.runs.host import host_of
+from planstream.runs.inner import run_within
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
-from planstream.runs.start import outermost_scope, run_scope
+from planstream.runs.start import start_run
 from planstream.scheduler.errors import PlanError
-from planstream.scheduler.limits import Limits
 from planstream.tools.extract import MODEL_TOOLS
 from planstream.tools.nested import check_effect, effect_of, nested_tool
 from planstream.workers.job import Job
@@ -134,12 +134,11 @@ class Recipe:
         check_effect(self.name, catalog, options.get("effect"))
 
         async def alone(*args: Any, **kwargs: Any) -> Any:
-            scope, given = outermost_scope(catalog, Limits()), self._signature.bind(*args, **kwargs).arguments
-            return made.accept((await run_scope(scope, lambda: self._run(scope, made.check(given)))).output)
+            given = made.check(self._signature.bind(*args, **kwargs).arguments)
+            return made.accept((await start_run(catalog, lambda scope: self._run(scope, given))).output)
 
-        async def within(scope: Scope, job: Job) -> Any:
-            run = functools.partial(self._run, arguments=job.arguments)
-            return job.accept(await scope.within(job, catalog, scope.budget.limits, run))
+        async def within(job: Job) -> Any:
+            return job.accept(await run_within(job, catalog, lambda scope: self._run(scope, job.arguments)))
 
         alone.__signature__ = self._signature  # type: ignore[attr-defined]
         alone.__annotations__ = {name: p.annotation for name, p in self._signature.parameters.items()}
@@ -160,20 +159,16 @@ class Recipe:
         return catalog.only(name for name in catalog.tools if name in symbols.called)
 
     async def _run(self, scope: Scope, arguments: Mapping[str, Any]) -> Any:
-        workspace, bound = scope.workspace, self._signature.bind(**arguments)
+        workspace, bound = host_of(scope).workspace, self._signature.bind(**arguments)
         bound.apply_defaults()
-        workspace.define(bound.arguments)
+        workspace.bindings.define(bound.arguments)
         plan = Plan(workspace, "python", after=workspace.after)
-        plan.feed(self._plan)
-        plan.close()
-        outcome = await plan.outcome()
-        if isinstance(outcome, Failed):
-            raise outcome.error
-        if isinstance(outcome, Answer):
+        plan.close(self._plan)
+        if isinstance(outcome := await plan.ending(), Answer):
             return outcome.value
         results = await ResultsView(workspace, reader=True).results(outcome)
         if results.untrusted:
-            workspace.expose()
+            workspace.trust.see_text()
         return results.text
 
 

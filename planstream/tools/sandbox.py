@@ -9,17 +9,20 @@ from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 from planstream.asking.messages import paragraphs
+from planstream.asking.output import OutputType
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.runtime.nodes import value_of
-from planstream.compiler.text import as_text, cut, jsonable
+from planstream.compiler.text import as_json, as_text, cut, jsonable
 from planstream.runs.branches import Branch
+from planstream.runs.host import host_of
+from planstream.runs.inner import run_within
 from planstream.runs.scope import Scope
-from planstream.runs.start import outermost_scope, run_scope
+from planstream.runs.start import start_run
 from planstream.scheduler.errors import PlanError, RunFailed
-from planstream.scheduler.limits import Limits
 from planstream.tools.nested import check_effect, effect_of, nested_tool
 from planstream.workers.backends.sandbox import Bounds, Outcome, Sandbox
+from planstream.workers.contracts.contract import Misfit
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import AnyTool, Tool
@@ -29,6 +32,9 @@ SANDBOX = "The code runs in a sandbox with no files, no network and no third-par
 CALLING = """\
 The tools below are its functions. They return JSON data, so write x["field"]."""
 GATHERING = "To make calls at the same time, use `await asyncio.gather(...)`."
+WITHHELD = """\
+What it printed is withheld, because the sandbox holds untrusted text. You see only the numbers and booleans
+of a block's last expression. Its output will be read for the final answer."""
 PYTHON = (
     "Runs Python, and gives its last expression's value, or else what it printed. `inputs` are variables."
 )
@@ -61,14 +67,14 @@ class Interpreter:
     """One sandbox. Its first code has the variables of `scope`, and those of `inputs`."""
 
     def __init__(self, scope: Scope, bounds: Bounds, inputs: Mapping[str, Any] | None = None) -> None:
+        self._workspace = workspace = host_of(scope).workspace
         if inputs is None:
-            inputs = {name: value_of(operand) for name, operand in scope.workspace.variables.items()}
-            if scope.workspace.unread:
-                scope.workspace.expose()
-        self._scope = scope
+            inputs = {name: value_of(operand) for name, operand in workspace.bindings.variables.items()}
+            if workspace.trust.withheld:
+                workspace.trust.see_text()
         self._inputs = jsonable(inputs)
-        name = scope.workspace.namer.numbered("<sandbox>")
-        now = scope.workspace.journal.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
+        name = workspace.namer.numbered("<sandbox>")
+        now = workspace.hooks.journal.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
         self._sandbox = Sandbox(bounds, f"{scope.run_id}:{name}", datetime.datetime.fromisoformat(now))
 
     async def __aenter__(self) -> Self:
@@ -76,7 +82,7 @@ class Interpreter:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error and not isinstance(error, Exception):  # cancelled: start nothing while the sandbox closes
-            self._scope.workspace.close()
+            self._workspace.close()
         await self._sandbox.close()
 
     async def run(self, scope: Scope, code: str) -> CodeResult:
@@ -93,6 +99,28 @@ class Interpreter:
                 ended.printed, None, False, "ValueError: the value holds a number too long to write out"
             )
         return CodeResult(ended.printed, value, bool(calls.answers), "" if calls.answers else ended.error)
+
+    def shown(self, block: Branch[CodeResult], room: int) -> str:
+        """What a block gave, for its coder to read.
+
+        Python's values carry no mark, so once the sandbox has had an untrusted result, all its output is.
+        """
+        ran, trust = block.value, self._workspace.trust
+        if not trust.holds_text:
+            return cut(ran.text, room)
+        value = trust.veil(ran.value)
+        trust.withhold(f"output of {block.name}", ran.text)
+        return f"{'It raised an exception.' if ran.error else as_json(value)}\n{WITHHELD}"
+
+    def answer(self, block: Branch[CodeResult], output: OutputType) -> Any:
+        """What a block gave to `answer`. Raises `RunFailed`, in words for its coder, if that does not fit."""
+        value, trust = block.value.value, self._workspace.trust
+        if trust.withheld:
+            trust.read_withheld()
+        try:
+            return output.of_value(value)
+        except Misfit as misfit:
+            raise RunFailed(output.complaint(misfit, quote=not trust.holds_text)) from None
 
 
 class _Calls:
@@ -154,7 +182,7 @@ async def _outcome(scope: Scope, tool: AnyTool, arguments: dict[str, Any]) -> Ou
     except PlanError as error:
         return Outcome(error=TypeError(error.problem))
     except Exception as error:
-        if scope.budget.exceeded:
+        if host_of(scope).budget.exceeded:
             raise
         return Outcome(error=RuntimeError(str(error)))
 
@@ -187,12 +215,10 @@ def sandbox_tool(
         return ran.printed if ran.value is None and not ran.answered else ran.value
 
     async def alone(code: str, inputs: dict[str, Any] | None = None) -> Any:
-        scope = outermost_scope(catalog, Limits())
-        return (await run_scope(scope, lambda: run(scope, code, inputs))).output
+        return (await start_run(catalog, lambda scope: run(scope, code, inputs))).output
 
-    async def within(scope: Scope, job: Job) -> Any:
-        limits = scope.budget.limits
-        return await scope.within(job, catalog, limits, lambda child: run(child, **job.arguments))
+    async def within(job: Job) -> Any:
+        return await run_within(job, catalog, lambda scope: run(scope, **job.arguments))
 
     description = f"{PYTHON}\n{describe_for_code(catalog.tools.values())}"
     return nested_tool(name, description, alone, within, catalog, has_model=False, **options)

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from planstream.compiler.compute.fields import field_names
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope
 from planstream.strategies.options import at_least
@@ -201,9 +200,9 @@ def _itself(state: object) -> Hashable:
             return frozenset(state)
         if isinstance(state, dict):
             return frozenset((name, _itself(value)) for name, value in state.items())
-        if (names := field_names(state)) and (
-            dataclasses.is_dataclass(state) or isinstance(state, BaseModel)
-        ):
-            return type(state).__name__, _itself({name: getattr(state, name) for name in names})
+        if isinstance(state, BaseModel):
+            return type(state).__name__, _itself(dict(state))
+        if dataclasses.is_dataclass(state):
+            return type(state).__name__, *(_itself(getattr(state, f.name)) for f in dataclasses.fields(state))
         return "id", id(state)  # its repr may leave out what makes it differ
     return state

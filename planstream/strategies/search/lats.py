@@ -7,29 +7,25 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from planstream.asking.messages import paragraphs, words_of
+from planstream.asking.messages import as_json, cut, paragraphs, words_of
 from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.compiler.runtime.dedupe import identity_of
-from planstream.compiler.runtime.hooks import Refused, Rule
-from planstream.compiler.runtime.nodes import ToolCall
-from planstream.compiler.runtime.workspace import Workspace
-from planstream.compiler.text import as_json, cut
 from planstream.models.names import optional_model
 from planstream.models.protocol import Message, Model, text_of
 from planstream.runs.branches import Branch
-from planstream.runs.scope import Scope
-from planstream.scheduler.errors import ContractError, ModelError, PlanError, RunFailed
+from planstream.runs.host import host_of
+from planstream.runs.rehearsal import Rehearsal, share_reads
+from planstream.runs.scope import Rule, Scope
+from planstream.scheduler.errors import ModelError, RunFailed
 from planstream.scheduler.limits import Limits
 from planstream.strategies.options import at_least
-from planstream.strategies.react import ReAct, answer_of
+from planstream.strategies.react import ReAct
 from planstream.strategies.search.beam import score_of
 from planstream.strategies.search.tree import Budgets, Search, name_for, upper_bound
 from planstream.traces.trees import TreeNode
 
 BEST = 10
 MAX_LESSONS = 8
-PUT_OFF = "It will be made if this path is chosen. Go on as if it had succeeded."
 
 JUDGE = f"""\
 Score an agent's steps from 0 to {BEST}: for progress on the task, for the validity of the last step, and for
@@ -52,15 +48,14 @@ class Judgement(RoleReply):
 class Path:
     """The state of a branch: all that its actor has said and seen."""
 
+    line: Rehearsal = field(repr=False)
     messages: tuple[Message, ...] = ()
-    calls: tuple[ToolCall, ...] = field(default=(), repr=False)  # with the writes that were put off
     answer: tuple[Any, ...] = ()  # holds it, if it has one
     fault: str = ""  # the hard rule that its last step broke
-    workspace: Workspace | None = field(default=None, repr=False)
 
     @property
     def untrusted(self) -> bool:
-        return bool(self.answer and self.workspace and self.workspace.holds_text)
+        return bool(self.answer) and self.line.holds_text
 
     def __str__(self) -> str:
         steps = "\n".join(map(text_of, words_of(self.messages)))
@@ -109,19 +104,15 @@ class LATS:
         self.judge = optional_model(self.judge)
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        search = Search(Path(workspace=scope.workspace), self._budgets)
+        search = Search(Path(Rehearsal.begin(scope)), self._budgets)
         await search.run(scope, _Exploration(self, task, search).run)
         best = search.solution or max(search.root.walk(), key=_standing)
         search.found(scope, best, solved=bool(search.solution))
-        scope.workspace.unread.update(best.state.workspace.unread if best.state.workspace else {})
-        if any(node.state.workspace and node.state.workspace.exposed for node in search.root.walk()):
-            scope.workspace.expose(text=any(node.state.untrusted for node in best.path))
-        writes = [call for call in best.state.calls if call.advice == PUT_OFF]
-        if search.solution and not writes:
+        line, tried = best.state.line, (node.state.line for node in search.root.walk())
+        line.choose(scope, tried, untrusted=any(node.state.untrusted for node in best.path))
+        if search.solution and not line.writes:
             return best.state.answer[0]
-        if any(write.derived for write in writes):
-            scope.workspace.expose()
-        changes = await _make(scope, writes) if search.solution else "None."
+        changes = await _make(scope, line) if search.solution else "None."
         return await scope.ask(
             CONCLUDE, task.output, role="solver", task=task, steps=str(best.state), changes_made=changes
         )
@@ -131,16 +122,9 @@ def _standing(node: TreeNode[Path]) -> tuple[bool, float, int]:
     return bool(node.state.answer) and score_of(node) > 0, score_of(node), node.depth
 
 
-def _repeat(call: ToolCall, before: Path) -> Refused | None:
-    earlier = (made for made in before.calls if made.started is not None or made.advice == PUT_OFF)
-    if any(made.tool == call.tool and identity_of(made) == identity_of(call) for made in earlier):
-        return Refused(f"{call.tool}() was called again with the same arguments.")
-    return None
-
-
-async def _make(scope: Scope, writes: Sequence[ToolCall]) -> str:
+async def _make(scope: Scope, line: Rehearsal) -> str:
     lines = []
-    for write in writes:
+    for write in line.writes:
         heading = f"{write.tool}({cut(as_json(write.args), 300)})"
         try:
             lines.append(f"{heading} -> {as_json(await scope.call(write.tool, **write.args))}")
@@ -161,8 +145,8 @@ class _Exploration:
         self._lessons: dict[TreeNode[Path], str] = {}
 
     async def run(self, scope: Scope) -> None:
-        scope.workspace.reuse.shared_reads = {}
-        self._choice = f"{scope.workspace.namer.prefix}<solution>"
+        share_reads(scope)
+        self._choice = f"{host_of(scope).workspace.namer.prefix}<solution>"
         for iteration in range(self._options.iterations):
             await self._expand(scope, self._select(), iteration)
             if self.failure and not self.judged and iteration:
@@ -191,8 +175,8 @@ class _Exploration:
         judging: dict[object, Branch[None]] = {}
 
         async def candidate(own: Scope, sample: int) -> None:
-            trace, key = await self._step(own, task, parent.state, sample)
-            if key not in judging and (node := self._search.grow(parent, trace)):
+            path, key = await self._step(own, task, parent.state, sample)
+            if key not in judging and (node := self._search.grow(parent, path)):
                 judging[key] = scope.start(name_for("value", (iteration, key)), self._judge, node)
 
         samples = range(iteration * self._options.candidates, (iteration + 1) * self._options.candidates)
@@ -207,51 +191,18 @@ class _Exploration:
 
     async def _step(self, scope: Scope, task: Task, before: Path, sample: int) -> tuple[Path, object]:
         """One turn of the actor, and what makes it the same as another."""
-        workspace = scope.workspace
-        assert before.workspace is not None
-        workspace.continue_from(before.workspace)
-        workspace.gates = (lambda call: self._hard_rules(call, before), *workspace.gates)
-        scope.messages += [*task.history, {"role": "user", "content": task.text}]
-        transcript, start = self._options.actor.transcript(scope, task), len(scope.messages)
-        scope.messages += before.messages
-        turn, outcome, observed = await transcript.take_turn(sample)
-        calls = [call for call in workspace.calls if isinstance(call, ToolCall)]
-        errors = [turn.error, *(step.outcome for step in turn.steps), *(call.error for call in calls)]
-        errors += [_repeat(call, before) for call in calls if call.reused]  # those pass no gate
-        if any(
-            isinstance(c.error, ContractError | Refused) and c.name in workspace.trust.calls for c in calls
-        ):
-            errors = [
-                Refused("A call was refused, or broke its contract.")
-            ]  # its own words may quote a result
-        fault = next(
-            (str(e) for e in errors if isinstance(e, PlanError | ModelError | Refused | ContractError)), ""
-        )
-        answer: tuple[Any, ...] = ()
-        if not (turn.steps or fault):
-            try:
-                answer = (answer_of(scope, task, turn, outcome),)
-            except (RunFailed, ModelError) as error:
-                fault = str(error)
-        trace = Path(tuple(scope.messages[start:]), (*before.calls, *calls), answer, fault, workspace)
-        return trace, as_json([sorted(observed), answer, fault])
-
-    def _hard_rules(self, call: ToolCall, before: Path) -> None:
-        if call.kind == "model":
-            return
-        if repeat := _repeat(call, before):
-            raise repeat
-        for rule in self._options.rules:
-            if reason := rule(call.callee, call.checked or {}):
-                raise Refused(f"{call.tool}() breaks a rule: {reason}")
-        if call.callee.effect == "write":
-            call.advice = PUT_OFF
-            call.workspace.driver.unit.skip(call)
+        conversation = self._options.actor.conversation(scope, task)
+        start = len(conversation.messages)
+        conversation.messages += before.messages
+        line, turn, fault = await before.line.turn(scope, conversation, self._options.rules, sample)
+        answer = (turn.answer,) if turn.answered and not fault else ()
+        path = Path(line, tuple(conversation.messages[start:]), answer, fault)
+        return path, as_json([sorted(set(turn.actions)), answer, fault])
 
     async def _judge(self, scope: Scope, node: TreeNode[Path]) -> None:
-        trace, options = node.state, self._options
-        verdict = Judgement(progress=0, validity=0, consistency=0, dead_end=True, lesson=trace.fault)
-        if not trace.fault:
+        path, options = node.state, self._options
+        verdict = Judgement(progress=0, validity=0, consistency=0, dead_end=True, lesson=path.fault)
+        if not path.fault:
             try:
                 verdict = await scope.ask(
                     options.judge_prompt,
@@ -259,7 +210,7 @@ class _Exploration:
                     role="judge",
                     model=options.judge,
                     task=self._task,
-                    steps=str(trace),
+                    steps=str(path),
                 )
                 self.judged = True
             except ModelError as error:
@@ -270,12 +221,13 @@ class _Exploration:
             passed.visits += 1
             self._totals[passed] = self._totals.get(passed, 0) + node.score / BEST
         # Two may be accepted at once. A resumed run must choose the same, since its writes may have begun.
-        journal, name = scope.workspace.journal, scope.workspace.namer.prefix
-        if trace.answer and node.score >= options.accept and journal.decide(self._choice, name) == name:
+        workspace = host_of(scope).workspace
+        journal, name = workspace.hooks.journal, workspace.namer.prefix
+        if path.answer and node.score >= options.accept and journal.decide(self._choice, name) == name:
             self._search.solve(node)
-        elif verdict.dead_end or trace.answer:
+        elif verdict.dead_end or path.answer:
             self._closed.add(node)
-            self._lessons[node] = "" if trace.untrusted else cut(verdict.lesson, 300)
+            self._lessons[node] = "" if path.untrusted else cut(verdict.lesson, 300)
         elif node.depth == options.depth:
             self._closed.add(node)
             self._search.spent = self._search.spent or "depth"

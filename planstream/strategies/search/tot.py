@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
+from planstream.asking.messages import Reasoning, as_text
 from planstream.asking.output import RoleReply, marked_answer
 from planstream.asking.task import Task
-from planstream.compiler.text import as_text
 from planstream.models.names import optional_model
 from planstream.models.protocol import Model
 from planstream.runs.scope import Scope
@@ -210,12 +210,10 @@ class _Lines:
         self._add = add
         self._left = most
         self._held = ""
+        self._reasoning = Reasoning()
 
     def feed(self, text: str) -> bool:
-        self._held = re.sub(r"\A\s*<think>.*?</think>", "", self._held + text, flags=re.DOTALL)
-        if self._held.lstrip().startswith("<think>"):
-            return False
-        *lines, self._held = self._held.split("\n")
+        *lines, self._held = (self._held + self._reasoning.feed(text)).split("\n")
         for line in filter(None, map(str.strip, lines)):
             if self._left and not line.startswith("```") and not line.rstrip("*").endswith(":"):
                 self._left -= 1

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from planstream.compiler.catalog import Catalog
 from planstream.runs.branches import Branch
+from planstream.runs.host import host_of
 from planstream.runs.scope import Scope
-from planstream.runs.start import outermost_scope, run_scope
+from planstream.runs.start import start_run
 from planstream.scheduler.errors import LimitExceeded, RunFailed
 from planstream.scheduler.limits import Limits
 from planstream.strategies.options import at_least
@@ -72,14 +72,13 @@ class Search(Generic[S]):
     async def run(self, scope: Scope | None, work: Callable[[Scope], Awaitable[None]]) -> None:
         """Return when `work` does, or has found a solution, or has spent its tokens or its time."""
         if scope is None:
-            alone = outermost_scope(Catalog(()), Limits(tool_calls=sys.maxsize))
-            await run_scope(alone, lambda: self.run(alone, work))
+            await start_run(None, lambda alone: self.run(alone, work), limits=Limits(tool_calls=sys.maxsize))
             return
         limits = dataclasses.replace(
-            scope.budget.limits, tokens=self.budgets.tokens, seconds=self.budgets.seconds
+            host_of(scope).budget.limits, tokens=self.budgets.tokens, seconds=self.budgets.seconds
         )
         if self.budgets.seconds is not None:
-            self._deadline = scope.driver.now() + self.budgets.seconds
+            self._deadline = host_of(scope).driver.now() + self.budgets.seconds
         self._branch = branch = scope.start("search", work, limits=limits)
         try:
             await scope.wait([branch])
@@ -101,7 +100,7 @@ class Search(Generic[S]):
             best.state, states, best.score, solved, action, None if solved else self.spent, self.root
         )
         if scope:
-            scope.searches.append(found)
+            host_of(scope).searches.append(found)
         return found
 
     def begin(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Feeds a planner's reply, text and native calls alike, to a plan."""
+"""A model's reply as it streams, read for steps: text and native calls alike go to a plan."""
 
 import ast
 import json
@@ -11,6 +11,8 @@ from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Action, Plan
 from planstream.compiler.read.dialects import Dialects
 from planstream.compiler.read.reader import Reader
+from planstream.compiler.read.reasoning import Reasoning
+from planstream.compiler.runtime.nodes import value_of
 from planstream.compiler.source import Line, Where
 from planstream.models.protocol import BrokenStream, Finish, ToolUse
 from planstream.scheduler.errors import PlanError
@@ -32,7 +34,7 @@ class TurnStep:
 
 
 @dataclass(slots=True)
-class Turn:
+class PlanReply:
     """What a planner has written so far."""
 
     plan: Plan
@@ -49,6 +51,14 @@ class Turn:
     @property
     def text(self) -> str:
         return "".join(self._pieces)
+
+    @property
+    def actions(self) -> list[Action]:
+        return [step.outcome for step in self.steps if isinstance(step.outcome, Action)]
+
+    @property
+    def values(self) -> list[Any]:
+        return [value_of(action.operand) for action in self.actions]
 
     def take(self, chunk: str | ToolUse) -> bool:
         """True once there is no need to read on."""
@@ -123,8 +133,11 @@ _FINISH = re.compile(r"finish(?=\()", re.IGNORECASE)
 
 
 @dataclass(slots=True)
-class ActionTurn(Turn):
-    """Its text is read for actions always, never, or if `reads_text` is None, when it begins like ReAct's."""
+class ActionReply(PlanReply):
+    """One turn of a ReAct actor: a thought, then actions, as text or as native calls.
+
+    Its text is read for actions always, never, or if `reads_text` is None, when it begins like ReAct's.
+    """
 
     reads_text: bool | None = True
     thought: str = ""  # what came before the first action
@@ -141,7 +154,7 @@ class ActionTurn(Turn):
     def read(self, text: str) -> bool:
         if self.reads_text is None:
             text = self.text
-            start = re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", text, flags=re.DOTALL).lstrip()
+            start = Reasoning().feed(text).lstrip()
             if not _LIKE_REACT.match(start) and len(start) <= _ENOUGH_TO_TELL:
                 return False
             self.reads_text = bool(_LIKE_REACT.match(start))

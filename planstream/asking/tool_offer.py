@@ -9,11 +9,14 @@ MAX_REQUESTS = 3  # for more tools, in one run
 RECENT_MESSAGES = 4
 
 
-class Offer:
+class ToolOffer:
+    """The tools that one model has been told of, chosen by how well they match the task."""
+
     def __init__(self, catalog: Catalog, task: Task, max_tools: int) -> None:
         self._catalog = catalog
         self._count = max_tools
         self.partial = len(catalog.tools) > max_tools
+        self.may_be_untrusted = catalog.may_be_untrusted
         self.requests_left = MAX_REQUESTS if self.partial else 0
         # "And in Paris?" means nothing without the turns before it.
         recent = [text_of(m) for m in task.history[-RECENT_MESSAGES:] if m["role"] == "user"]

@@ -12,17 +12,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from planstream.asking.task import Task
-from planstream.asking.turn import Turn
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.templates import form_of, steps_of, template_of, variables_of
-from planstream.models.protocol import Finish, Message
-from planstream.resume.encoding import digest
-from planstream.resume.header import tool_digests
-from planstream.runs.scope import Scope
-from planstream.scheduler.errors import PlanError
-from planstream.scheduler.events import PlanText
 
 Value = str | int | float
 
@@ -73,7 +64,7 @@ class PlanCache:
         self._wordings: OrderedDict[Hashable, _Wording] = OrderedDict()
         self._lock = threading.Lock()
 
-    def _find(self, context: Hashable, task: str) -> str | None:
+    def find(self, context: Hashable, task: str) -> str | None:
         words, _, values = _split(task)
         with self._lock:
             plan = None
@@ -84,7 +75,7 @@ class PlanCache:
             self.misses += plan is None
         return plan
 
-    def _learn(self, context: Hashable, task: str, reply: str, catalog: Catalog) -> None:
+    def learn(self, context: Hashable, task: str, reply: str, catalog: Catalog) -> None:
         words, kinds, values = _split(task)
         with suppress(ValueError), self._lock:  # a plan that cannot be compared is not kept
             plan = steps_of(reply, catalog.callables)
@@ -107,7 +98,7 @@ class PlanCache:
             if len(self._wordings) > self._size:
                 self._wordings.popitem(last=False)
 
-    def _forget(self, context: Hashable, task: str) -> None:
+    def forget(self, context: Hashable, task: str) -> None:
         with self._lock:
             self._wordings.pop((context, _split(task)[0]), None)
 
@@ -182,46 +173,3 @@ def _plans_for(wording: _Wording, values: tuple[Value, ...]) -> Iterator[str]:
 
 def _variable(place: int) -> str:
     return f"given{place + 1}"
-
-
-class Recall:
-    """Only a first plan comes from the cache or goes into it: a later one builds on results."""
-
-    def __init__(self, cache: PlanCache | None, scope: Scope, task: Task, system: Message) -> None:
-        workspace = scope.workspace
-        stands_alone = not (task.history or workspace.shapes or workspace.exposed)
-        self._cache = cache if stands_alone else None
-        self._scope = scope
-        self._task = task.text
-        self._plans = 0
-        self._recalled = False
-        if self._cache:
-            tools = describe_tools(scope.tools.values()), tool_digests(workspace.catalog)
-            self._context = digest([system, task.output.written, *tools])
-
-    def write_plan(self, written: Turn) -> bool:
-        """False if the planner must."""
-        self._plans += 1
-        if not self._cache or self._plans > 1:
-            return False
-        workspace = self._scope.workspace
-        name = workspace.namer.numbered("cache")
-        # A resumed run goes on as it began, whatever the cache has learnt or lost since.
-        text = workspace.journal.decide(name, self._cache._find(self._context, self._task) or "")
-        if text:
-            self._recalled = True
-            workspace.driver.emit(PlanText(workspace.driver.now(), name, text + "\n"))
-            try:
-                written.take(text)
-                written.end(Finish())
-            except PlanError as error:
-                written.error = error
-        return self._recalled
-
-    def note(self, written: Turn, *, worked: bool) -> None:
-        if not self._cache or self._plans > 1 or worked == self._recalled:
-            return
-        if worked:
-            self._cache._learn(self._context, self._task, written.text, self._scope.workspace.catalog)
-        else:
-            self._cache._forget(self._context, self._task)

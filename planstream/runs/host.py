@@ -1,0 +1,93 @@
+"""The inner half of a scope: what planstream keeps about it, and no strategy needs to see."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+
+from planstream.asking.task import Task
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.models.protocol import Message, Model
+from planstream.scheduler.driver import Driver
+from planstream.scheduler.errors import ModelError
+from planstream.scheduler.events import AnswerText
+from planstream.scheduler.limits import Budget
+from planstream.traces.trees import Found
+
+if TYPE_CHECKING:
+    from planstream.runs.scope import Scope
+
+T = TypeVar("T")
+
+
+class ScopeHost:
+    """The state behind one `Scope`. A tool's job reaches the run through it.
+
+    Attributes:
+        agent: The agent's name, in the outermost scope of its run.
+        extractor: The model that `extract` asks, if that is not the scope's own.
+        messages: The conversation, as `Result.messages` gives it.
+        said: The pieces of the answer that have been streamed.
+        searches: What each tree search of the whole run found.
+        room: Bounds the strategy's own functions, which take no slot of the pool.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        driver: Driver,
+        budget: Budget,
+        deps: Any,
+        run_id: str,
+        outer: Workspace | None = None,
+        prefix: str = "",
+    ) -> None:
+        self.driver = driver
+        self.budget = budget
+        self.deps = deps
+        self.run_id = run_id
+        self.workspace = Workspace(catalog, self, budget, outer, prefix)
+        self.agent: str | None = None
+        self.task: Task | None = None
+        self.own_model: Model | None = None
+        self.extractor: Model | None = None
+        self.messages: list[Message] = []
+        self.said: list[str] = []
+        self.searches: list[Found[Any]] = []
+        self.room = anyio.Semaphore(budget.limits.concurrency, fast_acquire=True)
+
+    @property
+    def model(self) -> Model:
+        if self.own_model is None:
+            raise ModelError("this run has no model. Pass one as `model`.")
+        return self.own_model
+
+    def child(self, name: str, catalog: Catalog, budget: Budget) -> ScopeHost:
+        child = ScopeHost(catalog, self.driver, budget, self.deps, self.run_id, self.workspace, f"{name}/")
+        child.task, child.own_model, child.extractor = self.task, self.own_model, self.extractor
+        child.searches = self.searches
+        if budget is self.budget:
+            child.room = self.room
+        return child
+
+    def say(self, text: str) -> None:
+        self.said += [text] if text else []
+        if text and not self.workspace.outer:
+            self.driver.emit(AnswerText(self.driver.now(), text))
+
+    async def with_deadline(self, main: Callable[[], Awaitable[T]]) -> T:
+        """Await `main` for at most `Limits.seconds`."""
+        workspace, seconds = self.workspace, self.budget.limits.seconds
+        with anyio.move_on_after(seconds) as timer:
+            is_remembered = workspace.outer and seconds is not None  # a resumed run's own time starts afresh
+            key = f"{workspace.namer.prefix}<seconds>"
+            with workspace.hooks.journal.timing(key, timer if is_remembered else None):
+                return await main()
+        raise self.budget.exceed("seconds")
+
+
+def host_of(scope: Scope) -> ScopeHost:
+    return scope._host

@@ -1,0 +1,93 @@
+"""Turns that are only tried out: their reads run, and their writes wait until one line is chosen.
+
+A search tries many lines of turns side by side. Each turn has a scope of its own, which begins with the
+variables of the turn before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from planstream.asking.conversation import Conversation, Turn
+from planstream.compiler.runtime.dedupe import identity_of
+from planstream.compiler.runtime.hooks import Refused, Rule
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.runs.host import host_of
+from planstream.runs.scope import Scope
+from planstream.scheduler.errors import ContractError, ModelError, PlanError
+
+PUT_OFF = "It will be made if this path is chosen. Go on as if it had succeeded."
+
+
+@dataclass(frozen=True, slots=True)
+class Rehearsal:
+    """One line of turns: the workspace of its last, and the calls of all."""
+
+    workspace: Workspace
+    calls: tuple[ToolCall, ...] = ()
+
+    @classmethod
+    def begin(cls, scope: Scope) -> Rehearsal:
+        return cls(host_of(scope).workspace)
+
+    @property
+    def holds_text(self) -> bool:
+        return self.workspace.trust.holds_text
+
+    @property
+    def writes(self) -> list[ToolCall]:
+        return [call for call in self.calls if call.advice == PUT_OFF]
+
+    async def turn(
+        self, scope: Scope, conversation: Conversation, rules: Sequence[Rule], sample: int
+    ) -> tuple[Rehearsal, Turn, str]:
+        """Take a turn in a fresh scope. Returns the longer line, the turn, and any rule that it broke."""
+        host = host_of(scope)
+        workspace, host.messages = host.workspace, conversation.messages
+        workspace.continue_from(self.workspace)
+        workspace.hooks.add_gate(lambda call: self._check(call, rules))
+        turn = await scope.turn(conversation, sample=sample)
+        calls = [call for call in workspace.calls if isinstance(call, ToolCall)]
+        errors = [turn._malformed, *(call.error for call in calls)]
+        errors += [self._repeat(call) for call in calls if call.reused]  # those pass no gate
+        faults = [str(e) for e in errors if isinstance(e, PlanError | ModelError | Refused | ContractError)]
+        if any(
+            isinstance(c.error, ContractError | Refused) and c.name in workspace.trust.marked for c in calls
+        ):
+            faults = ["A call was refused, or broke its contract."]  # its own words may quote a result
+        return Rehearsal(workspace, (*self.calls, *calls)), turn, faults[0] if faults else turn.reason
+
+    def choose(self, scope: Scope, tried: Iterable[Rehearsal], *, untrusted: bool) -> None:
+        """Go on from this line in `scope`. The choice rests on all that any line `tried` was shown."""
+        trust = host_of(scope).workspace.trust
+        for label, value in list(self.workspace.trust.withheld.items()):
+            trust.withhold(label, value)
+        if any(line.workspace.trust.exposed for line in tried):
+            trust.see_numbers()
+        if untrusted or any(write.derived for write in self.writes):
+            trust.see_text()
+
+    def _check(self, call: ToolCall, rules: Sequence[Rule]) -> None:
+        if call.kind == "model":
+            return
+        if repeat := self._repeat(call):
+            raise repeat
+        for rule in rules:
+            if reason := rule(call.callee, call.checked or {}):
+                raise Refused(f"{call.tool}() breaks a rule: {reason}")
+        if call.callee.effect == "write":
+            call.advice = PUT_OFF
+            call.workspace.driver.unit.skip(call)
+
+    def _repeat(self, call: ToolCall) -> Refused | None:
+        earlier = (made for made in self.calls if made.started is not None or made.advice == PUT_OFF)
+        if any(made.tool == call.tool and identity_of(made) == identity_of(call) for made in earlier):
+            return Refused(f"{call.tool}() was called again with the same arguments.")
+        return None
+
+
+def share_reads(scope: Scope) -> None:
+    """Have equal reads run once across all the turns below this scope, none of which may write."""
+    host_of(scope).workspace.dedupe.shared_reads = {}
