@@ -7,7 +7,6 @@ import re
 import threading
 
 import pytest
-from planstream.strategies.react_transcript import SMALL_EXAMPLE
 
 from benchmarks.latency import report, tools
 from benchmarks.latency.race import race
@@ -18,6 +17,7 @@ from benchmarks.latency.workloads import WORKLOADS
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
 from planstream.compiler.prompts.language import LANGUAGE
 from planstream.strategies.compiler_prompts import SMALL_EXAMPLES
+from planstream.strategies.react_prompts import SMALL_EXAMPLE
 from tests.wire import delta
 
 

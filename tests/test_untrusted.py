@@ -284,3 +284,25 @@ async def test_a_denial_that_quotes_the_text_does_not_carry_it_to_the_planner():
     await Agent(model, [note, email], approve=lambda request: f"not to {request.args['to']}").run("Send it")
     report = text_of(model.requests[1].messages[-1])
     assert ("Denied" in report, PLANTED in report) == (True, False)
+
+
+@pytest.mark.parametrize("first", ["join(get_note())", "get_text()", "answer(get_text())"])
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda scope, task, evidence: scope.plan(task=task, evidence=evidence),
+        lambda scope, task, evidence: scope.plan(task=task, notes={"so far": f"Found: {evidence}"}),
+        lambda scope, task, evidence: scope.plan(f"Use this. {evidence}", task=task),
+        lambda scope, task, evidence: scope.all([scope.nested("next", ReAct(), task.with_note(evidence))]),
+    ],
+)
+async def test_evidence_is_veiled_for_a_model_that_acts_and_whole_for_one_that_reads(first, then):
+    async def strategy(scope, task):
+        evidence = (await scope.plan(task=task)).evidence
+        assert (type(evidence), PLANTED in evidence) == (str, True)
+        await then(scope, task, evidence)
+        return await scope.ask("Answer.", task=task, evidence=evidence)
+
+    model = ScriptedModel([first, "Nothing more.", "Done."])
+    await Agent(model, SOURCES, strategy=strategy).run("task")
+    assert [PLANTED in str(request.messages) for request in model.requests] == [False, False, True]

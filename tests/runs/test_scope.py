@@ -2,7 +2,7 @@
 
 import pytest
 
-from planstream import Agent, LimitExceeded, Limits, PlanError, RunFailed
+from planstream import Agent, Conversation, LimitExceeded, Limits, PlanError, RunFailed, Task
 from planstream.testing import ScriptedModel
 from tests.clocked import TOOLS, starts, states
 
@@ -76,3 +76,39 @@ def test_endless_nesting_reaches_the_depth_limit(virtually):
 def test_a_wrong_strategy_is_named(strategy):
     with pytest.raises((ValueError, TypeError), match="strategy"):
         Agent(ScriptedModel([]), strategy=strategy)
+
+
+@pytest.mark.parametrize(
+    ("work", "advice"),
+    [
+        (lambda scope: scope.ask("Well?", modle=None), "Did you mean 'model'"),
+        (lambda scope: scope.ask("Well?", samples=2), "Did you mean 'sample'"),
+        (lambda scope: scope.ask("Well?", output_type="x"), "by position"),
+        (lambda scope: scope.plan(models=None), "Did you mean 'model'"),
+    ],
+)
+async def test_a_near_miss_of_an_option_gives_a_warning_at_the_callers_line(work, advice):
+    async def strategy(scope, task):
+        await work(scope)
+        return "ok"
+
+    with pytest.warns(UserWarning, match=advice) as caught:
+        await Agent(ScriptedModel(["Fine."]), strategy=strategy).run("task")
+    assert caught[0].filename == __file__
+
+
+async def test_a_loop_of_plans_can_be_written_on_turns_alone(shop):
+    async def strategy(scope, task):
+        conversation = Conversation(task, "Write plans.", style="plan")
+        while not (turn := await scope.turn(conversation)).answered:
+            pass
+        return turn.answer
+
+    model = ScriptedModel(["p = get_price('mug')\nbroken()", "<plan>answer(p + 1)</plan>"])
+    assert (await Agent(model, shop.tools, strategy=strategy).run("task")).output == "41.0"
+    assert "service is down" in model.requests[1].messages[-1]["content"]
+
+
+def test_a_conversation_names_a_wrong_style():
+    with pytest.raises(ValueError, match="style must be one of 'native'"):
+        Conversation(Task("task"), style="text")

@@ -1,12 +1,27 @@
 """What the tests that run over every strategy share."""
 
+import re
+from pathlib import Path
+
 import anyio
 
 from benchmarks.player import WITHOUT_TOOLS, Script
-from planstream import tool
+from planstream import Scope, Task, tool
 from planstream.strategies.names import STRATEGIES
 
-ALL = list(STRATEGIES)
+
+def loop_of_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "strategies.md").read_text("utf-8")
+    (source,) = [
+        block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "def my_react" in block
+    ]
+    assert len(source.splitlines()) < 40
+    names = {"Scope": Scope, "Task": Task}
+    exec(source, names)
+    return names["my_react"]
+
+
+ALL = [*STRATEGIES, loop_of_the_manual()]
 WITH_TOOLS = [name for name in ALL if name not in WITHOUT_TOOLS]
 
 REFUND = Script(
