@@ -1,4 +1,8 @@
-"""The tools that plans may call, by the names that models write."""
+"""The catalog of tools that plans may call, and an index for searching it.
+
+The catalog finds a tool by the name that a model wrote. The index finds the tools that bear on a text, by
+BM25 over their names, descriptions and fields.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,11 @@ RESERVED = ("answer", "join", "keep", "attempt")
 
 
 class Catalog:
-    """`supplied` are tools that ask a model, such as `extract`. A user's tool of the same name wins."""
+    """The tools that a plan may call, looked up by name.
+
+    `supplied` are planstream's own tools that ask a model, such as `extract`. A user's tool of the same name
+    wins.
+    """
 
     def __init__(self, given: Tools, supplied: Iterable[AnyTool] = ()) -> None:
         tools, toolsets = split(given)
@@ -65,7 +73,10 @@ class Catalog:
         raise Budget(limits).exceed("seconds")
 
     def only(self, names: Iterable[str]) -> Catalog:
-        """Tools that planstream has added, such as `choose`, stay."""
+        """Return a catalog that is limited to the named tools.
+
+        Tools that planstream has added, such as `choose`, stay.
+        """
         names = [*names, *(name for name in self.tools if name in self.supplied)]
         if unknown := [name for name in names if name not in self.tools]:
             raise ValueError(f"there is no tool {unknown[0]!r}. The tools are: {', '.join(self.tools)}")
@@ -75,7 +86,10 @@ class Catalog:
         return self._all.get(name) or self._all.get(name.removeprefix("functions."))
 
     def find_any_case(self, name: str) -> AnyTool | None:
-        """The text dialects write `Search[x]` for a tool named `search`."""
+        """Find a tool whatever the case of its name.
+
+        The text dialects write `Search[x]` for a tool named `search`.
+        """
         return self.find(name) or self._by_folded_name.get(_folded(name))
 
     def find_native(self, name: str) -> AnyTool | None:
@@ -103,7 +117,10 @@ class Catalog:
 
 
 def wire_name(name: str) -> str:
-    """Providers take up to 64 ASCII letters, digits, _ and -. The checksum keeps changed names apart."""
+    """The name under which a tool is offered to a provider.
+
+    Providers take up to 64 ASCII letters, digits, _ and -. A checksum keeps changed names apart.
+    """
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     return name if plain == name and len(name) <= 64 else f"{plain[:57]}_{zlib.crc32(name.encode()) >> 8:06x}"
 
@@ -118,6 +135,8 @@ STEM = 5  # letters, so that "convert" finds "conversion"
 
 
 class ToolIndex:
+    """A BM25 search index that ranks tools by how well they match a text."""
+
     def __init__(self, tools: Iterable[AnyTool]) -> None:
         self._tools = list(tools)
         documents = [Counter(_words(tool.name) * NAME_WEIGHT + _words(_about(tool))) for tool in self._tools]
@@ -129,7 +148,7 @@ class ToolIndex:
                 self._postings[word].append((i, count / (count + damping)))
 
     def best(self, text: str, count: int) -> list[AnyTool]:
-        """Tools that share no word with the text come last."""
+        """Return the `count` best matches. Tools that share no word with the text come last."""
         scores = [0.0] * len(self._tools)
         for word in dict.fromkeys(_words(text)):
             postings = self._postings.get(word, ())

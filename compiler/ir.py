@@ -1,4 +1,9 @@
-"""A checked plan: the few forms that all of the language comes down to."""
+"""The intermediate representation (IR) of a checked plan: the few forms that all of the language comes down
+to.
+
+The checks build it, and lowering turns it into nodes. In these classes, `where` is a place in the plan's
+text, and `shape` is what is known of a value before it exists.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,10 @@ from planstream.workers.tool import AnyTool
 
 @dataclass(slots=True)
 class Uses:
-    """What a part of a plan may do, known before it is known whether that part runs."""
+    """A summary of what a part of a plan may read, assign and do.
+
+    It is known before it is known whether that part runs.
+    """
 
     names: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
@@ -36,12 +44,16 @@ class Uses:
 
 @dataclass(slots=True)
 class Const:
+    """An expression whose value is already known, such as a literal."""
+
     value: Any
     shape: Shape
 
 
 @dataclass(slots=True)
 class Var:
+    """An expression that reads a variable."""
+
     name: str
     where: Where
     shape: Shape
@@ -49,7 +61,7 @@ class Var:
 
 @dataclass(slots=True)
 class Apply:
-    """A pure function of its operands. It takes the plan's `Cost` first."""
+    """An expression that applies a pure function to operands. The function takes the plan's `Cost` first."""
 
     function: Callable[..., Any]
     operands: list[Expr]
@@ -59,6 +71,8 @@ class Apply:
 
 @dataclass(slots=True)
 class Keep:
+    """A `keep(...)` expression, which narrows a value to some of its fields."""
+
     name: str
     projection: Apply
     shape: Shape
@@ -75,6 +89,8 @@ class Collect:
 
 @dataclass(slots=True)
 class Invoke:
+    """An expression that calls a tool."""
+
     name: str
     tool: AnyTool
     kind: Kind
@@ -86,6 +102,8 @@ class Invoke:
 
 @dataclass(slots=True)
 class Let:
+    """An expression that evaluates `value` once, under a name that `body` may use several times."""
+
     name: str
     value: Expr
     body: Expr
@@ -94,6 +112,8 @@ class Let:
 
 @dataclass(slots=True)
 class Choose:
+    """A conditional expression. Only the arm that `test` picks is evaluated."""
+
     test: Expr
     then: Expr
     otherwise: Expr
@@ -104,6 +124,8 @@ class Choose:
 
 @dataclass(slots=True)
 class Attempt:
+    """An `attempt(...)` expression, which gives `default` if `body` fails."""
+
     body: Expr
     default: Expr
     uses: Uses
@@ -113,6 +135,8 @@ class Attempt:
 
 @dataclass(slots=True)
 class Unpack:
+    """An assignment target with several parts, as in `a, *rest = ...`. `star` is the starred part's index."""
+
     targets: list[Target]
     star: int | None
     where: Where
@@ -144,7 +168,7 @@ Target: TypeAlias = str | Unpack
 
 @dataclass(slots=True)
 class Block:
-    """Statements that may still be arriving."""
+    """A sequence of statements. More of them may arrive until it is `closed`."""
 
     statements: list[Statement] = field(default_factory=list)
     closed: bool = False
@@ -152,12 +176,16 @@ class Block:
 
 @dataclass(slots=True)
 class Assign:
+    """A statement that evaluates an expression and assigns it to its targets."""
+
     targets: list[Target]  # none, for a bare call
     value: Expr
 
 
 @dataclass(slots=True)
 class Append:
+    """A statement that adds an item to the list in a variable, as in `xs.append(v)`."""
+
     name: str
     value: Expr
     where: Where
@@ -165,6 +193,8 @@ class Append:
 
 @dataclass(slots=True)
 class If:
+    """An `if` statement. `otherwise` holds its `elif` or `else`."""
+
     test: Expr
     where: Where
     uses: Uses
@@ -174,6 +204,8 @@ class If:
 
 @dataclass(slots=True)
 class For:
+    """A `for` statement."""
+
     target: Target
     items: Expr
     where: Where
@@ -183,6 +215,8 @@ class For:
 
 @dataclass(slots=True)
 class End:
+    """An `answer(...)` or `join(...)` statement, which ends the plan."""
+
     kind: Literal["answer", "join"]
     values: list[tuple[str, Expr]]  # each with the text that named it
     where: Where

@@ -1,4 +1,4 @@
-"""What is known of a value before it exists, read from the tools' JSON Schemas."""
+"""Shapes, which say what is known of a value before it exists. They are read from the tools' JSON Schemas."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from planstream.workers.contracts.contract import Schema, is_closed, resolve
 
 @dataclass(slots=True, eq=False)
 class Shape:
+    """The static type of a value in a plan, as far as it is known: its kind, its fields and its items."""
+
     kind: str = "any"  # a JSON Schema type, or "any"
     fields: dict[str, Shape] | None = None  # all that an object has, where that is known
     item: Shape | None = None

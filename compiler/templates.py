@@ -12,7 +12,8 @@ from planstream.compiler.source import Line
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    """
+    """A plan whose literals have been replaced by variables.
+
     Attributes:
         text: The plan. No string in it spans lines, so it can be indented.
         used: The variables that took the place of anything.
@@ -108,6 +109,8 @@ def _is(node: ast.expr, value: Any) -> bool:
 
 
 class _Filler(ast.NodeTransformer):
+    """A rewriter that replaces given values in an expression with the variables that stand for them."""
+
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
         self._by_text = {

@@ -1,4 +1,4 @@
-"""Values as text, for a model or a person to read."""
+"""Writes values as JSON or as text, for a model or a person to read."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Agents whose tool calls start while the model is still writing the plan."""
+"""planstream is a library for agents whose tool calls start while the model is still writing the plan."""
 
 from planstream.agent import Agent
 from planstream.asking.conversation import Conversation, Turn

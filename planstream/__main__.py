@@ -1,3 +1,5 @@
+"""The entry point of `python -m planstream`."""
+
 import sys
 
 from planstream.cli import main

@@ -1,4 +1,4 @@
-"""A model, its tools, and a strategy."""
+"""The `Agent` class, which is the main way to use planstream."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ Output = TypeVar("Output", default=str)
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword options that one run of an agent takes."""
+
     history: Sequence[Message]
     deps: Any
     run_id: str | None
@@ -48,7 +50,9 @@ class RunOptions(TypedDict, total=False):
 
 
 class Agent(Generic[Output]):
-    """It keeps nothing of a run, so one agent can serve many at once.
+    """An agent does tasks with a model, a set of tools and a strategy for using them.
+
+    It keeps nothing of a run, so one agent can serve many runs at once.
 
     Args:
         model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.

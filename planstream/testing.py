@@ -1,4 +1,7 @@
-"""For tests: a scripted model, whose answers say nothing of accuracy, and the replay of a recorded run."""
+"""Aids for tests: a scripted model, and `replay`, which plays a recorded run again and calls nothing.
+
+The answers of a scripted model say nothing of accuracy.
+"""
 
 import dataclasses
 import re
@@ -26,7 +29,9 @@ _TOKEN = re.compile(r"[^\n]{0,3}\n|[^\n]{1,4}")
 
 
 class ScriptedModel:
-    """Streams the given replies, one for each call, in tokens of up to four characters.
+    """A fake model for tests.
+
+    It streams the given replies, one for each call, in tokens of up to four characters.
 
     Args:
         replies: Each is a text, a list of texts and `ToolUse`s, or an exception to raise. Or one function
@@ -108,5 +113,7 @@ async def replay(
 
 
 class _NoModel:
+    """The model of a replayed run. It raises if it is asked anything."""
+
     def stream(self, request: Request) -> AsyncIterator[Chunk]:
         raise ModelError("a replay asks no model")

@@ -1,1 +1,1 @@
-"""A graph that grows while it runs. Knows nothing of tools, plans or models."""
+"""The scheduler runs a graph that grows while it runs. It knows nothing of tools, plans or models."""

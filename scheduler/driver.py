@@ -1,4 +1,4 @@
-"""Runs a task-fetching unit on anyio.
+"""The driver, which runs the graph of a task-fetching unit (`FetchUnit`) on anyio.
 
 There is no dispatch task. Whoever changes the graph calls `advance`, which steps every node that
 became ready. Only calls take time, and they go to the pool.
@@ -27,7 +27,12 @@ TICKS_TO_WAKE = 6  # of the event loop, by which a task that was woken or cancel
 
 
 class Driver:
-    """`pace`, if set, is awaited before more is done, so that a slow listener can catch up."""
+    """The engine of one run.
+
+    It steps nodes as they become ready, sends calls to the pool, and tells listeners.
+
+    `pace`, if set, is awaited before more is done, so that a slow listener can catch up.
+    """
 
     def __init__(self, concurrency: int) -> None:
         self.unit = FetchUnit()
@@ -83,7 +88,7 @@ class Driver:
             listener(event)
 
     def find(self, name: str) -> Call:
-        """For listeners. The index is made only if one asks."""
+        """Find a call by name, for listeners. The index is made only if one asks."""
         self._by_name.update((call.name, call) for call in self.calls[self._indexed :])
         self._indexed = len(self.calls)
         return self._by_name[name]
@@ -265,6 +270,8 @@ class Driver:
 
 
 class _Alarm(Node):
+    """A node that wakes a waiting task once its needs have settled."""
+
     __slots__ = ("_rung",)
 
     def __init__(self, rung: anyio.Event) -> None:

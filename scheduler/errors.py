@@ -10,7 +10,7 @@ class PlanstreamError(Exception):
 
 
 class PlanError(PlanstreamError):
-    """The plan is wrong. `line` counts from 1 in the text as it was given."""
+    """The error raised when a plan is wrong. `line` counts from 1 in the text as it was given."""
 
     def __init__(self, message: str, line: int = 1) -> None:
         super().__init__(message)
@@ -23,25 +23,27 @@ class PlanError(PlanstreamError):
 
 
 class RunFailed(PlanstreamError):
-    """A call or an expression failed. `__cause__` is its exception."""
+    """The error raised when a call or an expression fails. `__cause__` is its exception."""
 
 
 class LimitExceeded(PlanstreamError):
-    """The run reached one of its `Limits`, which `limit` names, or a bound of its strategy."""
+    """The error raised when a run reaches one of its `Limits`, which `limit` names, or a bound of its
+    strategy.
+    """
 
     limit: str | None = None
 
 
 class ModelError(PlanstreamError):
-    """The model could not be loaded or reached, or its reply was of no use."""
+    """The error raised when a model cannot be loaded or reached, or its reply is of no use."""
 
 
 class ContractError(PlanstreamError):
-    """A tool's arguments or its result do not fit its signature."""
+    """The error raised when a tool's arguments or its result do not fit its signature."""
 
 
 class JournalError(PlanstreamError):
-    """The store cannot be used, or the run does not match what it holds."""
+    """The error raised when the store cannot be used, or the run does not match what it holds."""
 
 
 def describe(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""What a run tells its listeners. `at` is in seconds since the run began."""
+"""The events that a run sends to its listeners. `at` is in seconds since the run began."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from planstream.scheduler.node import Kind, State
 
 @dataclass(frozen=True, slots=True)
 class CallStarted:
-    """A tool or a model was called."""
+    """The event sent when a tool or a model is called."""
 
     at: float
     node: str
@@ -20,7 +20,7 @@ class CallStarted:
 
 @dataclass(frozen=True, slots=True)
 class CallEnded:
-    """A call settled. One that was skipped, or that reused a result, never started."""
+    """The event sent when a call settles. One that was skipped, or that reused a result, never started."""
 
     at: float
     node: str
@@ -33,7 +33,7 @@ class CallEnded:
 
 @dataclass(frozen=True, slots=True)
 class PlanText:
-    """A planner wrote some more of its reply."""
+    """The event sent when a planner has written some more of its reply."""
 
     at: float
     node: str
@@ -42,7 +42,7 @@ class PlanText:
 
 @dataclass(frozen=True, slots=True)
 class Replanning:
-    """The plan did not give an answer, and the planner is asked again."""
+    """The event sent when a plan did not give an answer, and the planner is asked again."""
 
     at: float
     reason: str
@@ -50,7 +50,7 @@ class Replanning:
 
 @dataclass(frozen=True, slots=True)
 class AnswerText:
-    """Some more of the answer. Joined, these are the whole answer as text."""
+    """The event that carries some more of the answer. Joined, these are the whole answer as text."""
 
     at: float
     text: str

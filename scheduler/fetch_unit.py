@@ -25,6 +25,8 @@ N = TypeVar("N", bound=Node)
 
 
 class FetchUnit:
+    """The state machine of a run's graph. It tracks which nodes have become ready, and which have settled."""
+
     def __init__(self) -> None:
         self.ready: list[Node] = []
         self.settled: list[Node] = []

@@ -1,4 +1,4 @@
-"""What a run may spend, and what it has spent."""
+"""The limits on what a run may spend, and the count of what it has spent."""
 
 from __future__ import annotations
 
@@ -51,7 +51,9 @@ class Usage:
 
 
 class Budget:
-    """Counts a call before it starts, so that parallel calls cannot overshoot.
+    """The account that holds a run's usage against its `Limits`.
+
+    It counts a call before the call starts, so that parallel calls cannot overshoot.
 
     A nested agent has a budget of its own, and what it spends also counts against each one outside it.
     """
@@ -126,7 +128,7 @@ class Budget:
             budget.usage.output_tokens += output_tokens
 
     def count(self, usage: Usage) -> None:
-        """With no check, and negative to correct an estimate."""
+        """Add to the usage without checking the limits. A negative amount corrects an estimate."""
         for budget in self._chain:
             budget.usage.add(usage)
 

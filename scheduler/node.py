@@ -30,7 +30,7 @@ Origin: TypeAlias = "str | list[Origin] | None"
 
 
 class Timing:
-    """How long the calls of one tool have lately taken."""
+    """An estimate of how long a call of one tool takes, from its recent calls."""
 
     __slots__ = ("seconds",)
 
@@ -42,7 +42,10 @@ class Timing:
 
 
 class Node:
-    """A value that may not exist yet. A bare one is a gate: whoever made it settles it."""
+    """A vertex of a run's graph, which stands for a value that may not exist yet.
+
+    A bare `Node` is a gate: whoever made it settles it.
+    """
 
     __slots__ = (
         "dependents",

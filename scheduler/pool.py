@@ -19,12 +19,16 @@ CALLS_BETWEEN_YIELDS = 64
 
 
 class _Loan:
+    """A request to borrow a worker's slot, made by a call that runs in a task of its own."""
+
     def __init__(self) -> None:
         self.granted = anyio.Event()
         self.returned = anyio.Event()
 
 
 class Pool:
+    """The workers that make a run's calls. At most `size` of them work at once, and other calls queue."""
+
     def __init__(
         self,
         size: int,

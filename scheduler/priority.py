@@ -17,6 +17,11 @@ NOISE = 0.001  # seconds by which a duration may differ and be no change
 
 
 class PathQueue(Generic[T]):
+    """A priority queue of calls.
+
+    It gives out first the one with the longest estimated path of work after it.
+    """
+
     def __init__(self) -> None:
         self.size = 0
         self.changes = 0

@@ -1,4 +1,4 @@
-"""Tasks that last no longer than a block."""
+"""A task group for background tasks that last no longer than a block."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,1 +1,4 @@
-"""Tools, their contracts, and where their calls run. Knows nothing of plans or models."""
+"""This package holds tools, their contracts, and the places where their calls run.
+
+It knows nothing of plans or models.
+"""

@@ -1,4 +1,4 @@
-"""What a tool may know about the call that it is serving."""
+"""The `Context` class, through which a tool learns about the call that it is serving."""
 
 from dataclasses import dataclass
 from typing import Any, Generic
@@ -10,7 +10,9 @@ Deps = TypeVar("Deps", default=Any)
 
 @dataclass(frozen=True)
 class Context(Generic[Deps]):
-    """Given to a parameter annotated `Context`. The model never sees that parameter.
+    """The facts about one call that its tool may ask for.
+
+    A tool gets it through a parameter annotated `Context`. The model never sees that parameter.
 
     Attributes:
         deps: Whatever was passed to the run as `deps`.

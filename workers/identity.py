@@ -1,4 +1,4 @@
-"""When two calls are the same call."""
+"""Makes a key from a call's arguments, to tell when two calls are the same call."""
 
 import dataclasses
 from collections.abc import Hashable, Mapping
@@ -13,7 +13,10 @@ _OWN_IDENTITY = frozenset({str, int})
 
 
 def identity(contract: Contract, checked: Mapping[str, Any], *, loose: bool = False) -> Hashable:
-    """Holds only while the arguments are kept: an object that cannot be hashed counts by its address."""
+    """Return a key that is equal for equal arguments.
+
+    It holds only while the arguments are kept: an object that cannot be hashed counts by its address.
+    """
     arguments = {**contract.defaults, **checked}
     if _OWN_IDENTITY.issuperset(map(type, arguments.values())):
         return frozenset(arguments.items())

@@ -10,7 +10,10 @@ from pydantic_core import core_schema
 
 
 class Image:
-    """Return one from a tool, alone or inside a list, a dict or a record."""
+    """A picture that a tool gives to a model that can see.
+
+    Return one from a tool, alone or inside a list, a dict or a record.
+    """
 
     __slots__ = ("data", "media_type")
 

@@ -1,4 +1,4 @@
-"""Copies of arguments, so that a tool cannot change a value that another call sees."""
+"""Copies a call's arguments, so that a tool cannot change a value that another call sees."""
 
 import copy
 import datetime

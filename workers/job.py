@@ -1,4 +1,4 @@
-"""One call of a tool, on its way through the tool's options to a worker."""
+"""The `Job` class, which carries one call of a tool through the tool's options to a worker."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ class Host(Protocol):
 
 @dataclass(slots=True)
 class Job:
+    """One call of a tool as the policies and backends see it: its arguments, its run and the state of its
+    current try.
+    """
+
     tool: AnyTool
     arguments: Mapping[str, Any]
     call: Call
@@ -56,7 +60,7 @@ class Job:
         return self.tool.bind(arguments, self.context)
 
     def accept(self, result: Any) -> Any:
-        """The output contract."""
+        """Check a result against the tool's output contract."""
         if (details := self.host.driver.details) is not None and self.call.kind == "tool":
             details[self.call.name] = {"checked_args": self.arguments, "raw": detach(result)}
         return self.tool.accept(result)

@@ -24,6 +24,8 @@ Effect: TypeAlias = Literal["read", "write"] | None
 
 
 class CallOptions(TypedDict, total=False):
+    """The keyword options that say how a tool's calls are made. `tool` describes each."""
+
     effect: Effect
     resource: str | None
     timeout: float | None
@@ -41,6 +43,8 @@ class CallOptions(TypedDict, total=False):
 
 
 class ToolOptions(CallOptions, total=False):
+    """All the keyword options of a tool: those of its calls, and its name."""
+
     name: str
 
 
@@ -62,7 +66,10 @@ class Nested:
 
 
 class Policy:
-    """Holds the state that belongs to a tool: its limiter, its cache, and how long it takes."""
+    """A tool's options, built into the chain of steps around its calls.
+
+    It holds the state that belongs to the tool: its limiter, its cache, and how long it takes.
+    """
 
     def __init__(self, options: ToolOptions) -> None:
         _check(options)

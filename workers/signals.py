@@ -1,4 +1,4 @@
-"""Waiting and waking across threads and event loops, for what all runs in a process share."""
+"""The means to wait and wake across threads and event loops, for what all runs in a process share."""
 
 import sys
 import threading

@@ -22,7 +22,10 @@ R = TypeVar("R")
 
 
 class Tool(Generic[P, R]):
-    """Made by `tool` or `Tool.from_schema`. Calling it calls the function, with no contract."""
+    """A function that a plan may call, together with its contract and its options.
+
+    Make one with `tool` or `Tool.from_schema`. Calling it directly calls the function, with no contract.
+    """
 
     def __init__(
         self, function: Callable[P, R], policy: Policy | None = None, /, **options: Unpack[ToolOptions]

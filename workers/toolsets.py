@@ -1,4 +1,7 @@
-"""What a user may pass as `tools`: tools, functions, LangChain tools, and toolsets that need a connection."""
+"""Turns what a user passes as `tools` into tools.
+
+That may be tools, functions, LangChain tools, and toolsets that need a connection.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
@@ -9,6 +12,8 @@ from planstream.workers.tool import AnyTool, as_tool
 
 
 class Toolset(Protocol):
+    """A named group of tools that must be opened before use, such as an MCP server."""
+
     name: str
 
     def open_tools(self) -> AbstractAsyncContextManager[Sequence[AnyTool]]: ...

@@ -1,1 +1,3 @@
-"""Checking: from a syntax tree to the IR, or to an error that says what to change."""
+"""The checking stage turns a syntax tree into the intermediate representation (IR) of `compiler.ir`, or into
+an error that says what to change.
+"""

@@ -1,4 +1,4 @@
-"""Refuses a plan that relies on two variables being one list.
+"""The alias check, which refuses a plan that relies on two variables being one list.
 
 No value in a plan ever changes: `xs.append(v)` gives `xs` a new list. Python would also change
 every other name for that list, and all that holds it. Such a name goes stale here, and reading
@@ -13,6 +13,8 @@ from planstream.compiler.source import Line, Where
 
 
 class Aliases:
+    """A record of which variables would share a list in Python, and which of them have gone stale."""
+
     def __init__(self) -> None:
         self._holds: dict[str, set[str]] = {}  # variables whose very values are in this one
         self._holders: dict[str, set[str]] = {}  # the reverse; may have names since rebound
@@ -25,7 +27,10 @@ class Aliases:
             self._do(partial(self._read, set(_free_names(node)), Where.of(line, node)))
 
     def bind(self, names: Iterable[str], value: ast.expr, *, part: bool) -> None:
-        """`part` if the names take parts of the value, as in a loop or an unpacking."""
+        """Note that `names` are assigned `value`.
+
+        `part` if the names take parts of the value, as in a loop or an unpacking.
+        """
         names = list(names)
         holds = set(_held(value)) - set(names)
         within = set(_containers(value, part)) | (holds if part else set())
@@ -33,7 +38,7 @@ class Aliases:
             self._do(partial(self._bind, name, set() if part else holds, within - {name}))
 
     def share(self, name: str, other: str) -> None:
-        """`name = other = ...`"""
+        """Note that two variables are given the same value, as in `name = other = ...`."""
         self._do(partial(self._bind, name, {other}, {other}))
 
     def change(self, name: str, added: ast.expr, where: Where) -> None:

@@ -1,4 +1,7 @@
-"""Checks a call: of a tool, of `keep`, `attempt` or `extract`, of a builtin, or of a method."""
+"""The checks for a call: of a tool, of `keep`, `attempt` or `extract`, of a builtin, or of a method.
+
+This module also turns the types that a plan gives to the fields of `extract` into JSON Schema.
+"""
 
 from __future__ import annotations
 

@@ -33,12 +33,17 @@ _REFUSED: dict[type, str] = {
 
 
 class Expressions:
+    """The checker for expressions. It turns each Python expression into the IR, or raises `PlanError`."""
+
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
         self._depth = 0
 
     def check(self, node: ast.expr, name: str | None = None) -> Expr:
-        """`name` is the variable that the value is assigned to, which a call takes as its own."""
+        """Check one expression and return its IR.
+
+        `name` is the variable that the value is assigned to, which a call takes as its own.
+        """
         symbols = self.symbols
         symbols.uses.size += 1
         rule = _RULES.get(type(node))

@@ -1,4 +1,4 @@
-"""Builds a plan's blocks from its lines, as they arrive. Calls nothing."""
+"""The parser, which builds a plan's checked blocks from its lines as they arrive. It calls no tool."""
 
 import ast
 import re
@@ -29,6 +29,8 @@ class OpenBlock:
 
 
 class Parser:
+    """An incremental parser that is fed a plan's text and grows a tree of checked statements."""
+
     def __init__(self, symbols: Symbols, dialect: Dialect = "auto") -> None:
         self.symbols = symbols
         self.root = Block()

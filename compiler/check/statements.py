@@ -25,6 +25,8 @@ _REFUSED: dict[type, str] = {
 
 
 class Statements:
+    """The checker for statements and block headers. It turns each into the IR, or raises `PlanError`."""
+
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self._expressions = Expressions(symbols)

@@ -1,4 +1,4 @@
-"""What the checks know at one point in a plan, and the names that they give to calls."""
+"""The symbol table that the checks keep while they read a plan, and the names that they give to calls."""
 
 import ast
 from collections import Counter
@@ -13,7 +13,10 @@ from planstream.compiler.source import Line, Where
 
 
 class Namer:
-    """Names depend on the text alone, never on timing: `order`, `order#2`, `search#1`."""
+    """The source of unique names for calls, such as `order`, `order#2` and `search#1`.
+
+    Names depend on the text alone, never on timing.
+    """
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
@@ -50,6 +53,8 @@ class _Region:
 
 
 class Symbols:
+    """The symbol table: which variables exist at this point in a plan, and what is known of their values."""
+
     def __init__(self, catalog: Catalog, shapes: dict[str, Shape], namer: Namer) -> None:
         self.catalog = catalog
         self.shapes = shapes

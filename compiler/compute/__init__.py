@@ -1,1 +1,1 @@
-"""Computing: the pure operations of the plan language, and what they may cost."""
+"""The pure operations of the plan language, and the bounds on what they may cost."""

@@ -18,10 +18,12 @@ PER_STEP = 1000  # one expression, in one turn of a loop
 
 
 class TooCostly(ValueError):
-    pass
+    """The error raised when an expression would compute or build more than a plan is allowed to."""
 
 
 class Cost:
+    """The computing budget that a plan's pure expressions draw on."""
+
     def __init__(self) -> None:
         self._left = BUDGET
         self.exhausted = False
@@ -52,7 +54,10 @@ def check_bits(bits: float) -> None:
 
 
 def check_exportable(value: Any) -> None:
-    """`x = [x, x]` in a loop is small until a tool or a model is given it."""
+    """Refuse a value that would be too large once it is written out in full.
+
+    `x = [x, x]` in a loop is small until a tool or a model is given it.
+    """
     if type(value) not in IMMUTABLE and weigh(value) > BUDGET:
         raise TooCostly("this value is too large for a plan to pass on")
 

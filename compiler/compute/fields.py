@@ -1,4 +1,4 @@
-"""What a plan can reach in a value: its data, and never its code."""
+"""Access to the fields and items of a value. A plan can reach a value's data, and never its code."""
 
 import dataclasses
 import datetime
@@ -93,6 +93,9 @@ def kind_of(value: Any) -> str:
 
 
 class _Plain(str):
-    """KeyError shows the repr of its argument, which would put a whole sentence in quotes."""
+    """An error message whose repr has no quotes.
+
+    KeyError shows the repr of its argument, which would put a whole sentence in quotes.
+    """
 
     __repr__ = str.__str__

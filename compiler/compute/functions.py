@@ -13,7 +13,7 @@ from planstream.compiler.compute.operators import Operation
 
 @dataclass(slots=True)
 class Failure:
-    """Stands for an item of a generator that failed, and that Python might never have reached."""
+    """A placeholder for an item of a generator that failed, and that Python might never have reached."""
 
     error: BaseException
 

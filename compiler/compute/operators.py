@@ -1,4 +1,4 @@
-"""The language's operators. Each is Python's own, after paying for what it is about to do."""
+"""The operators of the plan language. Each is Python's own, but is first charged to the plan's `Cost`."""
 
 import ast
 import math
@@ -126,7 +126,7 @@ def section(cost: Cost, value: Any, start: Any, stop: Any, step: Any) -> Any:
 
 
 def splice(cost: Cost, *parts: Any) -> list[Any]:
-    """`[*a, *b]`"""
+    """Join the parts of a display with starred items, as in `[*a, *b]`."""
     sequences = [fields.items(part) for part in parts]
     cost.grow(sum(map(len, sequences)), PER_COPY)
     return [item for sequence in sequences for item in sequence]

@@ -1,1 +1,1 @@
-"""Lowering: from the IR to the nodes of a run."""
+"""The lowering stage turns a checked plan, the IR of `compiler.ir`, into the nodes of a run's graph."""

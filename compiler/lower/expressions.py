@@ -31,12 +31,16 @@ _UNKNOWN = Timing()
 
 
 class Merge(Expand):
-    """A variable after a branch or a loop, which may have left it unbound."""
+    """A node for the value of a variable after a branch or a loop, which may have left it unbound."""
 
     __slots__ = ()
 
 
 class Lowering:
+    """The evaluator that turns checked expressions into values where it can, and into nodes where it must
+    wait.
+    """
+
     def __init__(self, workspace: Workspace, order: Order) -> None:
         self.order = order
         self._workspace = workspace

@@ -26,6 +26,8 @@ MAX_GUESSES = 16  # for one arm
 
 
 class Speculating(Lowering):
+    """A `Lowering` that also starts the reads of a branch before its condition is known."""
+
     def __init__(self, workspace: Workspace, order: Order) -> None:
         super().__init__(workspace, order)
         self._aside = aside = Workspace(workspace.catalog, workspace.host, workspace.budget, workspace)
@@ -64,6 +66,8 @@ class Speculating(Lowering):
 
 
 class _Then(Node):
+    """A node that runs a callback once its needs have settled."""
+
     __slots__ = ("_act",)
 
     def __init__(self, act: Callable[[Driver], None]) -> None:
@@ -76,7 +80,10 @@ class _Then(Node):
 
 
 class _Turns(Order):
-    """A guess starts only while the condition is pending, after earlier writes, and in a spare slot."""
+    """The ordering rules for guesses, which are the reads that start before their branch is decided.
+
+    A guess starts only while the condition is pending, after earlier writes, and in a spare slot.
+    """
 
     def __init__(self, driver: Driver, real: Order, position: Position, test: Node) -> None:
         super().__init__(driver, has_writes=False)
@@ -97,6 +104,8 @@ class _Turns(Order):
 
 
 class _Arm(Lowering):
+    """The lowering of one arm of an undecided branch, done aside from the plan to start the arm's reads."""
+
     def __init__(
         self, aside: Workspace, order: _Turns, position: Position, frame: Frame, taken: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""Lowers statements as they arrive.
+"""Turns checked statements into nodes as they arrive.
 
 Each block is walked by a generator, which yields when it has caught up with the text. A branch or
 a loop over a value that does not exist yet gets a walker of its own once the value does.
@@ -27,12 +27,16 @@ Walker: TypeAlias = Iterator[None]
 
 @dataclass(slots=True)
 class Ending:
+    """The `answer` or `join` that a plan reached, with its values and the calls that decided on it."""
+
     kind: str
     values: list[tuple[str, Any]]
     control: Origin
 
 
 class Blocks:
+    """The walker that goes through a plan's blocks and lowers each statement as it arrives."""
+
     def __init__(self, lowering: Lowering, unit: FetchUnit, root: ir.Block, frame: Frame) -> None:
         self.ending: Ending | None = None
         self._lowering = lowering
@@ -52,7 +56,7 @@ class Blocks:
                 self._paused.append((walker, gate))
 
     def abandon(self) -> None:
-        """The open blocks will never end."""
+        """Give up on the open blocks, because the rest of their text will never come."""
         self._abandoned = True
         for _, gate in self._paused:
             self._unit.skip(gate)

@@ -1,1 +1,1 @@
-"""What a model is told: the plan language, its grammar, and the results of a run."""
+"""The texts that a model is given about plans: the plan language, its grammar, and the results of a run."""

@@ -2,6 +2,9 @@
 
 No grammar for a whole plan can say "a variable that has been assigned, and has this field". One
 for a single line can simply list them, so it is made anew from what the checks know by then.
+
+The rules for literals come from each argument's JSON Schema. Types, choices, lengths, dates and simple bounds
+are enforced. A `pattern`, or any other bound, is left to the checks, and so to a repair.
 """
 
 import functools
@@ -111,7 +114,7 @@ INDENT = "    "
 
 
 def next_line_grammar(parser: Parser, tools: Sequence[AnyTool]) -> str | None:
-    """For a plan that calls only these tools. None once the plan has ended."""
+    """Return the grammar for the next line of a plan over these tools, or None once the plan has ended."""
     if parser.root.closed:
         return None
     extracts = "extract" in parser.symbols.catalog.supplied
@@ -147,7 +150,7 @@ def next_line_grammar(parser: Parser, tools: Sequence[AnyTool]) -> str | None:
 
 
 def turn_grammar(tools: Sequence[AnyTool]) -> str:
-    """For one turn of ReAct in text: a thought, and then one call or the answer."""
+    """Return the grammar for one turn of ReAct in text: a thought, and then one call or the answer."""
     actions = ['"Finish[" [^\\n\\]]{1,300} "]"', *(["call"] if tools else [])]
     rules = {
         **LITERALS,
@@ -187,7 +190,10 @@ def _paths(text: str, shape: Shape, depth: int = 0) -> Iterator[tuple[str, Shape
 
 
 class _Expressions:
-    """The rules for expressions over these paths. Each rule's name starts with `prefix`."""
+    """The grammar rules for expressions over the given variables and fields (`paths`).
+
+    Each rule's name starts with `prefix`.
+    """
 
     def __init__(
         self, prefix: str, paths: list[tuple[str, Shape]], tools: Sequence[AnyTool], extracts: bool

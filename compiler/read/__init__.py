@@ -1,1 +1,1 @@
-"""Reading: from chunks of text to the syntax tree of each statement."""
+"""The reading stage turns chunks of streamed text into the syntax tree of each statement."""

@@ -2,6 +2,9 @@
 
 A numbered step is an assignment to a variable named "1" or "E1", and a reference to it is that
 variable. So every dialect gets the same checks and the same nodes.
+
+The references to earlier steps are LLMCompiler's `$1` and ReWOO's `#E1`. They are resolved here, both in code
+and inside strings.
 """
 
 from __future__ import annotations
@@ -28,6 +31,8 @@ _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\](.*)", re.DOTALL)
 
 
 class Dialects:
+    """The translator from a step, in whichever dialect it is written, to Python syntax trees."""
+
     def __init__(self, catalog: Catalog, known: Mapping[str, Shape]) -> None:
         self._catalog = catalog
         self._known = known
@@ -174,7 +179,10 @@ _FIELD = re.compile(r"\.([a-zA-Z]\w*)")
 
 
 class References(ast.NodeTransformer):
-    """Those of one line. In a style that has none, nothing is changed."""
+    """A rewriter that turns one line's references to earlier steps, such as `$1` or `#E1`, into variables.
+
+    In a dialect that has no such references, nothing is changed.
+    """
 
     def __init__(self, line: Line, known: Mapping[str, Shape]) -> None:
         self._line = line

@@ -1,4 +1,4 @@
-"""A plan that a program built as a `networkx.DiGraph`, without text.
+"""Reads a plan that a program built as a `networkx.DiGraph` instead of writing it as text.
 
 A node has a `tool`, and may have literal `args`. An edge makes its target wait for its source.
 With `arg`, it also passes the source's result as that argument, or with `field` a part of it.

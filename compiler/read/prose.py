@@ -48,6 +48,8 @@ _OTHER_LANGUAGES = re.compile(
 
 
 class StepFinder:
+    """A classifier that decides, line by line, whether a model's text begins a step or is only prose."""
+
     def __init__(self, callables: Collection[str], dialect: Dialect, *, one_turn: bool = False) -> None:
         self._one_turn = one_turn  # of ReAct: only actions are steps, and whatever follows them ends it
         self._callables = callables

@@ -1,4 +1,4 @@
-"""The stream reader: chunks of text in, whole statements out.
+"""The stream reader, which takes chunks of text and gives back whole statements.
 
 A statement is handed over at the newline that ends it. Text is held in pieces until its line ends,
 and each line is scanned once, so the work is linear however the text is chunked.
@@ -25,13 +25,18 @@ _STRING_END = {quote: re.compile(rf"\\.?|{quote}") for quote in ("'''", '"""', "
 
 
 class Break(enum.Enum):
-    """Either ends every open block. After a fence, the steps may have a new indent."""
+    """An interruption between statements: prose or a code fence.
+
+    Either ends every open block. After a fence, the steps may have a new indent.
+    """
 
     PROSE = enum.auto()
     FENCE = enum.auto()
 
 
 class Reader:
+    """A reader that is fed a model's reply in chunks, and yields each statement as soon as it is complete."""
+
     def __init__(
         self, callables: Collection[str], dialect: Dialect = "auto", *, one_turn: bool = False
     ) -> None:
@@ -150,7 +155,10 @@ def _is_prose(text: str) -> bool:
 
 
 class _Statement:
-    """Follows brackets and quotes from line to line, to tell where a statement ends."""
+    """A statement that is still being read.
+
+    It follows brackets and quotes from line to line, to tell where it ends.
+    """
 
     __slots__ = ("_depth", "_first", "_is_text", "_quote", "_rows", "line_style", "runs_on")
 

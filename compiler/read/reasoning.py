@@ -13,7 +13,7 @@ _LONGEST_TAG = len("\n</thinking>")
 
 
 class Reasoning:
-    """A filter for a reply that streams.
+    """A filter that removes the reasoning from a reply as the reply streams.
 
     Attributes:
         restarted: Whether the last chunk showed that all the text passed on so far was reasoning.
@@ -58,7 +58,10 @@ class Reasoning:
 
 
 class ReasoningLines:
-    """The filter for finding steps. It errs the other way, since no step may be taken from any reasoning."""
+    """A line-by-line reasoning filter, used when looking for the steps of a plan.
+
+    Unlike `Reasoning`, it errs on the side of dropping text, since no step may be taken from any reasoning.
+    """
 
     def __init__(self) -> None:
         self.inside = self.restarted = False

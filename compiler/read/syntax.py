@@ -22,7 +22,9 @@ def outside_strings(pattern: str) -> Callable[[Callable[[str], str], str], str]:
 
 
 class Syntax:
-    """Also lets a plan write names that Python cannot: `get-weather(from="x")`."""
+    """A wrapper around Python's parser that also accepts tool and argument names which Python does not, as in
+    `get-weather(from="x")`.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         tools = catalog.tools.values()

@@ -13,7 +13,7 @@ from planstream.scheduler.node import Origin
 
 @dataclass(slots=True)
 class Bindings:
-    """What each variable stands for, and which values the plans have narrowed.
+    """The table of a scope's variables: what each stands for, and which values the plans have narrowed.
 
     Attributes:
         variables: The operand of each: a value, or the node that gives it.

@@ -1,4 +1,4 @@
-"""Brings a cluster's results here, but only for what cannot use them where they are."""
+"""Fetches results from a Dask cluster into this process, but only for uses that cannot work on them there."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from planstream.workers.threads import on_thread
 
 
 class Fetch(Compute):
-    """The operand's value, here. If not `deep`, the items of a list stay where they are."""
+    """A node that fetches an operand's value from the cluster.
+
+    If not `deep`, the items of a list stay there.
+    """
 
     __slots__ = ("_deep",)
 

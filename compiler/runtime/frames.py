@@ -1,4 +1,4 @@
-"""Where in a running plan some text is being lowered, and what its variables stand for."""
+"""Frames, which say where in a running plan some text is being lowered, and what its variables stand for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ UNBOUND: Final = object()  # a variable that only a branch not taken assigns
 
 
 class Variables(dict[str, Any]):
-    """Names to operands. While a block is still arriving, it looks up the rest in `outer`."""
+    """A mapping from variable names to values or nodes.
+
+    While a block is still arriving, it looks up the names that it lacks in `outer`.
+    """
 
     __slots__ = ("outer",)
 
@@ -46,6 +49,10 @@ class Growing:
 
 @dataclass(slots=True)
 class Frame:
+    """The context in which one part of a plan is lowered: its variables, its position and how far its
+    failures reach.
+    """
+
     variables: Variables
     guard: Guard
     prefix: Position = ()

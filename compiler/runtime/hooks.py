@@ -28,7 +28,7 @@ Rule: TypeAlias = Callable[[AnyTool, Mapping[str, Any]], str | None]
 
 
 class Refused(RunFailed):
-    """A call was not made."""
+    """The error of a call that was not allowed to start."""
 
 
 def refusing(rule: Rule) -> Gate:
@@ -40,7 +40,10 @@ def refusing(rule: Rule) -> Gate:
 
 
 class JournalHooks:
-    """What a run asks of its journal. This class stands for having none, and remembers nothing."""
+    """The interface through which a run uses its journal.
+
+    This base class is for a run that has none, and remembers nothing.
+    """
 
     def has_outcome(self, call: Call) -> bool:
         return False
@@ -70,7 +73,9 @@ class JournalHooks:
 
 @dataclass(slots=True)
 class Hooks:
-    """What is attached to the calls of one workspace. An inner workspace starts with a copy.
+    """The callbacks that are attached to the calls of one workspace.
+
+    An inner workspace starts with a copy.
 
     Attributes:
         gates: A strategy's conditions, which a call must pass once its turn has come.

@@ -49,7 +49,7 @@ def origin_of(needs: Sequence[Node]) -> Origin:
 
 
 class Compute(Node):
-    """A pure function of operands."""
+    """A node that applies a pure function to its operands."""
 
     __slots__ = ("_function", "_operands", "_order")
 
@@ -69,7 +69,10 @@ class Compute(Node):
 
 
 class Gather(Compute):
-    """A list of operands. A loop over it can start on each without waiting for the others."""
+    """A node that collects operands into a list.
+
+    A loop over it can start on each without waiting for the others.
+    """
 
     __slots__ = ("kind", "parts")
 
@@ -80,7 +83,7 @@ class Gather(Compute):
 
 
 class Expand(Node):
-    """The one mechanism of control flow: when its need settles, it adds more of the plan.
+    """A node that adds more of the plan once its need settles. It is the one mechanism of control flow.
 
     Its value is that of the operand which `body` returns. `parts` is as for `Gather`, but may itself
     be a node, when the length of the list is not known yet.
@@ -116,7 +119,10 @@ class Expand(Node):
 
 
 class ToolCall(Call):
-    """Checks its arguments, waits for its turn, and then runs unless it can reuse a result."""
+    """A node for one call of a tool.
+
+    It checks its arguments, waits for its turn, and then runs unless it can reuse a result.
+    """
 
     __slots__ = (
         "_failure", "_gate", "_gates_passed", "advice", "callee", "checked", "corrected", "derived",
@@ -184,7 +190,7 @@ class ToolCall(Call):
             self.workspace.dedupe.dispatch(self)
 
     def pass_gates(self, driver: Driver) -> None:
-        """Its turn has come, and it has no result to reuse."""
+        """Take the call through its gates, once its turn has come and it has no result to reuse."""
         gates, last = self.workspace.hooks.gates, self.workspace.hooks.last_gates
         for gate in (*gates, *last)[self._gates_passed :] if gates or self._gates_passed else last:
             self._gates_passed += 1
@@ -203,7 +209,11 @@ class ToolCall(Call):
             driver.unit.fail(self, error)
 
     def correct(self, arguments: dict[str, Any]) -> None:
-        """Raises `ContractError` unless they fit, and touch what the call has waited its turn for."""
+        """Replace the call's arguments.
+
+        Raises `ContractError` unless the new ones fit, and touch the resource that the call has waited its
+        turn for.
+        """
         required = self.callee.parameters.get("required", ())
         checked = self.callee.check(arguments)
         if any(name not in checked for name in required) or self.callee.resource_of(checked) != self.resource:
@@ -230,7 +240,7 @@ class ToolCall(Call):
             driver.unit.cancel(self)
 
     def mark(self) -> None:
-        """Its result is untrusted."""
+        """Mark the call's result as untrusted."""
         schema = self.args.get("fields") if self.kind == "model" else self.callee.contract.returns
         self.workspace.trust.mark(self.name, schema)
 

@@ -1,4 +1,4 @@
-"""Keeps a parallel run equal to one that goes top to bottom.
+"""The ordering rules that keep a parallel run equal to one that goes from top to bottom.
 
 Every node that can fail or has an effect gets a position in plan order. Positions are tuples, so
 the body of a branch fits between its neighbours whenever it is added.
@@ -37,7 +37,7 @@ EVERY: Final = "\0every"
 
 
 class Guard:
-    """The plan as a whole, or the inside of one `attempt`: how far a failure reaches."""
+    """The region that a failure reaches: the plan as a whole, or the inside of one `attempt`."""
 
     __slots__ = ("failed_at", "failures", "lost_writes", "outer", "quiet", "unsettled")
 
@@ -58,6 +58,8 @@ class Guard:
 
 @dataclass(slots=True)
 class Place:
+    """The record of one unsettled node's position in plan order, and of the lanes that it holds."""
+
     position: Position
     guard: Guard
     where: Where
@@ -67,6 +69,8 @@ class Place:
 
 
 class _Lane:
+    """One lane of the table above: the positions that hold it, and the calls that wait for it."""
+
     __slots__ = ("held", "queue", "waiting")
 
     def __init__(self) -> None:
@@ -76,6 +80,8 @@ class _Lane:
 
 
 class Order:
+    """The keeper of one plan's order. It knows each node's position, and decides when a call may start."""
+
     def __init__(self, driver: Driver, *, has_writes: bool) -> None:
         self._driver = driver
         self._unit = driver.unit
@@ -122,7 +128,10 @@ class Order:
                 self._release(lane, place.position, node)
 
     def may_start(self, call: Call, effect: Effect, resource: str | None) -> bool:
-        """If not, the call has been skipped, or will be stepped again when it might."""
+        """Whether the call may start now.
+
+        If not, the call has been skipped, or will be stepped again when it might.
+        """
         if not self._lanes:
             return True
         place = self.places[call]

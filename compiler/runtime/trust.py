@@ -1,4 +1,4 @@
-"""What a run knows about untrusted text: which values hold it, and who has seen how much of it.
+"""The tracking of untrusted text in a run: which values hold it, and who has seen how much of it.
 
 An outsider can write what an untrusted tool returns, so that text must never steer an action. Two rules
 see to that. A model that chooses actions is never shown the text, and a write that depends on it in any way
@@ -45,7 +45,8 @@ class Cleared(list[Origin]):
 
 
 class Trust:
-    """One scope's exposure to untrusted text, and the marks that it shares with the rest of its run.
+    """A record of one scope's exposure to untrusted text, and of the marks that it shares with the rest of
+    its run.
 
     Attributes:
         marked: The names of the calls whose results are untrusted.

@@ -1,4 +1,6 @@
-"""The part of a run's graph that belongs to one scope, and all that its plans share."""
+"""The workspace, which is the part of a run's graph that belongs to one scope, with all that its plans
+share.
+"""
 
 from __future__ import annotations
 

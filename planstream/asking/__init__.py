@@ -1,1 +1,1 @@
-"""Asking a model: the task, the messages, one model call, one turn, and the typed answer."""
+"""The parts needed to ask a model: the task, the messages, a model call, its reply, and the typed answer."""

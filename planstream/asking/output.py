@@ -1,4 +1,4 @@
-"""Makes an answer of the type that the caller asked for."""
+"""Turns a value or a model's reply into an answer of the type that the caller asked for."""
 
 import functools
 import itertools
@@ -15,6 +15,7 @@ from planstream.workers.contracts.annotations import LenientSchema, adapter_for,
 from planstream.workers.contracts.contract import Misfit, Schema, resolve
 
 
+# The base of the structured replies that strategies ask a model for. Its docstring is sent to models.
 class RoleReply(BaseModel):
     """What a role replies. Models write null for a field that they mean to leave out."""
 
@@ -29,7 +30,10 @@ class RoleReply(BaseModel):
 
 
 class OutputType:
-    """Both ways to an answer raise `Misfit`."""
+    """The type that an answer must have, with its schema and its validator.
+
+    `of_value` makes an answer from a value, and `of_reply` from a model's text. Both raise `Misfit`.
+    """
 
     def __init__(self, annotation: Any) -> None:
         self.is_text = annotation is str

@@ -1,4 +1,4 @@
-"""Plans for tasks that recur, so that they need no planner.
+"""A cache of plans for tasks that recur, so that those tasks need no planner.
 
 One plan cannot tell a parameter from a coincidence: the 2 of `round(x, 2)` may be in the task too. So a
 plan is used for new values only once the planner has written it twice, for tasks that differed in just
@@ -28,24 +28,34 @@ _NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,9})?")
 
 @dataclass(frozen=True, slots=True)
 class _Example:
+    """One plan that the planner wrote, with the values that its task held."""
+
     values: tuple[Value, ...]
     plan: str
 
 
 @dataclass(frozen=True, slots=True)
 class _Pattern:
+    """A reusable plan that was learnt from examples, with the values of a task that must match for it to
+    apply.
+    """
+
     fixed: dict[int, Value]  # by their place among the task's values
     plan: str  # the others are its variables
 
 
 @dataclass(slots=True)
 class _Wording:
+    """The examples and patterns for tasks that are worded alike and differ only in their values."""
+
     examples: deque[_Example] = field(default_factory=lambda: deque(maxlen=EXAMPLES_KEPT))
     patterns: deque[_Pattern] = field(default_factory=lambda: deque(maxlen=EXAMPLES_KEPT))
 
 
 class PlanCache:
-    """Give it to `Compiler(cache=...)`. It lives in memory, and several agents may share it.
+    """A cache that learns the plans of recurring tasks, so that they can run without a call to the planner.
+
+    Give it to `Compiler(cache=...)`. It lives in memory, and several agents may share it.
 
     Args:
         size: How many wordings of a task it keeps. The least recently used goes first.

@@ -1,4 +1,4 @@
-"""What a strategy is asked to do."""
+"""The `Task` class, which holds what a strategy is asked to do."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from planstream.models.protocol import Message
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """
+    """A request for a strategy to carry out, with its context and the type of answer that is wanted.
+
     Attributes:
         text: The task, in words.
         history: The turns of the conversation before it.

@@ -1,4 +1,4 @@
-"""Which tools a planner is told of, when there are too many to tell it of all."""
+"""Chooses which tools a planner is told of, when there are too many to tell it of all."""
 
 from planstream.asking.task import Task
 from planstream.compiler.catalog import Catalog

@@ -1,4 +1,4 @@
-"""What each command does."""
+"""The implementations of the commands `run`, `exec`, `check` and `serve`."""
 
 import contextlib
 import dataclasses
@@ -44,7 +44,7 @@ from planstream.workers.toolsets import split
 
 
 class Paused(Exception):
-    """The run is waiting for a person."""
+    """The exception that ends a command whose run is waiting for a person."""
 
 
 def run(arguments: Namespace, out: TextIO) -> None:
@@ -207,7 +207,10 @@ def _no_step(source: str) -> UsageError:
 
 
 class _LateModel:
-    """Most plans never ask a model, and should not need one to be installed."""
+    """A model that is loaded only when it is first asked.
+
+    Most plans never ask a model, and should not need one to be installed.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

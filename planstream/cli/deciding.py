@@ -18,7 +18,7 @@ def at_terminal(arguments: Namespace) -> bool:
 
 
 def describe_request(request: ApprovalRequest) -> str:
-    """Never shortened: what is approved is exactly this."""
+    """Describe a request for approval in full. It is never shortened, since exactly this is approved."""
     arguments = ", ".join(f"{name}={as_json(value)}" for name, value in request.args.items())
     return printable(f"{request.node}: {request.tool}({arguments})\n  {request.reason}")
 
@@ -29,7 +29,7 @@ def ask(request: ApprovalRequest) -> bool | str:
 
 
 def ask_about_doubt(request: ApprovalRequest) -> Decision | None:
-    """None leaves the run paused."""
+    """Ask what to do about a call that may or may not have taken effect. None leaves the run paused."""
     word, _, result = _prompt(
         request, "Type again, fail, or done and its result. Or nothing, to leave it"
     ).partition(" ")

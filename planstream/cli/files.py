@@ -21,11 +21,14 @@ from planstream.workers.tool import Tool
 
 
 class UsageError(Exception):
-    """The command was given something that it cannot use."""
+    """The error raised when a command is given something that it cannot use."""
 
 
 def load_tools(paths: list[str]) -> list[Callable[..., Any]]:
-    """A recipe is never imported. It may call the tools of the Python files, and the recipes before it."""
+    """Load the tools of Python files and recipes.
+
+    A recipe is never imported. It may call the tools of the Python files, and the recipes before it.
+    """
     recipes = [path for path in dict.fromkeys(paths) if _is_recipe(Path(path))]
     modules = [path for path in dict.fromkeys(paths) if path not in recipes]
     tools = [tool for path in modules for tool in _tools_of(_import(Path(path)), path)]
@@ -98,7 +101,10 @@ def parse_inputs(pairs: list[str]) -> dict[str, Any]:
 
 
 class _Decoder:
-    """UTF-8, unless the first bytes show UTF-16 or UTF-32, as Windows tools write them."""
+    """An incremental text decoder.
+
+    It reads UTF-8, unless the first bytes show UTF-16 or UTF-32, as Windows tools write them.
+    """
 
     def __init__(self) -> None:
         self._head = b""

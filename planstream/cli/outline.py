@@ -14,7 +14,10 @@ Sources = frozenset[int]  # the boxes that a value comes from
 
 
 class Outline:
-    """One box for each call in the text. A call in a loop is one box, however often it runs."""
+    """The flowchart of a plan, with one box for each call in the text.
+
+    A call in a loop is one box, however often it runs.
+    """
 
     def __init__(
         self, text: str, catalog: Catalog, inputs: Mapping[str, Any], dialect: Dialect = "auto"

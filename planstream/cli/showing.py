@@ -1,4 +1,4 @@
-"""Progress while a command runs, and its trace afterwards."""
+"""Shows progress while a command runs, and saves its trace afterwards."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from planstream.traces.trace import Trace
 
 
 class Display:
-    """Progress, until the answer begins."""
+    """The progress display of a command. It writes to standard error until the answer begins."""
 
     def __init__(self, arguments: Namespace) -> None:
         self._quiet = arguments.quiet
@@ -33,7 +33,7 @@ class Display:
 
 
 def check_trace_path(arguments: Namespace) -> None:
-    """Before the run, so that its trace is not lost to a slip."""
+    """Check the path before the run, so that its trace is not lost to a typing mistake."""
     if not (path := arguments.trace):
         if "raw" in arguments and (arguments.redact or arguments.raw):
             raise UsageError("--redact and --raw are for a trace. Add --trace OUT.html.")

@@ -1,4 +1,4 @@
-"""The commands on a store: `runs`, `resume` and `show`."""
+"""The commands that work on stored runs: `runs`, `resume` and `show`."""
 
 import dataclasses
 import datetime

@@ -1,4 +1,4 @@
-"""Models. None of their SDKs or runtimes is imported until it is used."""
+"""The adapters for language models. None of their SDKs or runtimes is imported until it is used."""
 
 from planstream.models.anthropic import AnthropicModel
 from planstream.models.local import LocalModel

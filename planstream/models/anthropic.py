@@ -1,4 +1,4 @@
-"""Anthropic's Messages API, through the official SDK."""
+"""The adapter for Anthropic's Messages API, which it reaches through the official SDK."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 
 
 class AnthropicModel:
-    """
+    """A model that is served by Anthropic's Messages API.
+
     Args:
         name: The model.
         client: Your own async client, such as one for Bedrock or Vertex, in place of the next two.
@@ -125,6 +126,8 @@ def _plain_id(text: str) -> str:
 
 
 class _Reply:
+    """The state of one streamed reply. It turns the SDK's events into text, tool calls and a `Finish`."""
+
     def __init__(self) -> None:
         self.calls = Assembler()
         self.reason: str | None = None

@@ -16,6 +16,8 @@ _MARK = re.compile(r'["\\{}]')
 
 @dataclass(slots=True)
 class _Partial:
+    """A native tool call whose fragments are still arriving."""
+
     use: ToolUse
     id: str  # as the server gave it; the reader may change that of `use`
     index: int | None
@@ -48,6 +50,10 @@ class _Partial:
 
 
 class Assembler:
+    """A collector that takes the fragments of one reply's tool calls, and gives back each call once it is
+    whole.
+    """
+
     def __init__(self) -> None:
         self._calls: list[_Partial] = []
 

@@ -31,14 +31,18 @@ SAMPLING = 0.7  # the temperature of samples. All else is greedy.
 
 @dataclass(frozen=True, slots=True)
 class Server:
-    """Listens on a free loopback port. The key keeps other users of the machine out."""
+    """The address and key of a running llama.cpp server.
+
+    It listens on a free loopback port. The key keeps other users of the machine out.
+    """
 
     url: str
     key: str = field(repr=False)
 
 
 class LocalModel:
-    """
+    """A model that runs on this machine, through llama.cpp.
+
     Args:
         source: A GGUF file, a folder of safetensors, a Hugging Face repository, or "REPO/FILE.gguf".
         context: How many tokens a prompt and its reply may have together.

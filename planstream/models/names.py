@@ -1,4 +1,4 @@
-"""Models by name."""
+"""Turns a name such as "openai:NAME" or "local" into a model."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Chat Completions through the official SDK: OpenAI itself, and servers that speak its protocol."""
+"""The adapter for Chat Completions, through the official SDK.
+
+It serves OpenAI itself, and servers that speak its protocol.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,8 @@ _OF_OTHER_PROVIDERS = ("thinking_blocks", "pydantic_ai", "is_error")
 
 
 class OpenAIModel:
-    """
+    """A model that is served by OpenAI, or by any server that speaks its Chat Completions protocol.
+
     Args:
         name: The model, as its server knows it.
         client: Your own `AsyncOpenAI` or `AsyncAzureOpenAI`, in place of the next two.
@@ -89,6 +93,8 @@ class OpenAIModel:
 
 
 class _Reply:
+    """The state of one streamed reply. It turns the SDK's chunks into text, tool calls and a `Finish`."""
+
     def __init__(self) -> None:
         self.calls = Assembler()
         self.reason: str | None = None

@@ -1,4 +1,7 @@
-"""What a model can be asked to do. Strategies read this, and never ask which model they have."""
+"""Profiles, which say what a model can be asked to do.
+
+Strategies read these, and never ask which model they have.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,6 @@
-"""All that planstream needs of a model: messages in, a stream of text and tool calls out."""
+"""The interface between planstream and a model: messages go in, and a stream of text and tool calls comes
+out.
+"""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -21,7 +23,9 @@ Message: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """The messages say all that is wanted. `grammar` and `schema` are for a model that can be held to them.
+    """One request to a model.
+
+    The messages say all that is wanted. `grammar` and `schema` are for a model that can be held to them.
 
     Attributes:
         grammar: Gives GBNF for the next line, after the lines yielded so far, or None at the end.
@@ -42,7 +46,10 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class ToolUse:
-    """A native call, yielded as soon as its arguments are complete."""
+    """A tool call that a model made through its provider's API.
+
+    It is yielded as soon as its arguments are complete.
+    """
 
     name: str
     arguments: str  # JSON
@@ -54,7 +61,10 @@ class ToolUse:
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """May end a stream. Tokens that are not reported are estimated from the text."""
+    """The optional last item of a model's stream, which reports its tokens and how it ended.
+
+    Tokens that are not reported are estimated from the text.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -68,13 +78,13 @@ Chunk: TypeAlias = str | ToolUse | Finish
 
 
 class Model(Protocol):
-    """Any object whose `stream(request)` yields text, `ToolUse`s and perhaps a `Finish`."""
+    """A language model: any object whose `stream(request)` yields text, `ToolUse`s and perhaps a `Finish`."""
 
     def stream(self, request: Request, /) -> AsyncIterator[Chunk]: ...
 
 
 class BrokenStream(ModelError):
-    """A reply stalled or broke off, so asking again may well succeed."""
+    """The error raised when a reply stalls or breaks off. Asking again may well succeed."""
 
 
 def user_message(text: str, images: Sequence[Image] = ()) -> Message:

@@ -1,4 +1,4 @@
-"""Any pydantic-ai model, which brings the providers that have no module here."""
+"""The adapter for pydantic-ai models, which brings the providers that have no module here."""
 
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
@@ -10,7 +10,8 @@ from planstream.scheduler.errors import ModelError
 
 
 class PydanticAIModel:
-    """
+    """A pydantic-ai model, wrapped so that planstream can use it.
+
     Args:
         model: A pydantic-ai model, or its name there, such as "google:gemini-2.5-flash".
         settings: Its `ModelSettings`.

@@ -1,4 +1,4 @@
-"""What the OpenAI and Anthropic SDKs have in common: how their clients live, and how they fail."""
+"""The code that the OpenAI and Anthropic adapters share: how their clients live, and how they fail."""
 
 import importlib.util
 import os

@@ -1,4 +1,4 @@
-"""A run in the terminal as it goes on: its plan, a growing timeline, and its tokens."""
+"""Draws a run in the terminal as it goes on: its plan, a growing timeline, and its tokens."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ STYLES = {"running": "bold yellow", "done": "green", "failed": "bold red"}
 
 
 class LiveView:
-    """Listens for text, and reads all else from the run at each frame, so a call costs it nothing."""
+    """A terminal view of a run that redraws itself as the run goes on.
+
+    It listens for text, and reads all else from the run at each frame, so a call costs it nothing.
+    """
 
     def __init__(self, out: TextIO) -> None:
         self._host: ScopeHost | None = None

@@ -1,4 +1,4 @@
-"""A line of text for each thing that happens in a run."""
+"""Writes a line of text for each thing that happens in a run."""
 
 from typing import TextIO
 
@@ -12,15 +12,17 @@ WIDTH = 110
 
 
 class Progress:
+    """A view of a run that writes plain lines, for output that cannot be redrawn."""
+
     def __init__(self, out: TextIO) -> None:
         self._out = out
         self._unfinished: dict[str, str] = {}  # each planner's last line
 
     def start(self, host: ScopeHost) -> None:
-        """Lines need no setting up."""
+        """Do nothing, since plain lines need no setting up."""
 
     def stop(self) -> None:
-        """Nor taking down."""
+        """Do nothing, since plain lines need no taking down."""
 
     def __call__(self, event: Event) -> None:
         match event:

@@ -1,4 +1,4 @@
-"""Text from models and tools stays text in a terminal."""
+"""Makes text from models and tools safe to print, so that a terminal never takes it for commands."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A finished run's trace, as rows of text."""
+"""Draws a finished run's trace as rows of text."""
 
 from planstream.compiler.text import as_text
 from planstream.report.terminal import call_text, shorten

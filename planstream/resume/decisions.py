@@ -18,7 +18,10 @@ def key_of(call: Call) -> Key:
 
 
 class Decisions:
-    """A decision holds for one node with exactly those arguments and, if it is in doubt, for that one try."""
+    """A stored run's requests for a person, and the decisions that were made on them.
+
+    A decision holds for one node with exactly those arguments and, if the call is in doubt, for that one try.
+    """
 
     def __init__(self, past: Past, write: Callable[[Entry], None]) -> None:
         self._past = past
@@ -26,7 +29,7 @@ class Decisions:
         self._waiting: dict[ToolCall, tuple[Why, str | None]] = {}
 
     def take(self, run_id: str, decisions: Mapping[str, Decision]) -> None:
-        """All are checked before any is kept."""
+        """Record the caller's decisions. All are checked before any is kept."""
         entries = []
         for label, decision in decisions.items():
             request, doubt = self._past.requests.get(label), self._doubt_of(label)
@@ -69,7 +72,10 @@ class Decisions:
         self._add({**decision, "verdict": None})
 
     def verdict(self, call: ToolCall) -> bool | str | None:
-        """A default may have changed since, or be random. The call then gets what the person saw."""
+        """Return the stored verdict on a call, if there is one.
+
+        An argument's default may have changed since, or be random. The call then gets what the person saw.
+        """
         if (decision := self._past.decisions.get((*key_of(call), None))) is None:
             return None
         if decision["verdict"] is True and decision.get("shown") not in (None, digest(arguments_of(call))):

@@ -1,4 +1,4 @@
-"""Values as JSON that gives them back with their types.
+"""Encodes values as JSON from which they can be read back with their types.
 
 JSON's own types stand for themselves, and any other value is an object with a "$" key. Reading imports
 nothing, and makes only data: records are filled in field by field, with no constructor.
@@ -40,7 +40,9 @@ _MOVED = {
 
 
 class Unstorable(Exception):
-    """A value holds something that is not data, or a class that cannot be found again."""
+    """The error raised when a value holds something that is not data, or a class that cannot be found
+    again.
+    """
 
 
 def encode(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a run is, so that its id cannot be used for another."""
+"""The header of a stored run, which says what the run is so that its id cannot be used for another."""
 
 from typing import Any
 

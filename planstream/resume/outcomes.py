@@ -1,4 +1,4 @@
-"""A call's outcome as an entry, and back."""
+"""Turns a call's outcome into a journal entry, and an entry back into an outcome."""
 
 import dataclasses
 import warnings
@@ -18,7 +18,7 @@ from planstream.workers.backends.remote import Remote
 
 
 class UnstorableWarning(RuntimeWarning):
-    """A tool's result cannot be kept in the journal."""
+    """The warning that a tool's result cannot be kept in the journal."""
 
 
 def outcome_entry(call: Call, value: Any, error: BaseException | None) -> Entry:
@@ -70,7 +70,10 @@ def _warn(message: str) -> None:
 
 
 def count_again(driver: Driver, call: Call, entry: Entry) -> None:
-    """Usage and limits cover the whole run, however often it is resumed."""
+    """Count a replayed call's usage again.
+
+    Usage and limits cover the whole run, however often it is resumed.
+    """
     call.started, call.timing = driver.note_wait(call, None), None
     call.attempts += entry["attempts"]
     call.replayed, call.reused = True, not entry["attempts"]
@@ -79,7 +82,7 @@ def count_again(driver: Driver, call: Call, entry: Entry) -> None:
 
 
 def replay(driver: Driver, call: Call, entry: Entry) -> None:
-    """Raises `Unstorable`, and then has changed nothing."""
+    """Give a call its recorded outcome. If this raises `Unstorable`, it has changed nothing."""
     hint = getattr(call.callee.contract, "result_type", None) if isinstance(call, ToolCall) else None
     if "unstorable" in entry:
         raise Unstorable(entry["unstorable"])

@@ -26,7 +26,7 @@ Key = tuple[str, str]  # a node's name, and the digest of its tool and arguments
 
 @dataclass(slots=True, eq=False)
 class Trail:
-    """One call."""
+    """The journal's entries for one call: the intent to start it, and its outcome."""
 
     node: str
     intent: Entry | None = None
@@ -35,6 +35,8 @@ class Trail:
 
 
 class Past:
+    """An index of all that a run's journal holds from earlier processes."""
+
     def __init__(self, entries: Sequence[Entry], *, retry: bool) -> None:
         """With `retry`, the reads and model calls whose failure ended the run count as never made."""
         self.header: Entry | None = next((entry for entry in entries if entry["type"] == "run"), None)

@@ -25,7 +25,10 @@ from planstream.scheduler.stores.tables import Entry
 
 
 class Recorder(JournalHooks):
-    """With no journal it only replays."""
+    """The link between a run and its journal. It records new calls, and replays those that were recorded.
+
+    With no journal it only replays.
+    """
 
     def __init__(self, host: ScopeHost, past: Past, journal: Journal | None) -> None:
         self._run_id = host.run_id
@@ -58,7 +61,10 @@ class Recorder(JournalHooks):
         return False
 
     def go_live(self) -> bool:
-        """False if it has already."""
+        """End the replay, and let the calls that were held start.
+
+        Returns False if that has already happened.
+        """
         if self._live.settled:
             return False
         self._driver.unit.finish(self._live)

@@ -1,4 +1,4 @@
-"""Whether a run is kept in a store, or played back from one."""
+"""Chooses how a run is driven: kept in a store, played back from a recording, or neither."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ def check_decisions(decisions: object, run_id: str | None) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Storage:
+    """The settings that say whether a run is stored or played back, and with which decisions it resumes."""
+
     store: Store | None = None
     decisions: Mapping[str, Decision] | None = None
     command: Entry = field(default_factory=dict)  # what the command line needs to resume it

@@ -1,4 +1,4 @@
-"""A stored run's trace: its times and edges from one entry, and its values from the outcomes."""
+"""Rebuilds a stored run's trace, with its times and edges from one entry and its values from the outcomes."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def trace_entry(host: ScopeHost, **about: Any) -> Entry:
 
 
 def stored_trace(run_id: str, entries: Sequence[Entry]) -> Trace:
-    """Calls that a killed process made have no times and no edges."""
+    """Rebuild a run's trace from its journal. Calls that a killed process made have no times and no edges."""
     past = Past(entries, retry=False)
     header = past.header or {}
     empty = {"seconds": 0, "serial_seconds": 0, "usage": {}, "critical_path": [], "nodes": {}, "searches": []}

@@ -1,4 +1,4 @@
-"""Calls that wait for a person."""
+"""Approval, which holds a tool call until a person or a callback allows it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ REASONS: dict[Why, str] = {
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
-    """
+    """A request for a person to decide on one tool call.
+
     Attributes:
         node: The key of its decision: the call's name or, if that was approved before, as in `paid@2`.
         args: Exactly what the tool would get.
@@ -52,7 +53,7 @@ Decision: TypeAlias = bool | str | Done
 
 
 class DecisionStore(Protocol):
-    """Keeps requests and verdicts from one process to the next."""
+    """A store that keeps requests for approval, and their verdicts, from one process to the next."""
 
     def verdict(self, call: ToolCall) -> bool | str | None: ...
     def note_verdict(self, call: ToolCall, verdict: bool | str) -> None: ...
@@ -82,7 +83,10 @@ def request_of(call: ToolCall, why: Why, label: str | None = None) -> ApprovalRe
 
 
 class Denied(RunFailed):
-    """A denial whose reason may quote untrusted text. Unlike a `Refused`, a model is told only its type."""
+    """The error of a denied call, when the reason may quote untrusted text.
+
+    Unlike with `Refused`, a model is told only its type.
+    """
 
 
 def check_verdict(call: ToolCall, verdict: bool | str) -> None:
@@ -97,7 +101,10 @@ def check_verdict(call: ToolCall, verdict: bool | str) -> None:
 
 
 class Approvals:
-    """The gate. It asks the nearest agent's callback, or else pauses, or else refuses."""
+    """The gate that holds each call which needs approval.
+
+    It asks the nearest agent's callback. With none, it pauses the run if that has a store, or else refuses.
+    """
 
     def __init__(self, desk: DecisionStore | None) -> None:
         self._desk = desk

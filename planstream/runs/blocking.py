@@ -22,6 +22,8 @@ SECONDS_TO_HEAR = 0.1
 
 
 class _Background:
+    """The shared event loop and its background thread, which start on first use."""
+
     def __init__(self) -> None:
         self.forget()
 

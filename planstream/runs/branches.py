@@ -1,4 +1,6 @@
-"""Work that a strategy has started, and the functions of its own that it has made nodes."""
+"""Branches, which are work that a strategy runs in parallel, and the nodes that call a strategy's own
+functions.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +25,7 @@ LONGEST_REPORT = 8_000
 
 
 class Branch(Generic[T]):
-    """Made by `Scope.start`.
+    """A handle on work that a strategy has started with `Scope.start`, and that runs beside it.
 
     Attributes:
         name: What the names of its nodes begin with.
@@ -124,7 +126,10 @@ class Branch(Generic[T]):
 
 
 class FunctionCall(Call):
-    """It holds no slot, since the function may itself wait for nodes. `room` bounds such calls."""
+    """A node that calls one of a strategy's own functions.
+
+    It holds no slot, since the function may itself wait for nodes. `room` bounds how many such calls run.
+    """
 
     __slots__ = ("_function", "_room", "_workspace")
 

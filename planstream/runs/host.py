@@ -1,4 +1,4 @@
-"""The inner half of a scope: what planstream keeps about it, and no strategy needs to see."""
+"""The internal state of a scope: what planstream keeps about it, and no strategy needs to see."""
 
 from __future__ import annotations
 

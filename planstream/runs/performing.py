@@ -1,4 +1,4 @@
-"""A strategy doing one task, from the task's message to an answer of the right type."""
+"""Runs a strategy on one task, from the task's message to an answer of the right type."""
 
 from __future__ import annotations
 

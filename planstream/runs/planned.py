@@ -1,4 +1,6 @@
-"""`Scope.plan`: a conversation of one turn, whose results are handed to the strategy as text."""
+"""The implementation of `Scope.plan`: a conversation of one turn, whose results are handed to the strategy as
+text.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +21,7 @@ from planstream.scheduler.errors import PlanstreamError
 
 @dataclass(frozen=True, slots=True)
 class Planned:
-    """What came of `Scope.plan`.
+    """The outcome of `Scope.plan`: the plan that a model wrote, and what running it gave.
 
     Attributes:
         text: What the planner wrote.

@@ -1,4 +1,6 @@
-"""Turns that are only tried out: their reads run, and their writes wait until one line is chosen.
+"""Rehearsals, which are turns that are only tried out.
+
+Their reads run, and their writes wait until one line of turns is chosen.
 
 A search tries many lines of turns side by side. Each turn has a scope of its own, which begins with the
 variables of the turn before it.
@@ -23,7 +25,10 @@ PUT_OFF = "It will be made if this path is chosen. Go on as if it had succeeded.
 
 @dataclass(frozen=True, slots=True)
 class Rehearsal:
-    """One line of turns: the workspace of its last, and the calls of all."""
+    """One sequence of turns that a search is trying out.
+
+    It holds the workspace of the last turn, and the calls of all.
+    """
 
     workspace: Workspace
     calls: tuple[ToolCall, ...] = ()

@@ -1,4 +1,4 @@
-"""What a run did."""
+"""The `Result` class, which a run returns."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ Output = TypeVar("Output", default=Any)
 
 
 class Result(Generic[Output]):
-    """What a run did. In a notebook it shows itself as a timeline.
+    """The outcome of a run: its answer, its calls and what it spent.
+
+    In a notebook it shows itself as a timeline.
 
     Attributes:
         pending: What a paused run is waiting for a person to decide.

@@ -1,4 +1,7 @@
-"""What a strategy works with: it adds calls, plans and branches to a run, and awaits them."""
+"""The interface that strategies are written against.
+
+Through a `Scope`, a strategy adds calls, plans and branches to a run, and awaits them.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +49,11 @@ class Strategy(Protocol):
 
 
 class Scope:
-    """A run, or a part of one. Await one thing at a time on it, and `start` a branch for each other.
+    """A strategy's handle on a run, or on a part of one.
+
+    Through it the strategy asks models and calls tools.
+
+    Await one thing at a time on it, and `start` a branch for each other thing.
 
     Attributes:
         deps: What the run was given as `deps`.

@@ -1,4 +1,4 @@
-"""A run whose events can be read while it goes on."""
+"""Streaming, which lets a caller read a run's events while the run goes on."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -18,7 +18,7 @@ MAX_UNREAD = 1024
 
 
 class Watcher:
-    """Stands between a run and its reader."""
+    """The buffer that carries events, and at last the outcome, from a run to the code that reads them."""
 
     def __init__(self) -> None:
         self.unread: deque[Event] = deque()
@@ -77,7 +77,10 @@ class Watcher:
 
 
 class Run(Generic[Output]):
-    """Iterate over it for the events. If the run fails, its error is raised after the last one."""
+    """A run in progress, as `Agent.stream` gives it.
+
+    Iterate over it for the events. If the run fails, its error is raised after the last one.
+    """
 
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
@@ -104,6 +107,8 @@ class Run(Generic[Output]):
 
 
 class Streamed(Generic[Output]):
+    """The async context manager that `Agent.stream` returns. Entering it starts the run and gives a `Run`."""
+
     def __init__(self, start: Callable[[Watcher], Awaitable[Result[Output]]]) -> None:
         self._block = _streamed(start)
 

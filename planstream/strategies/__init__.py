@@ -1,4 +1,7 @@
-"""A strategy decides which nodes a run adds. It starts no task and calls nothing itself."""
+"""The built-in strategies, which are the ways in which an agent can go about a task.
+
+A strategy decides which nodes a run adds. It starts no task and calls nothing itself.
+"""
 
 from planstream.runs.branches import Branch
 from planstream.strategies.auto import Auto

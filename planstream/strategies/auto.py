@@ -1,4 +1,7 @@
-"""The planner's own call picks the strategy, so a task that a plan can do costs nothing more."""
+"""The `auto` strategy.
+
+The planner's own call picks the strategy, so a task that a plan can do costs nothing more.
+"""
 
 import importlib.util
 import re
@@ -25,7 +28,9 @@ _CHOSEN = re.compile(r"^\W*(STRATEGY)\W*:\W*([\w-]+)", re.MULTILINE | re.IGNOREC
 
 
 class Auto(Compiler):
-    """`Compiler`, whose planner may name another strategy in place of a plan. A small local model never does.
+    """A `Compiler` strategy whose planner may name another strategy in place of a plan.
+
+    A small local model never does.
 
     Args:
         choices: By name, when each suits a task, and the strategy. They replace the built-in ones.

@@ -38,13 +38,16 @@ _BLOCK = re.compile(r"```(?:(\w*)[ \t]*\r?\n|(python) )?(.*?)(?:```|\Z)|<code>(.
 _PYTHON = ("python", "python3", "py", "tool_code")
 
 
+# A reviewer's verdict on one block of code, before it runs.
 class CodeReview(RoleReply):
     approved: bool
     reason: str = ""
 
 
 class CodeAct:
-    """Needs the `sandbox` extra. The code has no files and no network, and each tool call is a node.
+    """A strategy in which the model acts by writing Python, which runs in a sandbox.
+
+    It needs the `sandbox` extra. The code has no files and no network, and each tool call is a node.
 
     Args:
         coder: Writes the code. Each role uses the agent's model unless it is given its own.

@@ -1,4 +1,4 @@
-"""What the `compiler` strategy says to its planner and its joiner.
+"""The prompts that the `compiler` strategy gives to its planner and its joiner.
 
 What changes from task to task comes last, so that a provider can cache all that comes before it.
 """

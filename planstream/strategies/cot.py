@@ -19,7 +19,8 @@ EXTRACT = "The reasoning below solves the task. Reply with its final answer alon
 
 
 class ChainOfThought:
-    """
+    """A strategy in which the model reasons step by step and then answers, with no tools.
+
     Args:
         reasoner: Its model. The agent's by default.
         examples: Pairs of a question and its worked answer. With none it is zero-shot.

@@ -1,4 +1,6 @@
-"""Two levels: a reviewed graph of sub-tasks, and for each a ReAct worker with a critic."""
+"""The `hybrid` strategy, which has two levels: a reviewed graph of sub-tasks, and for each a ReAct worker
+with a critic.
+"""
 
 from typing import Any
 
@@ -24,13 +26,14 @@ that it does not need. If you find any, list the `problems` and give all the cor
 {STEPS}"""
 
 
+# A reviewer's reply on a plan: the problems that it found, and the corrected steps.
 class PlanReview(RoleReply):
     problems: list[str] = []
     steps: list[Step] = Field([], max_length=MAX_STEPS)
 
 
 class Hybrid(PlanExecute):
-    """`PlanExecute` that reviews its plan first, and replans on an error from a short summary.
+    """A `PlanExecute` strategy that reviews its plan first, and replans on an error from a short summary.
 
     Args:
         worker: The strategy for a sub-task. `Reflect("react")` by default.

@@ -1,4 +1,4 @@
-"""Strategies by name. Each is imported on first use, so that one may name another as its worker."""
+"""Looks strategies up by name. Each is imported on first use, so that one may name another as its worker."""
 
 import importlib
 import inspect

@@ -15,7 +15,9 @@ one step at a time, showing each intermediate result and checking its arithmetic
 
 
 class PlanAndSolve:
-    """It calls no tool.
+    """A strategy in which one model call plans and solves the task, and a second extracts the answer.
+
+    It calls no tool.
 
     Args:
         plus: PS+, which also asks for the variables, their numbers and the intermediate results.

@@ -1,4 +1,4 @@
-"""Plan-and-Execute: steps in words, a fresh executor for each, and a replanner."""
+"""The Plan-and-Execute strategy, which has steps in words, a fresh executor for each, and a replanner."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -44,7 +44,9 @@ EXECUTOR = (
 
 
 class PlanExecute:
-    """Independent steps run in parallel. An executor sees the plan, its step and the results that it needs.
+    """A strategy that plans a task as steps in words, gives each step to an executor, and replans.
+
+    Independent steps run in parallel. An executor sees the plan, its step and the results that it needs.
 
     Args:
         executor: The strategy for a step.

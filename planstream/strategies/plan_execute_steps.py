@@ -1,4 +1,4 @@
-"""A plan in words: its steps, what each must give back, and what each has come to."""
+"""The steps of a Plan-and-Execute plan: what each says, what it must give back, and what it has come to."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _BLOCKED = re.compile(r"\bBLOCKED\**:|^\W*BLOCKED\b|\A\W*[Bb]locked\**:", re.MUL
 _TYPES = {"str": str, "int": int, "float": float, "bool": bool, "list": list}
 
 
+# One step of a plan in words, with the steps that it needs and the fields that it must give back.
 class Step(RoleReply):
     id: int = Field(ge=0)
     type: Literal["tool", "code", "query"] = "tool"
@@ -34,19 +35,22 @@ class Step(RoleReply):
         return f"step{self.id}"
 
 
+# The planner's reply: all the steps of a plan.
 class Steps(RoleReply):
     steps: list[Step] = Field(max_length=MAX_STEPS)
 
 
 @dataclass(frozen=True)
 class Blocked:
-    """What an executor answers when its step cannot be done, or gave what the plan did not expect."""
+    """The answer that an executor gives when its step cannot be done, or gave what the plan did not
+    expect.
+    """
 
     reason: str
 
 
 class StepOutput(OutputType):
-    """Only the fields that the step declares, or else text."""
+    """The type of a step's answer: only the fields that the step declares, or else text."""
 
     def __init__(self, step: Step) -> None:
         fields = {name: _TYPES[kind] for name, kind in step.outputs.items()}
@@ -63,6 +67,8 @@ class StepOutput(OutputType):
 
 @dataclass(slots=True)
 class StartedStep:
+    """A step that has been started, with the branch that is doing it."""
+
     step: Step
     branch: Branch[Any]
     after_failure: bool  # of a step that it needs, or that those need

@@ -19,7 +19,9 @@ NUDGE = "You have made this call before, with the same result. Try something els
 
 
 class ReAct:
-    """Act step by step, reading each result. The calls of one turn run in parallel.
+    """A strategy in which the model acts step by step, reading each result.
+
+    The calls of one turn run in parallel.
 
     Args:
         actor: The model that acts. The agent's by default.
@@ -93,7 +95,7 @@ class ReAct:
         looping: list[str] = []
 
         def no_third_write(action: str) -> str | None:
-            """Its result would come too late to end the loop."""
+            """Refuse a write that has twice given one result. A third would come too late to end the loop."""
             if any(count > 1 and made == action for (made, _), count in seen.items()):
                 looping.append(action)
                 return "it has been made twice, with one result."
@@ -121,7 +123,9 @@ class ReAct:
 
 
 class Native(ReAct):
-    """The plain loop over the provider's own tool calls: `ReAct` with no turn limit and no loop detection."""
+    """A strategy that is the plain loop over the provider's own tool calls: `ReAct` with no turn limit and no
+    loop detection.
+    """
 
     _native_style = "native"
 

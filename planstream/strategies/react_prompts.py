@@ -1,4 +1,4 @@
-"""What a ReAct actor is told, when it writes its actions as text."""
+"""The prompts for a ReAct actor that writes its actions as text."""
 
 from planstream.models.protocol import Message, user_message
 

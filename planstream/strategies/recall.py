@@ -1,4 +1,4 @@
-"""Where one task of the `compiler` strategy meets the plan cache."""
+"""Connects one task of the `compiler` strategy to the plan cache."""
 
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.messages import describe_tools
@@ -10,7 +10,9 @@ from planstream.runs.scope import Scope
 
 
 class Recall:
-    """The cache's part in one task. Only a first plan comes from it or goes into it.
+    """One task's use of the plan cache: it looks up a plan, and later tells the cache how the plan did.
+
+    Only a task's first plan comes from the cache or goes into it.
 
     Attributes:
         plan: The plan that the cache has for this task, or "".

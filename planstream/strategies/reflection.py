@@ -28,6 +28,7 @@ QUESTIONS: dict[Trigger, str] = {
 }
 
 
+# The critic's reply on one call: whether it is right, with advice and perhaps better arguments.
 class Verdict(RoleReply):
     evidence: str
     right: bool
@@ -36,7 +37,9 @@ class Verdict(RoleReply):
 
 
 class Reflect:
-    """Another strategy, with a critic. Where nothing triggers it, the critic costs no model call.
+    """A strategy that wraps another, and has a critic check its tool calls.
+
+    Where nothing triggers the critic, it costs no model call.
 
     Args:
         strategy: The one that acts.

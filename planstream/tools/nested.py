@@ -1,4 +1,4 @@
-"""A tool, such as an agent, whose own calls are nodes of the same run."""
+"""Makes tools, such as nested agents, whose own calls are nodes of the same run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from planstream.workers.tool import Tool
 
 
 def effect_of(catalog: Catalog) -> Effect:
-    """Of a tool that does nothing but call these."""
+    """The effect of a tool that does nothing but call these tools."""
     if catalog.has_writes:
         return "write"
     return "read" if all(tool.effect == "read" for tool in catalog.tools.values()) else None

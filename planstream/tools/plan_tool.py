@@ -1,4 +1,4 @@
-"""Many tools behind one, for an agent that is not planstream's."""
+"""Puts many tools behind one tool that runs plans, for use by an agent that is not planstream's."""
 
 from collections.abc import Awaitable, Callable
 

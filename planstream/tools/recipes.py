@@ -1,4 +1,4 @@
-"""A plan with a name and parameters, which runs as a tool with no planner."""
+"""Recipes, which are plans with a name and parameters. A recipe runs as a tool, with no planner."""
 
 from __future__ import annotations
 
@@ -44,7 +44,9 @@ _SHAPE = "a recipe is one function, `def name(parameter: type):`, with its steps
 
 
 class Recipe:
-    """The text of one Python function, whose body is a plan. It is never passed to `exec`.
+    """A reusable plan, written as the text of one Python function whose body is the plan.
+
+    It is never passed to `exec`.
 
     Attributes:
         text: What `save` writes.

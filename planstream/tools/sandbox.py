@@ -1,4 +1,4 @@
-"""Model-written Python in the sandbox, with each of its tool calls as a node."""
+"""Runs model-written Python in the sandbox, with each of its tool calls as a node."""
 
 from __future__ import annotations
 
@@ -52,6 +52,8 @@ def _identifier(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class CodeResult:
+    """The outcome of one block of code: what it printed, and its value or its error."""
+
     printed: str
     value: Any  # what it gave to answer(), or else its last expression
     answered: bool
@@ -64,7 +66,10 @@ class CodeResult:
 
 
 class Interpreter:
-    """One sandbox. Its first code has the variables of `scope`, and those of `inputs`."""
+    """A sandbox in which a model's code can call a scope's tools.
+
+    Its first code has the variables of `scope`, and those of `inputs`.
+    """
 
     def __init__(self, scope: Scope, bounds: Bounds, inputs: Mapping[str, Any] | None = None) -> None:
         self._workspace = workspace = host_of(scope).workspace
@@ -124,7 +129,10 @@ class Interpreter:
 
 
 class _Calls:
-    """The functions of one piece of code. A write runs alone, in its place among the calls."""
+    """The functions that one piece of code may call: the tools and `answer`.
+
+    A write runs alone, in its place among the calls.
+    """
 
     kept: Collection[str] = ("answer",)
 

@@ -1,1 +1,1 @@
-"""A run as one JSON document, and as a page that shows it."""
+"""Traces, which show what a run did: as one JSON document, as a web page, as logs and as spans."""

@@ -1,4 +1,4 @@
-"""A trace as a file: JSON, or one page that needs nothing else."""
+"""Saves and loads a trace as a file: JSON, or one web page that needs nothing else."""
 
 import base64
 import hashlib
@@ -32,7 +32,7 @@ def check_suffix(path: str | os.PathLike[str]) -> None:
 
 
 def save(trace: Trace, path: str | os.PathLike[str]) -> None:
-    """A file that is there stays whole if this fails."""
+    """Write a trace to a file. A file that is already there stays whole if this fails."""
     check_suffix(path := Path(path))
     text = page_of(trace) if path.suffix.lower() == ".html" else json.dumps(trace, indent=1) + "\n"
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -59,7 +59,7 @@ def page_of(trace: Trace) -> str:
 
 
 def frame_of(trace: Trace) -> str:
-    """For a notebook, which the page then cannot reach."""
+    """Wrap the page in a frame for a notebook, so that the page cannot reach the notebook."""
     style = "width:100%;height:560px;border:1px solid #8884;border-radius:6px"
     page = html.escape(page_of(trace))
     return f'<iframe title="Run" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
@@ -89,6 +89,7 @@ def fitted(value: Any, room: int) -> Any:
     return fit(value) if isinstance(value, dict | list | str | int) else value
 
 
+# The fields that each call must have in a trace that is loaded.
 class _Node(BaseModel, allow_inf_nan=False):
     kind: Kind
     tool: str
@@ -103,15 +104,18 @@ class _Node(BaseModel, allow_inf_nan=False):
     held_by: list[str]
 
 
+# The fields that each pending request for approval must have.
 class _Request(BaseModel):
     node: str
     args: dict[str, Any]
 
 
+# The fields that each search must have.
 class _Search(BaseModel):
     tree: list[dict[str, Any]]
 
 
+# The schema that a loaded trace is checked against: the fields that its readers rely on.
 class _Trace(BaseModel, allow_inf_nan=False):
     """What its readers rely on."""
 
@@ -126,7 +130,7 @@ class _Trace(BaseModel, allow_inf_nan=False):
 
 
 def load(path: str | os.PathLike[str]) -> Trace:
-    """Either kind of file. Raises `ValueError` or `OSError`."""
+    """Read a trace from JSON or from a page. Raises `ValueError` or `OSError`."""
     data = Path(path).read_bytes()
     try:
         text = data.decode(json.detect_encoding(data))

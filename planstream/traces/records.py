@@ -1,4 +1,4 @@
-"""What is kept of a run's calls once it is over."""
+"""The records that are kept of a run's calls once the run is over."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from planstream.workers.backends.remote import as_fetched
 
 @dataclass(slots=True)
 class Record:
-    """One call. Times are seconds since the run began; `started` is None if it never did."""
+    """The record of one call. Times are seconds since the run began; `started` is None if it never did."""
 
     name: str
     kind: Kind
@@ -42,7 +42,10 @@ def _record(call: Call) -> Record:
 
 
 class Records:
-    """`details` are further fields of each call, for its trace."""
+    """The records of all of a run's calls, and the edges between them.
+
+    `details` are further fields of each call, for its trace.
+    """
 
     def __init__(self, calls: Sequence[Call], details: Mapping[str, Mapping[str, Any]]) -> None:
         calls = [call for call in calls if not call.guessed or call.started is not None]

@@ -1,4 +1,5 @@
-"""OpenTelemetry spans under the GenAI conventions, if the application has set a tracer provider.
+"""Reports a run as OpenTelemetry spans under the GenAI conventions, if the application has set a tracer
+provider.
 
 Arguments, results, prompts and the text of errors may hold secrets, so no span has any.
 """
@@ -36,6 +37,8 @@ def traced(driver: Driver, run_id: str, agent: str | None) -> AbstractContextMan
 
 
 class _Spans:
+    """A listener that opens and closes the spans of one run and its calls."""
+
     def __init__(self, driver: Driver, run_id: str) -> None:
         from opentelemetry import context, trace
 

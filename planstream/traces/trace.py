@@ -1,4 +1,4 @@
-"""A run as JSON data. docs/tracing.md lists the fields."""
+"""Turns a run into its trace, which is JSON data. docs/tracing.md lists the fields."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""What a search leaves behind: its tree, and the best that it found."""
+"""The records that a search leaves behind: its tree, and the best state that it found."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ Spent: TypeAlias = Literal["nodes", "depth", "tokens", "seconds", "iterations"]
 
 @dataclass(slots=True, eq=False)
 class TreeNode(Generic[S]):
-    """
+    """One state in the tree of a search.
+
     Attributes:
         score: Higher is better. None if it was never evaluated.
         action: The move that led here, in `mcts`.
@@ -47,7 +48,8 @@ class TreeNode(Generic[S]):
 
 @dataclass(frozen=True, slots=True)
 class Found(Generic[S]):
-    """
+    """The outcome of a search: the best state that it found, and the way to it.
+
     Attributes:
         state: The solution or, if `solved` is false, the best so far.
         path: The states from the root to `state`.

@@ -1,4 +1,6 @@
-"""`worker=` a Dask `Client`. Both contracts are applied on the cluster, so results can stay there.
+"""The backend for a tool whose `worker` is a Dask `Client`.
+
+Both contracts are applied on the cluster, so results can stay there.
 
 Dask runs a task again if its worker dies, or if its result is lost. That suits a read. Any other
 call first sets a flag on Dask's scheduler, and refuses to run if the flag was already set.
@@ -18,7 +20,7 @@ from planstream.workers.threads import on_thread
 
 @dataclass(slots=True)
 class _Input:
-    """Stands for one of a task's inputs from other tasks."""
+    """A placeholder for an argument of a Dask task that is the result of another task."""
 
     index: int
 

@@ -1,4 +1,7 @@
-"""`worker=` any `concurrent.futures.Executor`. It is the user's to shut down."""
+"""The backend for a tool whose `worker` is a `concurrent.futures.Executor`.
+
+The executor is the user's to shut down.
+"""
 
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
@@ -26,7 +29,7 @@ def on_executor(executor: Executor) -> RunJob:
 
 
 async def until_done(future: Any) -> None:
-    """If this is cancelled, so is the future, as far as it can be."""
+    """Wait for a future. If this is cancelled, so is the future, as far as it can be."""
     done = Signal()
     future.add_done_callback(lambda _: done.set())
     try:

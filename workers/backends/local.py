@@ -1,4 +1,7 @@
-"""The default worker: an async tool on the event loop, and a sync one on a thread."""
+"""The default backend, which runs an async tool on the event loop, and a sync one on a thread.
+
+An async tool is supervised, however rudely it behaves: one that blocks the loop causes a warning.
+"""
 
 import gc
 import inspect
@@ -33,7 +36,7 @@ MAX_SWALLOWED = 50  # cancellations; a `finally` block meets one at each of its 
 
 
 class BlockedLoopWarning(RuntimeWarning):
-    """An async tool kept the event loop to itself, so that nothing could run beside it."""
+    """The warning that an async tool kept the event loop to itself, so that nothing could run beside it."""
 
 
 @types.coroutine

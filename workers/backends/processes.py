@@ -1,4 +1,6 @@
-"""`worker="process"`: each call has a process to itself, which a timeout or a cancellation kills.
+"""The backend for `worker="process"`.
+
+Each call has a process to itself, which a timeout or a cancellation kills.
 
 The standard library's pool cannot do that: it cannot stop one call, and one death breaks them all.
 Idle processes are kept for later calls of any run.
@@ -26,10 +28,12 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 
 
 class WorkerDied(RuntimeError):
-    pass
+    """The error raised when a worker process ends without giving the outcome of its call."""
 
 
 class _Process:
+    """One worker process, and the connection over which it takes calls."""
+
     def __init__(self) -> None:
         self.path = list(sys.path)
         self.popen = subprocess.Popen(

@@ -1,11 +1,14 @@
-"""A result that is still on the cluster that made it."""
+"""Handles on results that are still on the cluster that made them."""
 
 from collections.abc import Callable
 from typing import Any
 
 
 class Remote:
-    """Stands for the value in `Result.nodes`, if only other cluster calls needed it."""
+    """A handle on a result that is still on a cluster.
+
+    It stands for the value in `Result.nodes`, if only other cluster calls needed that value.
+    """
 
     def __init__(self, future: Any) -> None:
         self.future = future

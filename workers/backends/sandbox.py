@@ -1,6 +1,9 @@
 """Runs Python in pydantic-monty: an interpreter in a process of its own, with no files and no network.
 
 The code pauses at each call of a name that it does not define, and the host answers it.
+
+This module also finds which calls of a piece of code are awaited. Only those get a future, so that a tool
+works both with `await` and without it.
 """
 
 import ast
@@ -31,6 +34,8 @@ LOST = "The sandbox was restarted, so all variables are gone."
 
 @dataclass(frozen=True)
 class Bounds:
+    """The limits on the time and the memory that code in the sandbox may use."""
+
     seconds: float = 10  # of one piece of code's own work, not counting its tools
     memory: int = 256 * 2**20
 
@@ -46,7 +51,7 @@ class Bounds:
 
 @dataclass(slots=True)
 class Outcome:
-    """Of a function of the host. An error is raised inside the code."""
+    """The value or the error of a host function that the code called. An error is raised inside the code."""
 
     value: Any = None
     error: BaseException | None = None
@@ -56,6 +61,8 @@ class Outcome:
 
 
 class Functions(Protocol):
+    """The functions of the host that code in the sandbox may call."""
+
     kept: Collection[str]  # names that each piece of code gets back, if the one before assigned to them
 
     @property
@@ -71,13 +78,18 @@ class Functions(Protocol):
 
 @dataclass(slots=True)
 class Ended:
+    """The outcome of running one piece of code: what it printed, and its value or its error."""
+
     printed: str
     value: Any = None  # of the last expression
     error: str = ""
 
 
 class Sandbox:
-    """Variables last from one `run` to the next. Its clock stays at `now`, and `seed` seeds `random`."""
+    """An isolated Python interpreter that runs one piece of code after another.
+
+    Variables last from one `run` to the next. Its clock stays at `now`, and `seed` seeds `random`.
+    """
 
     def __init__(self, bounds: Bounds, seed: str, now: datetime.datetime) -> None:
         self._options: dict[str, Any] = {
@@ -190,7 +202,7 @@ _SCHEDULERS = ("gather", "create_task", "ensure_future", "wait_for", "run")
 
 
 def awaited_calls(code: str) -> set[tuple[int, int]]:
-    """Their starts and ends, in bytes of UTF-8."""
+    """Find the calls that the code awaits. Returns their starts and ends, in bytes of UTF-8."""
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(code)))

@@ -15,7 +15,9 @@ from planstream.workers.contracts.contract import Misfit
 
 
 class LenientSchema(GenerateJsonSchema):
-    """A type that JSON cannot describe, such as a data frame, can still pass between tools."""
+    """A JSON Schema generator that accepts types which JSON cannot describe, such as a data frame, so that
+    they can still pass between tools.
+    """
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 

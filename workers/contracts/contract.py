@@ -1,4 +1,6 @@
-"""What a tool takes and gives, whether that was declared in Python or in JSON Schema."""
+"""The interface of a contract, which says what a tool takes and gives, whether that was declared in Python or
+in JSON Schema.
+"""
 
 from collections.abc import Mapping, Sequence
 from inspect import Parameter
@@ -8,7 +10,7 @@ Schema: TypeAlias = dict[str, Any]
 
 
 class Misfit(Exception):
-    """A value does not fit its type. `path` leads to the part that does not."""
+    """The error raised when a value does not fit its type. `path` leads to the part that does not."""
 
     def __init__(self, problem: str, *path: str | int) -> None:
         super().__init__(problem)
@@ -19,6 +21,8 @@ class Misfit(Exception):
 
 
 class Contract(Protocol):
+    """A tool's declared arguments and result, with the checks that hold each call to them."""
+
     @property
     def description(self) -> str: ...
 

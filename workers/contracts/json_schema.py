@@ -24,6 +24,8 @@ _NAME_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 
 
 class SchemaContract:
+    """The `Contract` of a tool that is described by JSON Schemas, such as one on an MCP server."""
+
     context_parameter = None
     positional = ()
 

@@ -30,6 +30,8 @@ _PLAIN = (int, float, bool)  # any value of exactly this type is valid as it is
 
 
 class SignatureContract:
+    """The `Contract` of a Python function, read from its type hints and its docstring."""
+
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         declared = _declaration(function)
         try:

@@ -1,1 +1,1 @@
-"""Tools that live on MCP servers. The SDK is imported when one is first opened."""
+"""Support for tools that live on MCP servers. The SDK is imported when a server is first opened."""

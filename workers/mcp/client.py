@@ -1,4 +1,4 @@
-"""A connection to one MCP server, through the official SDK, and its tools as ours."""
+"""Connects to one MCP server through the official SDK, and presents its tools as planstream tools."""
 
 import base64
 import json
@@ -24,11 +24,14 @@ SECONDS_TO_CLOSE = 10
 
 
 class ToolError(Exception):
-    """The server ran the tool, and says that it failed."""
+    """The error raised when a server ran a tool, and says that it failed."""
 
 
 class _Connection:
-    """Lives in a task of its own: the SDK cancels the task that opened a connection if that breaks."""
+    """A connection to one MCP server.
+
+    It lives in a task of its own, because the SDK cancels the task that opened a connection if that breaks.
+    """
 
     def __init__(self, server: MCPServer, tasks: TaskGroup) -> None:
         self._server = server

@@ -18,7 +18,9 @@ from planstream.workers.tool import AnyTool
 
 @dataclass(kw_only=True)
 class MCPServer:
-    """Pass it among `tools`. Give a `command` to start, or the `url` of a streamable HTTP server.
+    """An MCP server whose tools an agent may call.
+
+    Pass it among `tools`. Give a `command` to start, or the `url` of a streamable HTTP server.
 
     Attributes:
         name: Put before a tool's name, if another tool has the same one.

@@ -1,4 +1,6 @@
-"""Gets a try the permits of its tool's limiters, and a slot. It never waits for one while holding the other.
+"""Admission, which gets each try of a call the permits of its tool's limiters, and a slot in the pool.
+
+It never waits for one while holding the other.
 
 Waiting in a slot would starve the run's other tools, and waiting with a permit would starve other runs.
 """
@@ -23,7 +25,11 @@ _REASONS: tuple[Wait, ...] = ("concurrency", "rate", "slot")
 
 
 class _Turnstile:
-    """Lets one call of a run at a time go to and fro between the two queues. More would be quadratic."""
+    """A lock that lets one call of a run at a time go to and fro between the queue for permits and the queue
+    for slots.
+
+    More would be quadratic.
+    """
 
     def __init__(self, reason: Wait) -> None:
         self.lock = anyio.Lock(fast_acquire=True)
@@ -31,7 +37,10 @@ class _Turnstile:
 
 
 class Admission:
-    """A 429 pauses the limiters of the `service`, but not those of this `machine`."""
+    """The step that makes a try wait for its permits and its slot.
+
+    An HTTP 429 pauses the limiters of the `service`, but not those of this `machine`.
+    """
 
     def __init__(
         self, run: RunJob, service: Sequence[Limiter], machine: Sequence[Limiter], *, takes_slot: bool

@@ -20,6 +20,11 @@ _BUCKETS = 1024  # of resources, so that the counts of writes stay bounded
 
 
 class _Writes:
+    """The counts of writes in this process, by resource.
+
+    A cached read is good while its count is unchanged.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._all = 0
@@ -57,6 +62,8 @@ def invalidating(run: RunJob) -> RunJob:
 
 @dataclass(slots=True)
 class _Entry:
+    """One cached read: its outcome or, while it is in flight, the equal calls that wait for it."""
+
     version: int
     kept: object  # what the key counts by address
     followers: list[Signal] | None = field(default_factory=list)  # None once the call has ended
@@ -66,6 +73,8 @@ class _Entry:
 
 
 class Cache:
+    """The step that answers a read from an equal one that is recent or still in flight."""
+
     def __init__(self, run: RunJob, seconds: float) -> None:
         self._run = run
         self._seconds = seconds

@@ -23,11 +23,15 @@ MARGIN = 0.04
 
 @dataclass(slots=True)
 class Permit:
+    """A limiter's permission for one call to start."""
+
     leaves_window: float | None = None  # None until the call starts
 
 
 class Limiter:
-    """Pass one as `limiter=` to several tools that call the same service.
+    """A limit on how many calls may run at once, and on how fast they may start.
+
+    Pass one as `limiter=` to several tools that call the same service.
 
     Args:
         concurrency: How many calls may run at once.

@@ -65,7 +65,11 @@ def score_of(node: TreeNode[Any]) -> float:
 
 
 class Explorer(Generic[S]):
-    """A subclass proposes. It may also judge a level as a whole, or know states that lead no further."""
+    """The base class of breadth-first and depth-first searches over states.
+
+    A subclass proposes the next states. It may also judge a level as a whole, or know states that lead no
+    further.
+    """
 
     def __init__(
         self,
@@ -176,6 +180,8 @@ class Explorer(Generic[S]):
 
 
 class _WithFunctions(Explorer[S]):
+    """An `Explorer` whose next states come from the user's `propose` function."""
+
     propose: Callable[..., Any]
 
     def expand(self, state: S, add: Callable[[S], bool]) -> Work | None:

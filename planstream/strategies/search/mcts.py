@@ -16,7 +16,10 @@ BETWEEN_YIELDS = 128  # simulations, which with a sync reward would keep the eve
 
 
 class Game(Protocol):
-    """With two players it also has `player`, 0 or 1, and `reward()` is player 0's."""
+    """The interface of a state that `mcts` can search: its moves, and its reward at the end.
+
+    With two players it also has `player`, 0 or 1, and `reward()` is player 0's.
+    """
 
     def actions(self) -> Iterable[Any]: ...
     def apply(self, action: Any, /) -> Self: ...
@@ -83,7 +86,9 @@ async def mcts(
 
 
 class _Tree(Generic[G]):
-    """A node's score is its mean reward, for the player who moved to it.
+    """The tree of one Monte Carlo search.
+
+    A node's score is its mean reward, for the player who moved to it.
 
     With two players, a move that is proven to win or to lose is treated so, whatever its mean. Plain
     UCT walks into short traps that random play rarely finds (Winands et al. 2008).

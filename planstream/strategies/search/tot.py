@@ -37,11 +37,13 @@ CONCLUDE = "These steps are the best found for the task, and may be unfinished. 
 _BULLET = re.compile(r"(?:[-*•]|\d+[.)]) +(?=[^\W\d]|\d+ )")
 
 
+# The judge's reply when it scores one candidate.
 class Value(RoleReply):
     reason: str = ""
     score: float
 
 
+# The judge's reply when it picks the best of several candidates.
 class Vote(RoleReply):
     reason: str = ""
     best: int
@@ -49,7 +51,9 @@ class Vote(RoleReply):
 
 @dataclass
 class TreeOfThoughts:
-    """It calls no tool. A state is the steps so far, as lines. `Result.searches` has the tree.
+    """A strategy that searches a tree of reasoning steps, which a model proposes and a model judges.
+
+    It calls no tool. A state is the steps so far, as lines. `Result.searches` has the tree.
 
     Args:
         thoughts: "propose" lists the candidates in one call, and "sample" draws each in a call of its own.
@@ -122,7 +126,10 @@ class TreeOfThoughts:
 
 
 class _Thinker(Explorer[str]):
-    """A reply of no use costs one candidate, and never the search."""
+    """The `Explorer` of Tree of Thoughts, which asks models to propose and to judge steps.
+
+    A reply of no use costs one candidate, and never the search.
+    """
 
     def __init__(self, options: TreeOfThoughts, task: Task, search: Search[str]) -> None:
         judged_alone = options.judging == "value" or options.check
@@ -204,7 +211,9 @@ class _Thinker(Explorer[str]):
 
 
 class _Lines:
-    """Passes each line of a reply on as it ends, and says when there have been enough."""
+    """A splitter that passes on each line of a streamed reply as it ends, and says when there have been
+    enough.
+    """
 
     def __init__(self, add: Callable[[str], object], most: int) -> None:
         self._add = add

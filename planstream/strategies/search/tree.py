@@ -1,4 +1,4 @@
-"""What all searches share: a tree that grows within budgets, and the user's functions as nodes."""
+"""The parts that all searches share: a tree that grows within budgets, and the user's functions as nodes."""
 
 import dataclasses
 import functools
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Budgets:
+    """The bounds on one search: its depth, its nodes, its tokens and its time."""
+
     depth: int
     nodes: int | None
     tokens: int | None
@@ -37,6 +39,8 @@ class Budgets:
 
 
 class Search(Generic[S]):
+    """One search in progress: its tree, what is left of its budgets, and its solution once it has one."""
+
     def __init__(self, root: S, budgets: Budgets) -> None:
         self.root = TreeNode(root, kept=True)
         self.budgets = budgets
@@ -48,7 +52,7 @@ class Search(Generic[S]):
         self._coroutines: set[Any] = set()  # made, and not yet awaited
 
     def grow(self, parent: TreeNode[S], state: S) -> TreeNode[S] | None:
-        """None once there is no room, or no time."""
+        """Add a child to the tree. Returns None once there is no room, or no time."""
         if not self._room:
             self.spent = "nodes"
         if not self._room or self.is_late():
@@ -58,7 +62,10 @@ class Search(Generic[S]):
         return node
 
     def is_late(self) -> bool:
-        """For sync functions, which no cancellation can interrupt."""
+        """Whether time has run out.
+
+        Sync functions need this check, since no cancellation can interrupt them.
+        """
         if late := self._branch is not None and self._branch.workspace.driver.now() >= self._deadline:
             self.spent = "seconds"
         return late
@@ -123,6 +130,8 @@ class Search(Generic[S]):
 
 @dataclass(frozen=True, slots=True)
 class Deferred:
+    """Work that has no value yet, because it must be awaited in a scope."""
+
     work: Callable[[Scope], Awaitable[Any]]
 
 
