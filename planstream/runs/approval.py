@@ -106,13 +106,13 @@ class Approvals:
     It asks the nearest agent's callback. With none, it pauses the run if that has a store, or else refuses.
     """
 
-    def __init__(self, desk: DecisionStore | None) -> None:
-        self._desk = desk
+    def __init__(self, decisions: DecisionStore | None) -> None:
+        self._decisions = decisions
 
     def __call__(self, call: ToolCall) -> Node | None:
         if (why := why_of(call)) is None:
             return None
-        if self._desk and (verdict := self._desk.verdict(call)) is not None:
+        if self._decisions and (verdict := self._decisions.verdict(call)) is not None:
             check_verdict(call, verdict)
             return None
         driver = call.workspace.driver
@@ -120,8 +120,8 @@ class Approvals:
         if approve := call.workspace.hooks.approve:
             driver.complete(node := Node(), lambda: self._ask(approve, call, why))
             return node
-        if self._desk:
-            return self._desk.pause_for(call, why)
+        if self._decisions:
+            return self._decisions.pause_for(call, why)
         raise Refused(f"it was not called: {REASONS[why]}, and the run has neither `approve` nor a `store`.")
 
     async def _ask(self, approve: Approver, call: ToolCall, why: Why) -> None:
@@ -132,6 +132,6 @@ class Approvals:
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
         if not isinstance(verdict, bool | str):
             raise TypeError(f"`approve` must return True, False or a reason to deny, not {verdict!r:.60}")
-        if self._desk:
-            self._desk.note_verdict(call, verdict)
+        if self._decisions:
+            self._decisions.note_verdict(call, verdict)
         check_verdict(call, verdict)
