@@ -98,6 +98,8 @@ class Invoke:
     where: Where
     shape: Shape
     after: tuple[str, ...] = ()  # variables to wait for without reading them
+    again: bool = False  # it is meant to run although an equal call has
+    telling: str = ""  # of a write; see `check.tellings`
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """One plan, from its first character to its outcome."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 from planstream.compiler import ir
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Symbols
+from planstream.compiler.check.tellings import Tellings
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
+from planstream.compiler.runtime.dedupe import Follows
 from planstream.compiler.runtime.frames import UNBOUND, Frame
 from planstream.compiler.runtime.nodes import ToolCall, has_value, value_of
 from planstream.compiler.runtime.order import Order
@@ -23,12 +26,16 @@ from planstream.scheduler.node import Call, Node, Origin
 
 @dataclass(slots=True)
 class Answer:
+    """The outcome of a plan that reached `answer(x)`."""
+
     value: Any
     untrusted: bool = False
 
 
 @dataclass(slots=True)
 class Join:
+    """The outcome of a plan that reached `join(...)` or had no ending: values for a model to read."""
+
     values: list[tuple[str, Any]]  # none means all
     origins: list[Origin] = field(default_factory=list)  # of each
 
@@ -45,6 +52,8 @@ class Action:
 
 @dataclass(slots=True)
 class Failed:
+    """The outcome of a plan in which a step failed."""
+
     failures: list[tuple[Node, Where]]  # in plan order
 
     @property
@@ -56,9 +65,10 @@ class Failed:
 
 
 class Plan:
-    """Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`.
+    """A plan that runs while its text arrives.
 
-    If it is no `replan` but the next turn of a conversation, only a write that failed is not made again.
+    Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`. What it
+    `follows` decides what becomes of a call that an earlier plan has made.
     """
 
     def __init__(
@@ -66,7 +76,7 @@ class Plan:
         workspace: Workspace,
         dialect: Dialect = "auto",
         *,
-        replan: bool = True,
+        follows: Follows = "failure",
         after: Origin = None,
         speculate: bool = False,
     ) -> None:
@@ -74,7 +84,8 @@ class Plan:
         self._driver = workspace.driver
         symbols = Symbols(workspace.catalog, workspace.bindings.shapes, workspace.namer)
         symbols.lost = workspace.bindings.lost
-        workspace.dedupe.begin_plan(symbols.last_write, workspace.nested_writes(), replan=replan)
+        symbols.tellings = Tellings(workspace.bindings.tellings) if workspace.catalog.has_writes else None
+        self._follows: Follows | None = follows  # None once it has begun
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
@@ -95,8 +106,8 @@ class Plan:
         failures = sorted(f for f in self._order.root.failures if f[0] < self._order.ended_at)
         return Failed([(node, where) for _, node, where in failures]) if failures else None
 
-    def written_by(self, planner: Call) -> None:
-        self._order.arrived.origin = planner.name
+    def written_by(self, planner: str | None) -> None:
+        self._order.arrived.origin = planner
 
     def feed(self, text: str) -> None:
         self._lower(self.parser.feed(text))
@@ -127,7 +138,7 @@ class Plan:
     ) -> Action:
         """Take a call that has no text. With `wanted`, its value is only those fields.
 
-        If it `refers`, an argument such as "$result1.text" stands for a value whose text was withheld.
+        If it `refers`, an argument such as "$result1.text" stands for a result that the model cannot see.
         """
         catalog = self._workspace.catalog
         line = Line(self._actions + 1, "", f"{name}({arguments!r:.200})")
@@ -146,7 +157,8 @@ class Plan:
 
     def _argument(self, value: Any, refers: bool) -> ast.expr:
         path = value[1:].split(".") if refers and isinstance(value, str) and value.startswith("$") else [""]
-        if path[0] not in self._workspace.trust.withheld or path[0] not in self._workspace.bindings.shapes:
+        is_result = path[0] in self._workspace.trust.withheld or re.fullmatch(r"result\d+", path[0])
+        if not is_result or path[0] not in self._workspace.bindings.shapes:
             return ast.Constant(value)
         node: ast.expr = ast.Name(path[0])
         for part in path[1:]:
@@ -165,7 +177,7 @@ class Plan:
         except PlanError as error:
             raise self.refuse(error) from None
         before = len(workspace.calls)
-        self._blocks.resume()
+        self._resume()
         calls = [call for call in workspace.calls[before:] if isinstance(call, ToolCall)]
         self._driver.advance()
         return Action(line, variable, workspace.bindings.variables[variable], calls)
@@ -183,12 +195,18 @@ class Plan:
             self._order.close(passed=False)
             self._driver.advance()
 
+    def _resume(self) -> None:
+        if self._follows and self.parser.root.statements:  # a reply with no step is no plan to the next one
+            workspace, follows, self._follows = self._workspace, self._follows, None
+            workspace.dedupe.begin_plan(self.parser.symbols.last_write, workspace.nested_writes(), follows)
+        self._blocks.resume()
+
     def _lower(self, changes: Iterator[None]) -> None:
         changed = False
         try:
             for _ in changes:
                 changed = True
-                self._blocks.resume()
+                self._resume()
         except PlanError:
             self.abandon()
             raise

@@ -45,4 +45,13 @@ def as_text(value: Any) -> str:
 
 
 def cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]} [cut: {len(text) - limit:,} more characters]"
+    """A text of about `limit` characters. It keeps the tail too, where a log or a command has its verdict."""
+    if len(text) <= limit:
+        return text
+    tail = max(limit, 0) // 4
+    return f"{text[: limit - tail]} [cut: {len(text) - limit:,} characters] {text[len(text) - tail :]}"
+
+
+def without_tags(text: str) -> str:
+    """Data with its plan tags escaped as JSON would, so that a model which quotes it runs nothing."""
+    return text.replace("<plan>", "\\u003cplan>").replace("</plan>", "\\u003c/plan>")

@@ -16,9 +16,10 @@ from planstream.scheduler.errors import (
     ModelError,
     PlanError,
     PlanstreamError,
+    Rejected,
     RunFailed,
 )
-from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning
+from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning, Words
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Store
 from planstream.tools.plan_tool import plan_tool
@@ -53,6 +54,7 @@ __all__ = [
     "PlanText",
     "PlanstreamError",
     "Recipe",
+    "Rejected",
     "Replanning",
     "Result",
     "RunFailed",
@@ -61,6 +63,7 @@ __all__ = [
     "Task",
     "Tool",
     "Turn",
+    "Words",
     "plan_tool",
     "run_plan",
     "sandbox_tool",

@@ -46,6 +46,10 @@ class JournalError(PlanstreamError):
     """The error raised when the store cannot be used, or the run does not match what it holds."""
 
 
+class Rejected(Exception):
+    """A tool raises this to say that it changed nothing, and why. Such a write may be called again."""
+
+
 def describe(error: BaseException) -> str:
     """An exception as a person or a replanning model should read it."""
     if isinstance(error, PlanstreamError):

@@ -56,7 +56,19 @@ class AnswerText:
     text: str
 
 
-Event: TypeAlias = CallStarted | CallEnded | PlanText | Replanning | AnswerText
+@dataclass(frozen=True, slots=True)
+class Words:
+    """Some more of a model's words for the user. They may be the answer, or a remark before more calls.
+
+    `message` numbers the messages of a run from 1. Joined, the texts of one number are that message.
+    """
+
+    at: float
+    message: int
+    text: str
+
+
+Event: TypeAlias = CallStarted | CallEnded | PlanText | Replanning | AnswerText | Words
 """What `Agent.stream` gives."""
 
 Listener: TypeAlias = Callable[[Event], None]

@@ -31,6 +31,7 @@ class CallOptions(TypedDict, total=False):
     timeout: float | None
     retries: int
     idempotent: bool
+    repeatable: bool
     concurrency: int | None
     rate: str | None
     limiter: Limiter | None
@@ -137,7 +138,7 @@ def _check(options: ToolOptions) -> None:
         raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
     if not isinstance(options.get("limiter"), Limiter | None):
         raise TypeError('limiter must be a Limiter, such as Limiter(rate="10/s")')
-    for name in ("idempotent", "reflect", "approval", "untrusted"):
+    for name in ("idempotent", "repeatable", "reflect", "approval", "untrusted"):
         if not isinstance(flag := options.get(name, False), bool):
             raise TypeError(f"{name} must be True or False, not {flag!r:.60}")
     for name in ("timeout", "hedge", "cache"):

@@ -52,6 +52,7 @@ class Tool(Generic[P, R]):
             raise type(error)(f"tool {self.name!r}: {error}") from None
         self.effect = options.get("effect")
         self.idempotent = options.get("idempotent", False)
+        self.repeatable = options.get("repeatable", False)
         self.reflect = options.get("reflect", False)
         self.approval = options.get("approval", False)
         self.untrusted = options.get("untrusted", False)
@@ -181,6 +182,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         timeout: Seconds that one try may take.
         retries: Further tries after a failure. A write gets them only if it is `idempotent`.
         idempotent: Whether calling it again with the same `Context.idempotency_key` is harmless.
+        repeatable: Whether a write, such as a shell's, is meant to be called again with the same arguments.
         concurrency: How many of its calls may run at once, in the whole process.
         rate: How many may start in any window of time, such as "10/s".
         limiter: A `Limiter` that it shares with other tools.

@@ -46,6 +46,8 @@ def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
         return _keep(checks, node, name)
     if callee == "attempt":
         return _attempt(checks, node, name)
+    if callee == "again" and callee not in symbols.shapes:
+        return _again(checks, node, name)
     if callee in BUILTINS:
         return _builtin(checks, node, callee)
     if isinstance(node.func, ast.Attribute) and (not callee or callee.partition(".")[0] in symbols.shapes):
@@ -53,6 +55,8 @@ def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
 
     if callee in ("answer", "join", "print"):
         problem = f"{callee}() gives no value, so it must be a statement of its own."
+    elif callee == "again":
+        problem = "a variable has the name 'again' here, so it cannot be called."
     elif callee in ("extract", "LLM"):
         problem = f"{callee} asks a model, and this run has none. Pass one as `model`."
     elif callee and hasattr(builtins, callee):
@@ -70,7 +74,20 @@ def _call_name(checks: Expressions, variable: str | None, stem: str) -> str:
     return namer.variable(variable) if variable else namer.numbered(stem)
 
 
-def _tool_call(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None) -> Expr:
+def _again(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
+    symbols = checks.symbols
+    match node:
+        case ast.Call(_, [ast.Call(func) as call], []):
+            if (tool := symbols.catalog.find(dotted_name(func))) and tool.name in symbols.catalog.tools:
+                symbols.uses.calls = True
+                symbols.called.add(tool.name)
+                return _tool_call(checks, call, tool, name, again=True)
+    raise symbols.where(node).error("again() takes one call of a tool: again(pay(5)).")
+
+
+def _tool_call(
+    checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None, *, again: bool = False
+) -> Expr:
     symbols = checks.symbols
     arguments: dict[str, Expr] = {}
     sources = _bind_arguments(checks, node, tool)
@@ -89,7 +106,8 @@ def _tool_call(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | N
                 "this write is also in an earlier part of the reply, so it would run twice. "
                 "Write the plan once, with no prose between its steps."
             )
-        symbols.last_write[tool.name] = symbols.line.number
+        symbols.last_write[tool.name, again] = symbols.line.number
+    tellings = symbols.tellings if tool.effect == "write" else None
     return Invoke(
         _call_name(checks, name, tool.name),
         tool,
@@ -97,6 +115,8 @@ def _tool_call(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | N
         arguments,
         symbols.where(node),
         symbols.catalog.result_shape(tool),
+        again=again,
+        telling=tellings.of_call(tool.name, sources) if tellings else "",
     )
 
 

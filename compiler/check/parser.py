@@ -41,9 +41,8 @@ class Parser:
         self._indent: str | None = None
 
     @property
-    def reply(self) -> str | None:
-        """The text itself, if it held no step."""
-        return self._reader.reply
+    def mid_step(self) -> bool:
+        return self._reader.mid_step
 
     @property
     def begun(self) -> bool:

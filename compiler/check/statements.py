@@ -34,6 +34,8 @@ class Statements:
 
     def _value(self, node: ast.expr, name: str | None = None) -> Expr:
         """Check one of a statement's outermost expressions."""
+        if self._symbols.tellings:
+            self._symbols.tellings.outermost = node
         result = self._expressions.check(node, name)
         self._aliases.read(node, self._symbols.line)
         return result
@@ -43,6 +45,7 @@ class Statements:
         result = self._expressions.bind(target, shape, bound)
         for name, bound_shape in bound.items():
             self._symbols.assign(name, bound_shape)
+        self._symbols.tell(bound, source)
         self._aliases.bind(bound, source, part=part or not isinstance(result, str))
         return result
 
@@ -115,6 +118,7 @@ class Statements:
         elif value.operands[0].shape.kind in ("any", "object") and (others := self._aliases.sharing(name)):
             value.function = operators.unless_shared(value.function, name, min(others))
         self._symbols.assign(name, value.shape)
+        self._symbols.tell([name], ast.BinOp(old, node.op, node.value))
         return Assign([name], value)
 
     def _bare(self, node: ast.expr) -> Statement:
@@ -138,6 +142,7 @@ class Statements:
         value = self._value(item)
         self._aliases.change(name, item, where)
         self._symbols.assign(name, list_of(ANY))
+        self._symbols.tell([name], whole, item)
         return Append(name, value, where)
 
     def _end(self, kind: Literal["answer", "join"], node: ast.Call) -> Statement:

@@ -2,11 +2,12 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from planstream.compiler.catalog import RESERVED, Catalog
+from planstream.compiler.check.tellings import Tellings
 from planstream.compiler.ir import Uses
 from planstream.compiler.shapes import Shape, either
 from planstream.compiler.source import Line, Where
@@ -61,7 +62,9 @@ class Symbols:
         self.namer = namer
         self.line = Line(1, "", "")
         self.uses = Uses()
-        self.last_write: dict[str, int] = {}  # the last line on which each write tool is called
+        # The last line on which each write tool is called, with and without again().
+        self.last_write: dict[tuple[str, bool], int] = {}
+        self.tellings: Tellings | None = None  # if the plan can write, and may have others after it
         self.called: set[str] = set(RESERVED)
         self.passage = 0  # counts the runs of steps that prose or fences separate
         self.writes_by_text: dict[str, int] = {}  # the passage in which each first appeared
@@ -75,6 +78,11 @@ class Symbols:
     def temporary(self) -> str:
         self._temporaries += 1
         return f"%{self._temporaries}"
+
+    def tell(self, names: Iterable[str], *sources: ast.expr) -> None:
+        """Note which expressions these variables were given."""
+        if self.tellings:
+            self.tellings.assign(names, sources, in_block=bool(self._regions))
 
     def assign(self, name: str, shape: Shape) -> None:
         if self._regions:

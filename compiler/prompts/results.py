@@ -3,15 +3,16 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from planstream.compiler.plan import Action, Failed, Join, explain_failure
 from planstream.compiler.runtime.cluster import fetched
+from planstream.compiler.runtime.frames import UNBOUND
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import Narrowed, ToolCall, has_value, value_of
 from planstream.compiler.runtime.trust import WITHHELD
 from planstream.compiler.runtime.workspace import Workspace
-from planstream.compiler.text import as_json, as_text, cut
+from planstream.compiler.text import as_json, as_text, cut, without_tags
 from planstream.scheduler.errors import describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 from planstream.workers.backends.remote import as_fetched
@@ -31,6 +32,8 @@ REFER = 'As an argument of a native call, write "${0}" or "${0}.field".'
 
 @dataclass(frozen=True, slots=True)
 class Results:
+    """Values as lines of text for a model, with the calls that they came from."""
+
     text: str = ""
     origin: Origin = None
     images: Sequence[Image] = ()  # in the order in which the text mentions them
@@ -38,8 +41,21 @@ class Results:
     unveiled: Mapping[str, str] = field(default_factory=dict)  # each line of untrusted text, and its stand-in
 
 
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """What a workspace held at one moment, so that a conversation is shown only what is new since."""
+
+    calls: int = 0
+    kept: int = 0
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        return cls(len(workspace.calls), len(workspace.bindings.kept), dict(workspace.bindings.variables))
+
+
 class ResultsView:
-    """Lines of `name = value`, within about `limit` characters in all.
+    """Writes a workspace's results, failures and writes for a model, in about `limit` characters.
 
     The text of untrusted results is withheld, unless they are for a `reader`: a model that has no tools, and
     whose words reach none that has. `to` is whose model will be shown them, if not the workspace's own.
@@ -54,32 +70,51 @@ class ResultsView:
         self._to = to or workspace
         self._trust = self._to.trust
 
-    async def results(self, join: Join) -> Results:
+    async def results(self, join: Join, since: Checkpoint | None = None) -> Results:
         """What `join` names or, if it names nothing, every result."""
+        if self._workspace.catalog.has_cluster and not join.values:
+            await fetched([call.value for call in self._workspace.calls])
+        entries, origin = self._entries(join, since or Checkpoint())
+        return self._results([(self._label(name), value, source) for name, value, source in entries], origin)
+
+    def is_untrusted(self, join: Join, since: Checkpoint) -> bool:
+        trust = self._workspace.trust
+        return bool(trust.marked) and trust.is_marked(
+            [source for _, _, source in self._entries(join, since)[0]]
+        )
+
+    def trusted_results(self, since: Checkpoint) -> str:
+        """The results of the calls that can be shown without exposing a model to anything untrusted."""
+        entries = [entry for entry in self._entries(Join([]), since)[0] if isinstance(entry[0], Call)]
+        trust = self._workspace.trust
+        clean = [(self._label(call), v) for call, v, source in entries if not trust.is_marked(source)]
+        return "\n".join(self._fit(clean))
+
+    def _entries(self, join: Join, since: Checkpoint) -> tuple[list[tuple[str | Call, Any, Origin]], Origin]:
+        entries: list[tuple[str | Call, Any, Origin]]
         if join.values:
-            named = [(*entry, origin) for entry, origin in zip(join.values, join.origins, strict=True)]
-            return self._results(named, list(join.origins))
-        workspace = self._workspace
-        if workspace.catalog.has_cluster:
-            await fetched([call.value for call in workspace.calls])
-        narrowed = self._narrowed
-        calls = [call for call in workspace.calls if isinstance(call, ToolCall) and call.state == DONE]
-        entries: list[tuple[str, Any, Origin]] = [
-            (self.heading(call), as_fetched(call.value), call.name)
-            for call in calls
-            if call.name not in narrowed
+            entries = [(*entry, origin) for entry, origin in zip(join.values, join.origins, strict=True)]
+            return entries, list(join.origins)
+        bindings, narrowed = self._workspace.bindings, self._narrowed
+        calls = [
+            c for c in self._workspace.calls[since.calls :] if isinstance(c, ToolCall) and c.state == DONE
         ]
-        for name, (operand, control) in workspace.bindings.kept.items():
+        entries = [(call, as_fetched(call.value), call.name) for call in calls if call.name not in narrowed]
+        for name, (operand, control) in list(bindings.kept.items())[since.kept :]:
             if has_value(operand):
                 entries.append((self._local(name), value_of(operand), [control, _origin(operand)]))
-        kept = {id(operand) for operand, _ in workspace.bindings.kept.values()}
-        for name, operand in workspace.bindings.variables.items():  # what the plan worked out itself
-            if isinstance(operand, Call) or id(operand) in kept or not has_value(operand):
+        kept = {id(operand) for operand, _ in bindings.kept.values()}
+        for name, operand in bindings.variables.items():  # what the plan worked out itself
+            is_old = since.variables.get(name, UNBOUND) is operand
+            if is_old or isinstance(operand, Call) or id(operand) in kept or not has_value(operand):
                 continue
             derived = narrowed and (not isinstance(operand, Node) or self._is_derived(operand.origin))
             if isinstance(value_of(operand), str | int | float) and not derived:
                 entries.append((name, value_of(operand), _origin(operand)))
-        return self._results(entries, [call.name for call in calls])
+        return entries, [call.name for call in calls]
+
+    def _label(self, name: str | Call) -> str:
+        return name if isinstance(name, str) else self.heading(name)
 
     def _results(self, entries: list[tuple[str, Any, Origin]], origin: Origin) -> Results:
         marked = [self._workspace.trust.is_marked(origin) for _, _, origin in entries]
@@ -116,7 +151,20 @@ class ResultsView:
 
     def failures(self, failed: Failed) -> str:
         first = failed.failures[:MAX_FAILURES]
-        return "\n".join(explain_failure(node, where, quote=self._may_quote(node)) for node, where in first)
+        texts = (
+            explain_failure(node, where, quote=self._may_quote(node)) + self._made(node)
+            for node, where in first
+        )
+        return without_tags("\n".join(texts))
+
+    def _made(self, failed: Node) -> str:
+        """For a write that was refused because it had been made, what that gave."""
+        twin = failed.twin if isinstance(failed, ToolCall) else None
+        if not twin or twin.state != DONE or twin.name in self._narrowed:
+            return ""
+        value = as_fetched(twin.value)
+        value = self._trust.veil(value) if twin.name in self._trust.marked else value
+        return f"\nThe result of {twin.name} was: {cut(as_json(value), LONGEST_LABEL)}"
 
     def _may_quote(self, failed: Node) -> bool:
         if not isinstance(failed.error, Refused) and self._workspace.trust.is_marked(failed.origin):
@@ -137,19 +185,22 @@ class ResultsView:
     def _is_derived(self, origin: Origin) -> bool:
         return bool(self._narrowed and self._narrowed & call_names([origin], Narrowed))
 
-    def writes(self) -> str:
-        """Every write that was started. Never cut short: the planner must know of each."""
+    def writes(self, told: set[ToolCall] | None = None) -> str:
+        """Every write that was started, in full. Those in `told` are left out, and the rest join it."""
         lines = []
-        for write in self._workspace.dedupe.writes:
-            if write.started is not None:
-                problem = self.problem(write, write.error) if write.error else "it did not finish"
-                outcome = "done" if write.state == DONE else f"may have taken effect ({problem})"
-                lines.append(f"{self.heading(write)}: {outcome}")
-        lines += filter(
-            None,
-            (ResultsView(child, self._limit, to=self._to).writes() for child in self._workspace.children),
-        )
-        return "\n".join(lines)
+        for workspace in self._workspace.family():
+            view = ResultsView(workspace, self._limit, to=self._to)
+            started = [w for w in workspace.dedupe.writes if w.started is not None and w not in (told or ())]
+            lines += [f"{view.heading(write)}: {view._outcome(write)}" for write in started]
+            if told is not None:
+                told.update(started)
+        return without_tags("\n".join(lines))
+
+    def _outcome(self, write: ToolCall) -> str:
+        if write.state == DONE:
+            return "done"
+        problem = self.problem(write, write.error) if write.error else "it did not finish"
+        return f"{'changed nothing' if write.changed_nothing else 'may have taken effect'} ({problem})"
 
     def problem(self, call: Call, error: BaseException) -> str:
         return cut(describe(error), 200) if self._may_quote(call) else type(error).__name__
@@ -189,7 +240,9 @@ class ResultsView:
             if used > self._limit * 1.25:
                 lines.append(f"[cut: {len(entries) - len(lines):,} more results]")
                 break
-            lines.append(f"{cut(label, LONGEST_LABEL)} -> {cut(text, max(share, SHORTEST_CUT))}")
+            lines.append(
+                without_tags(f"{cut(label, LONGEST_LABEL)} -> {cut(text, max(share, SHORTEST_CUT))}")
+            )
             used += len(lines[-1])
         return lines
 

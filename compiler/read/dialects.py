@@ -17,14 +17,14 @@ from contextlib import suppress
 from typing import Any
 
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.read.syntax import Syntax, dotted_name, outside_strings
+from planstream.compiler.read.syntax import Syntax, check_backslashes, dotted_name, outside_strings
 from planstream.compiler.shapes import ANY, Shape
 from planstream.compiler.source import Line, Where, suggest
 from planstream.scheduler.errors import PlanError
 from planstream.workers.contracts.contract import resolve
 from planstream.workers.tool import AnyTool
 
-_FENCES = re.compile(r"^```\w*$", re.MULTILINE)
+_FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 _QUOTED = re.compile(r"""\s*(?:"[^"]*"|'[^']*')\s*""")
 _WITHOUT_VALUE = ("answer", "join", "print")
 _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\](.*)", re.DOTALL)
@@ -42,7 +42,10 @@ class Dialects:
     def translate(self, line: Line) -> list[ast.stmt]:
         if line.style == "input" and self._awaiting_input:
             action, self._awaiting_input = self._awaiting_input, None
-            return [ast.Expr(self._text_call(line, action.code, _FENCES.sub("", line.code).strip()))]
+            fenced = _FENCED.fullmatch(line.code)
+            return [
+                ast.Expr(self._text_call(line, action.code, (fenced[1] if fenced else line.code).strip()))
+            ]
         self.close()
         if line.style == "python":
             return self.syntax.parse(line, line.code)
@@ -90,6 +93,8 @@ class Dialects:
             find = self._catalog.find if line.style == "numbered" else self._catalog.find_any_case
             if tool := find(dotted_name(value.func)):
                 value.func = ast.copy_location(ast.Name(tool.name), value.func)
+                if line.style == "action":
+                    _spread_json(value, tool)
                 _keep_text_as_text(value, tool, references)
         return references.resolved(value)
 
@@ -105,6 +110,8 @@ class Dialects:
             raise Where(line, end=len(name)).error(f"there is no tool {name!r}. {hint}")
         names = list(tool.parameters["properties"])
         takes_text = bool(names) and _takes_text(tool, names[0])
+        if text.lstrip().startswith(("{", '"', "'")):
+            check_backslashes(line, text)
         given = _json_object(text)
         # For a tool that takes one object, such JSON is that object and not the arguments.
         if given is not None and (given.keys() <= set(names) or len(names) != 1 or takes_text):
@@ -126,6 +133,21 @@ class Dialects:
         nodes = (node for argument in getattr(call, "args", ()) for node in ast.walk(argument))
         words = {node.id for node in nodes if isinstance(node, ast.Name)}
         return all(word in self._known for word in words - {"true", "false", "null"})
+
+
+def _spread_json(call: ast.Call, tool: AnyTool) -> None:
+    """In `price({"item": "mug"})` the object is the arguments, unless the tool takes an object there."""
+    properties = tool.parameters["properties"]
+    match call:
+        case ast.Call(args=[ast.Dict(keys, values)], keywords=[]):
+            names = [key.value if isinstance(key, ast.Constant) else None for key in keys]
+            first = resolve(next(iter(properties.values()), None), tool.parameters)
+            takes_object = first.get("type") == "object" or any(
+                resolve(option, tool.parameters).get("type") == "object" for option in first.get("anyOf", ())
+            )
+            if all(name in properties for name in names) and not takes_object and (names or not properties):
+                pairs = zip(names, values, strict=True)
+                call.args, call.keywords = [], [ast.keyword(str(name), value) for name, value in pairs]
 
 
 def _keep_text_as_text(call: ast.Call, tool: AnyTool, references: References) -> None:

@@ -17,6 +17,7 @@ MAX_PLAN_CHARACTERS = 16_000_000
 
 _NEWLINE = re.compile(r"\r\n?|\n")
 _FENCE = re.compile(r"\s*+(?:```+|~~~+)\s*+([\w+-]*+)\s*+$")
+_ANSWER_OR_ACTION = re.compile(r"\**(?:Final Answer|Action)\b")
 _BRACKETED = re.compile(r"[\w.-]+ ?\[")
 _TOKEN = re.compile(r"""'''|\"\"\"|['"#()\[\]{}]|\\$""")
 _NO_BRACKET = r"""(?:[^'"#\\()\[\]{}]++|"(?!"")[^"\\]*+"|'(?!'')[^'\\]*+')*+"""
@@ -46,7 +47,6 @@ class Reader:
         self._length = 0
         self._number = 0
         self._reasoning = ReasoningLines()
-        self._prose: list[str] = []
         self._open: _Statement | None = None
 
     @property
@@ -67,9 +67,9 @@ class Reader:
         return self.ended or not "Action".startswith(start)
 
     @property
-    def reply(self) -> str | None:
-        """The text without its reasoning, if it held no step."""
-        return None if self._steps.begun else "\n".join(self._prose).strip()
+    def mid_step(self) -> bool:
+        """Whether the next text goes on with a statement, or with reasoning, that an earlier line began."""
+        return self._reasoning.inside or bool(self._open and not self._open.runs_on)
 
     def check_prose(self, called: Collection[str]) -> None:
         self._steps.check_prose(called)
@@ -119,10 +119,10 @@ class Reader:
         if self._open:
             complete = self._open.extend(text)
         else:
-            visible = self._reasoning.outside(text.lstrip("\ufeff"))
-            if self._reasoning.restarted:
-                self._prose.clear()
-                if self._steps.begun:
+            visible: str | None = text.lstrip("\ufeff")
+            if self._reasoning.inside or not _ANSWER_OR_ACTION.match(text):
+                visible = self._reasoning.outside(text.lstrip("\ufeff"))
+                if self._reasoning.restarted and self._steps.begun:
                     raise Where(Line(self._number, "", text)).error(
                         "the lines above were reasoning, but looked like steps. Reply with the plan alone."
                     )
@@ -130,8 +130,6 @@ class Reader:
                 return
             fence = _FENCE.match(visible)
             first = None if fence else self._steps.find(self._number, visible)
-            if not self._steps.begun and not THOUGHT.match(visible):
-                self._prose.append(visible)
             if fence:
                 self._steps.fence(fence[1])
                 yield Break.FENCE

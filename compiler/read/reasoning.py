@@ -1,14 +1,15 @@
 """Takes a model's reasoning off the front of its reply. Every reader of replies uses this one filter.
 
 Reasoning is a leading `<think>` or `<thinking>` block. Some chat templates write the opening tag themselves,
-so a closing tag at the start of a line also ends reasoning. A tag anywhere else is a part of the reply.
+so a closing tag also ends reasoning if it starts a line or comes right after a sentence. A tag anywhere else
+is a part of the reply.
 """
 
 import re
 
 _OPENING = re.compile(r"[\s\ufeff]*<(think|thinking)>")
 _CLOSING = re.compile(r"</think(?:ing)?>")
-_UNOPENED = re.compile(r"\n</think(?:ing)?>|```|<think(?:ing)?>")
+_UNOPENED = re.compile(r"[\n.!?]</think(?:ing)?>|```|<think(?:ing)?>")
 _LONGEST_TAG = len("\n</thinking>")
 
 
@@ -45,7 +46,7 @@ class Reasoning:
             window = self._tail + text
             found = _UNOPENED.search(window)
             self._tail = None if found else window[-_LONGEST_TAG:]
-            if found and found[0].startswith("\n"):
+            if found and "/" in found[0]:
                 self.restarted = True
                 return window[found.end() :]
         return text

@@ -41,6 +41,7 @@ class Syntax:
 
     def parse(self, line: Line, code: str) -> list[ast.stmt]:
         """The statements of `code`. The header of a block comes back with an empty body."""
+        check_backslashes(line, code)
         if self._disguise:
             code = self._disguise(self._stand_ins.__getitem__, code)
         try:
@@ -64,6 +65,21 @@ class Syntax:
                 node.attr = self._names.get(node.attr, node.attr)
             elif isinstance(node, ast.keyword) and node.arg:
                 node.arg = self._names.get(node.arg, node.arg)
+
+
+def check_backslashes(line: Line, code: str) -> None:
+    """Refuse a string such as a Windows path, in which some backslashes would be kept and others not.
+
+    In Python that is also how a regular expression looks, so there only a path with a drive is refused.
+    """
+    for literal in re.finditer(rf"(\w*)({_STRING})", code, re.DOTALL) if "\\" in code else ():
+        escaped = set(re.findall(r"\\(.)", literal[2]))
+        is_mixed = escaped & set("abfnrtv01234567") and escaped - set("abfnrtv01234567xuUN\\/'\"")
+        is_meant_as_text = line.style != "python" or re.match(r"""["']+[A-Za-z]:\\""", literal[2])
+        if is_mixed and is_meant_as_text and "r" not in literal[1].lower():
+            raise Where(line).error(
+                "a backslash in this string would be read as an escape. Write each as \\\\."
+            )
 
 
 def _is_name(name: str) -> bool:

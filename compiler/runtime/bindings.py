@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ class Bindings:
     Attributes:
         variables: The operand of each: a value, or the node that gives it.
         shapes: What the checks know of each.
+        tellings: A digest of the text that gave each its value.
         lost: Those that an earlier plan assigned, but left without a value.
         kept: The operand that each `keep` gave, and the conditions under which it ran.
         narrowed: The origins of what went into `keep` and `extract`. A model sees only what came out.
@@ -25,6 +26,7 @@ class Bindings:
 
     variables: Variables = field(default_factory=Variables)
     shapes: dict[str, Shape] = field(default_factory=dict)
+    tellings: dict[str, str] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
     kept: dict[str, tuple[Any, Origin]] = field(default_factory=dict)
     narrowed: list[Origin] = field(default_factory=list)
@@ -32,6 +34,18 @@ class Bindings:
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))
         self.variables.update(inputs)
+
+    def saved(self) -> Callable[[], None]:
+        """A function that gives the variables back what they have now."""
+        tables: list[dict[str, Any]] = [self.variables, self.shapes, self.tellings]
+        copies = [dict(table) for table in tables]
+
+        def restore() -> None:
+            for table, copy in zip(tables, copies, strict=True):
+                table.clear()
+                table.update(copy)
+
+        return restore
 
     def drop(self, name: str) -> None:
         self.variables.pop(name, None)

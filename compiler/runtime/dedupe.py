@@ -1,136 +1,83 @@
 """Decides whether a call that may start has to run at all.
 
-Within a plan, equal reads with no write between them run once. A replan gets the results of the
-calls that earlier plans finished, and never repeats a write that was started.
+Within a plan, equal reads with no write between them run once. Across plans, it depends on what the model
+knew when it wrote the later one:
+
+    the plan follows    an equal read, or call of no stated effect    an equal write that finished
+    a failure           reuses the result                             reuses the result
+    a join              runs afresh                                   fails uncalled
+    an observation      runs afresh                                   runs
+
+A model that repairs a plan tends to write all of it again, so a repair reuses. After a join, the model has
+seen the results and asks for new ones, but it may have forgotten a write, so it must say `again(...)` to
+repeat one. An actor that makes one call at a time means each. A write that started and did not finish is in
+doubt, and is never repeated unless it is idempotent or repeatable, or its tool said that it changed nothing.
 """
 
-import re
-from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
 
+from planstream.compiler.runtime.history import History, Joined, callers_of, identity_of, is_in_doubt
+from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, FAILED
-from planstream.workers.identity import identity
 
+Reads = dict[str | None, dict[int, ToolCall]]  # by resource, then by hash, so no arguments are copied
+Follows: TypeAlias = Literal["failure", "join", "observation"]
 
-class History:
-    def __init__(self, log: Sequence[ToolCall]) -> None:
-        self._retold: set[ToolCall] = set()
-        self._effects: defaultdict[Hashable, deque[ToolCall]] = defaultdict(deque)  # all but reads
-        self._fresh: dict[Hashable, ToolCall] = {}
-        self._sites: defaultdict[Hashable, deque[tuple[int, ToolCall, ToolCall | None]]] = defaultdict(deque)
-        self._writes: defaultdict[str, deque[tuple[int, ToolCall]]] = defaultdict(deque)
-        # Backwards, so that each read knows the next write that conflicts with it.
-        next_write: dict[object, tuple[int, ToolCall]] = {}
-        for index, call in reversed(list(enumerate(log))):
-            effect = call.callee.effect
-            if call.started is None or call.superseded or (effect != "write" and call.state != DONE):
-                continue
-            if effect == "write":
-                next_write[...] = next_write[call.resource] = index, call
-                self._writes[call.tool].appendleft((index, call))
-            if effect != "read":
-                for key in _keys(call):
-                    self._effects[key].appendleft(call)
-                continue
-            conflicts = (...,) if call.resource is None else (None, call.resource)
-            later = [next_write[resource] for resource in conflicts if resource in next_write]
-            write = min(later, key=lambda entry: entry[0])[1] if later else None
-            for key in _keys(call):
-                self._sites[key, _site(call)].appendleft((index, call, write))
-                if write is None:
-                    self._fresh.setdefault(key, call)
-
-    def claim_earlier_call(self, call: ToolCall) -> ToolCall | None:
-        """The second equal call of this plan stands for the second of those before, and so on."""
-        for key in _keys(call):
-            twins = self._effects.get(key)
-            while twins and _same_tool(twins[0], call):
-                if twins[0].state != DONE and not twins[0].callee.idempotent:
-                    self._retold.add(twins[0])
-                    return twins[0]  # however often it is asked for
-                if (twin := twins.popleft()) not in self._retold:
-                    self._retold.add(twin)
-                    return twin
-        return None
-
-    def fresh_read(self, call: ToolCall) -> ToolCall | None:
-        """An equal read that no write has followed."""
-        return next((self._fresh[key] for key in _keys(call) if key in self._fresh), None)
-
-    def read_before_writes(self, call: ToolCall) -> tuple[ToolCall | None, list[str]]:
-        """An equal read of the same name, and the tools of the writes after it not yet retold."""
-        for key in _keys(call):
-            twins = self._sites.get((key, _site(call)))
-            while twins and len(twins) > 1 and twins[0][2] in self._retold:
-                twins.popleft()
-            if twins and twins[0][2] is not None:
-                index, twin, _ = twins[0]
-                ahead = [tool for tool in self._writes if self._last_untold(tool) > index]
-                return (twin if ahead else None), ahead
-        return None, []
-
-    def _last_untold(self, tool: str) -> int:
-        writes = self._writes[tool]
-        while writes and writes[-1][1] in self._retold:
-            writes.pop()
-        return writes[-1][0] if writes else -1
-
-
-def identity_of(call: ToolCall) -> Hashable:
-    checked = call.checked_arguments() if call.checked is None else call.checked
-    return call.tool, identity(call.callee.contract, checked)
-
-
-def _keys(call: ToolCall) -> tuple[Hashable, Hashable]:
-    """As the plan gave them too, since validation may add a random default, or keep 5 apart from 5.0."""
-    return identity_of(call), (call.tool, identity(call.callee.contract, call.args, loose=True), "as given")
-
-
-def _same_tool(first: ToolCall, second: ToolCall) -> bool:
-    """Two agents may each have a tool of the same name."""
-    return first.callee.policy is second.callee.policy or first.callee.function == second.callee.function
-
-
-def _site(call: ToolCall) -> str:
-    return re.sub(r"#\d+", "", call.name)
-
-
-# By resource, then by hash alone, so that no second copy of the arguments is kept.
-Reads = dict[str | None, dict[int, ToolCall]]
+MADE = (
+    "it was not called, because this same write was already made, as {}. "
+    "To make it once more, write again(...) around it."
+)
+RETOLD = (
+    "it was not called. It is written just as {} was, which was already made with other values, so it may be "
+    "the same write. If it is a new one, write again(...) around it."
+)
+IN_DOUBT = "an earlier plan started this same write, as {}, and it may have taken effect. It is not repeated"
 
 
 class Dedupe:
-    """`shared_reads`, if given, merges equal reads across scopes and turns. Those scopes must not write."""
+    """The calls that the plans of one workspace have made, and the rules for an equal one.
+
+    Attributes:
+        writes: Each write that got its turn.
+        shared_reads: If given, merges equal reads across scopes and turns. Those scopes must not write.
+        inherited: For a nested agent or a recipe, the histories of the plans outside it.
+    """
 
     def __init__(self, driver: Driver, shared_reads: Reads | None = None) -> None:
         self._driver = driver
         self.shared_reads = shared_reads
-        self._log: list[ToolCall] = []  # each call that ran, or got a result as good as if it had
         self.writes: list[ToolCall] = []
+        self.inherited: list[History] = []
+        self._log: list[ToolCall] = []  # each call that ran, or got a result as good as if it had
         self._reads: Reads = {}
         self._history: History | None = None
         self._nested: History | None = None
-        self.inherited: list[History] = []  # from the plans outside a nested agent
+        self._joined = Joined()
         self._written: set[str | None] = set()  # the resources that this plan has changed
-        self._last_write: Mapping[str, int] = {}
+        self._last_write: Mapping[tuple[str, bool], int] = {}
 
-    def begin_plan(self, last_write: Mapping[str, int], nested: list[ToolCall], *, replan: bool) -> None:
-        """`last_write` fills, as the plan arrives, with the last line that calls each write tool.
-
-        `nested` are the writes that nested agents have made. If this is no replan, its author has
-        seen what succeeded, and means what it asks for.
-        """
-        log = self._log
-        if not replan:
+    def begin_plan(
+        self, last_write: Mapping[tuple[str, bool], int], nested: list[ToolCall], follows: Follows
+    ) -> None:
+        """`last_write` fills as the plan arrives. `nested` are the writes that nested agents have made."""
+        if follows != "failure":
             self._reads.clear()
+        if follows == "join":  # no repair of this plan may fall back on what was read before it
+            self._log = [call for call in self._log if call.callee.effect == "write"]
+            self._joined = Joined.after(self._log, nested)
+        log = self._log
+        if follows == "observation":
             log, nested = (
                 [write for write in writes if write.state != DONE] for writes in (self.writes, nested)
             )
-        self._history = History(log) if log else None
-        self._nested = History(nested) if nested else None
+        self._history, self._nested = (
+            History(calls, self._joined, reuses=follows != "join") if calls else None
+            for calls in (log, nested)
+        )
         self._written.clear()
         self._last_write = last_write
 
@@ -183,10 +130,7 @@ class Dedupe:
         if twin.state == DONE:
             unit.finish(call, twin.value)
         elif call.callee.effect == "write":
-            refusal = RunFailed(
-                f"an earlier plan started this same write, as {twin.name}, and it may have taken effect. "
-                "It is not repeated"
-            )
+            refusal = RunFailed(IN_DOUBT.format(twin.name))
             refusal.__cause__ = twin.error
             unit.fail(call, refusal)
         elif twin.state == FAILED and twin.error:
@@ -201,16 +145,29 @@ class Dedupe:
         self._driver.unit.wait(call, [twin], tolerant=True)
 
     def reuse_write(self, call: ToolCall) -> bool:
+        """Settle a write that must not run, or have it follow its twin. False if it is to be made."""
         for history in self.histories:
-            if twin := history.claim_earlier_call(call):
+            is_inherited = history in self.inherited
+            if twin := history.claim_earlier_call(call, callers_of(call) if is_inherited else ()):
                 if twin.state != DONE and call.callee.idempotent:
                     call.key, twin.superseded = twin.key, True
                     return False
-                if history in self.inherited:  # so that this agent's own replans find it too
+                if twin.state == DONE and history.refuses(twin):
+                    self._refuse(call, twin, MADE)
+                    return True
+                if is_inherited:  # so that this agent's own replans find it too
                     self._log.append(call)
                 self._follow(call, twin)
                 return True
+        told = self._joined.by_telling.get(call.telling)
+        if told and (is_in_doubt(told) or not call.again):
+            self._refuse(call, told, IN_DOUBT if is_in_doubt(told) else RETOLD)
+            return True
         return False
+
+    def _refuse(self, call: ToolCall, twin: ToolCall, why: str) -> None:
+        call.twin = twin  # whose result the model is shown
+        self._driver.unit.fail(call, Refused(why.format(twin.name)))
 
     def _reuse(self, call: ToolCall) -> bool:
         if (history := self._history) is None:
@@ -218,7 +175,7 @@ class Dedupe:
         if self._written and (call.resource is None or self._written & {None, call.resource}):
             return False  # it must see what this plan has written
         if call.callee.effect == "read":
-            return self._reuse_read(call, history)
+            return not call.again and self._reuse_read(call, history)
         if twin := history.claim_earlier_call(call):
             self._follow(call, twin)
         return twin is not None

@@ -9,10 +9,10 @@ from planstream.compiler.compute.cost import check_exportable
 from planstream.compiler.ir import Invoke
 from planstream.compiler.runtime.order import Order
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ContractError
+from planstream.scheduler.errors import ContractError, Rejected
 from planstream.scheduler.node import DONE, Call, Node, Origin
 from planstream.workers.backends.remote import remotes_in
-from planstream.workers.isolation import IMMUTABLE
+from planstream.workers.isolation import IMMUTABLE, detach
 from planstream.workers.job import Job
 
 if TYPE_CHECKING:
@@ -125,8 +125,9 @@ class ToolCall(Call):
     """
 
     __slots__ = (
-        "_failure", "_gate", "_gates_passed", "advice", "callee", "checked", "corrected", "derived",
-        "key", "order", "resource", "superseded", "twin", "workspace",
+        "_failure", "_gate", "_gates_passed", "advice", "again", "callee", "checked", "corrected", "derived",
+        "earlier_key", "key", "order", "resource", "superseded", "telling", "tried_before", "twin",
+        "workspace",
     )  # fmt: skip
 
     def __init__(
@@ -144,7 +145,11 @@ class ToolCall(Call):
         Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
         self.args = arguments
         self.callee = site.tool
+        self.again = site.again
+        self.telling = site.telling
         self.key = name
+        self.earlier_key: str | None = None  # if it tries again what another run began
+        self.tried_before = False  # by a process that stopped before it knew the outcome
         self.superseded = False  # by another try, in a later plan, with the same key
         self.pooled = site.tool.policy.pooled
         self.timing = site.tool.policy.timing
@@ -172,6 +177,18 @@ class ToolCall(Call):
             )
         except Exception:
             return None  # the call fails in its turn
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.earlier_key or f"{self.workspace.host.run_id}:{self.key}"
+
+    @property
+    def changed_nothing(self) -> bool:
+        """Whether its tool has said so. `Rejected` speaks for one try, and not for inner calls."""
+        is_only_try = (
+            self.attempts == 1 and self.key == self.name and not (self.tried_before or self.earlier_key)
+        )
+        return isinstance(self.error, Rejected) and is_only_try and not self.callee.policy.nested
 
     def hold_lanes(self) -> None:
         if self.order.has_writes:
@@ -269,10 +286,18 @@ class ToolCall(Call):
     def work(self) -> Awaitable[Any]:
         assert self.checked is not None
         tool = self.callee
-        return tool.policy.run(Job(tool, self.checked, self, self.workspace.host, self.key, self.resource))
+        result = tool.policy.run(
+            Job(tool, self.checked, self, self.workspace.host, self.idempotency_key, self.resource)
+        )
+        return _copied(result) if self.workspace.catalog.has_writes else result
 
     def on_settled(self) -> None:
         if self.checked is None:  # never got its inputs: the record keeps those that exist
             self.args = {name: value_of(operand) for name, operand in self.args.items() if has_value(operand)}
         self.checked = None
         self.order.leave(self)
+
+
+async def _copied(result: Awaitable[Any]) -> Any:
+    """A tool may return a live object, such as a row of its own table, which a later write would change."""
+    return detach(await result)

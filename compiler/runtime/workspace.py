@@ -11,7 +11,8 @@ from typing import Any
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.symbols import Namer
 from planstream.compiler.runtime.bindings import Bindings
-from planstream.compiler.runtime.dedupe import Dedupe, History
+from planstream.compiler.runtime.dedupe import Dedupe
+from planstream.compiler.runtime.history import History
 from planstream.compiler.runtime.hooks import Hooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
@@ -49,7 +50,7 @@ class Workspace:
 
         self.outer = outer
         self.children: list[Workspace] = []
-        self.caller: Call | None = None
+        self.caller: ToolCall | None = None
         self.closed: bool = bool(outer and outer.closed)
         self.on_close: Callable[[], None] | None = None
 
@@ -88,7 +89,7 @@ class Workspace:
             yield from child.family()
 
     def adopt(
-        self, child: Workspace, *, caller: Call | None = None, redone: Sequence[Workspace] = ()
+        self, child: Workspace, *, caller: ToolCall | None = None, redone: Sequence[Workspace] = ()
     ) -> None:
         """The child will repeat no write of what it redoes, of an earlier plan, or that failed."""
         child.caller = caller

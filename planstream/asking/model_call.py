@@ -307,7 +307,7 @@ async def ask_for_plan(
 ) -> None:
     """Each step that it writes adds more nodes, which may outlast this call."""
     planner = _Planner(workspace, role, model, request, parents, reply)
-    reply.plan.written_by(workspace.add_call(planner))
+    reply.plan.written_by(workspace.add_call(planner).name)
     reply.author = planner.name
     await workspace.driver.wait(planner)
     reply.plan.abandon()

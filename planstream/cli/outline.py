@@ -25,7 +25,7 @@ class Outline:
         parser = Parser(Symbols(catalog, shapes_of_inputs(inputs), Namer()), dialect)
         for _ in (*parser.feed(text), *parser.close()):
             pass
-        self.has_steps = parser.reply is None
+        self.has_steps = parser.begun
         self.calls = 0
         self._lines = ["flowchart TD"]
         self._variables: dict[str, Sources] = {}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from planstream.asking.conversation import Conversation, Turn
-from planstream.compiler.runtime.dedupe import identity_of
+from planstream.compiler.runtime.history import identity_of
 from planstream.compiler.runtime.hooks import Refused, Rule
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.workspace import Workspace

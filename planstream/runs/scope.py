@@ -107,7 +107,7 @@ class Scope:
         after = Cleared([self._workspace.after])
         plan = Plan(
             self._workspace,
-            replan=False,
+            follows="observation",
             after=Marked([after]) if self._workspace.trust.holds_text else after,
         )
         try:

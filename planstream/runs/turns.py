@@ -75,7 +75,11 @@ class TurnTaker:
         outcome = await reply.plan.outcome()
         reply.plan.drop_unset_variables()
         turn = Turn(
-            reply.text, None if reply.steps or reply.error else reply.plan.parser.reply, _author=reply.author
+            reply.text,
+            None
+            if reply.steps or reply.error
+            else (None if reply.plan.parser.begun else without_reasoning(reply.text)),
+            _author=reply.author,
         )
         if turn.words is None:
             conversation.messages.append({"role": "assistant", "content": turn.text.strip() or "(nothing)"})
@@ -130,7 +134,7 @@ class TurnTaker:
         log = ActionLog(workspace, conversation, self._tools, self._room)
         reads_text = _READS_TEXT[conversation.style]
         reply = ActionReply(
-            Plan(workspace, replan=False), log.ids, conversation.filtered, reads_text=reads_text
+            Plan(workspace, follows="observation"), log.ids, conversation.filtered, reads_text=reads_text
         )
         request = Request(
             conversation.as_sent(native=not reads_text),

@@ -156,7 +156,7 @@ class Recipe:
         parser = Parser(symbols := Symbols(catalog, shapes, Namer()), "python")
         for _ in (*parser.feed(self._plan), *parser.close()):
             pass
-        if parser.reply is not None:
+        if not parser.begun:
             raise PlanError(f"the recipe {self.name} holds no step.", 1)
         return catalog.only(name for name in catalog.tools if name in symbols.called)
 
