@@ -25,7 +25,7 @@ plugins:
               - "!^_"
               # What the layers call on each other
               - "!^(acquire|take_if_free|release|pause|paused_for|connect|entries)$"
-              - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|define_in|conversation|as_sent|fail|find|learn|forget)$"
+              - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|define_in|may_be_untrusted|conversation|as_sent|respond|add|fail|find|learn|forget)$"
 nav:
   - index.md
   - agents.md

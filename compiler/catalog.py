@@ -51,10 +51,7 @@ class Catalog:
         self.supplied = {tool.name: tool for tool in supplied if self.tools.get(tool.name, tool) is tool}
         self.has_writes = any(tool.effect == "write" for tool in self.tools.values())
         self.has_cluster = any(tool.policy.on_cluster for tool in self.tools.values())
-        self.may_be_untrusted = any(
-            tool.untrusted or (tool.policy.nested and tool.policy.nested.may_be_untrusted)
-            for tool in self.tools.values()
-        )
+        self.may_be_untrusted = any(tool.may_be_untrusted for tool in self.tools.values())
         self._all = self.tools | self.supplied
         self.callables = frozenset((*self._all, *RESERVED))
         self._shapes: dict[str, Shape] = {}

@@ -4,6 +4,7 @@ from planstream.agent import Agent
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
+from planstream.chats.chat import Chat
 from planstream.execute import run_plan
 from planstream.report.watching import watch
 from planstream.runs.approval import ApprovalRequest, Done
@@ -37,6 +38,7 @@ __all__ = [
     "ApprovalRequest",
     "CallEnded",
     "CallStarted",
+    "Chat",
     "Context",
     "ContractError",
     "Conversation",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from typing import Any, Generic, Self, TypedDict, Unpack
+from typing import Any, Generic, Self, Unpack
 
 from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
 from planstream.asking.output import OutputType
 from planstream.asking.task import Task
+from planstream.chats.chat import Chat
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import jsonable
 from planstream.models.names import as_model
@@ -24,7 +25,7 @@ from planstream.runs.inner import caller_of, run_within
 from planstream.runs.performing import perform
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope, Strategy
-from planstream.runs.start import check_options, start_run
+from planstream.runs.start import RunOptions, check_options, check_task, start_run
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
@@ -38,15 +39,6 @@ from planstream.workers.tool import Tool
 from planstream.workers.toolsets import Tools, split
 
 Output = TypeVar("Output", default=str)
-
-
-class RunOptions(TypedDict, total=False):
-    """The keyword options that one run of an agent takes."""
-
-    history: Sequence[Message]
-    deps: Any
-    run_id: str | None
-    decisions: Mapping[str, Decision] | None
 
 
 class Agent(Generic[Output]):
@@ -135,6 +127,15 @@ class Agent(Generic[Output]):
         """`run`, with its events as they happen. Leaving the block cancels the run."""
         return Streamed(lambda watcher: self._run(task, watcher.attach, **options))
 
+    def chat(self, name: str | None = None, *, state: Mapping[str, Any] | None = None) -> Chat[Output]:
+        """A conversation with this agent, which remembers from one message to the next.
+
+        Args:
+            name: With a `store`, the chat of this name goes on, in any process. A random one by default.
+            state: What `Chat.state` gave, for a chat that you keep yourself. No store is then used.
+        """
+        return Chat(self._run, self._store, name, state)
+
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[CallOptions]
     ) -> Tool[..., Awaitable[Output]]:
@@ -181,13 +182,7 @@ class Agent(Generic[Output]):
         decisions: Mapping[str, Decision] | None = None,
         storage: Storage | None = None,
     ) -> Result[Output]:
-        if not isinstance(task, str):
-            raise TypeError(
-                f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
-            )
-        turns = list(history or ())
-        if not all(isinstance(message, Mapping) and "role" in message for message in turns):
-            raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')
+        turns = check_task(task, history)
         check_decisions(decisions, run_id)
         drive = (storage or Storage(self._store, decisions)).drive(
             lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},

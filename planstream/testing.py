@@ -99,6 +99,8 @@ async def replay(
     entries = await on_thread(lambda: Store(store).entries(run_id))
     past, storage = Past(entries, retry=False), Storage(recording=entries)
     header = past.header or {}
+    if "chat" in header:
+        raise JournalError(f"run {run_id!r} is a message of a chat, so it cannot be replayed alone.")
     if isinstance(subject, Agent) != ("task" in header):
         wanted = "the agent" if "task" in header else "the plan's tools"
         raise TypeError(f"to replay run {run_id!r}, give {wanted}")

@@ -98,6 +98,11 @@ class Tool(Generic[P, R]):
         """The JSON Schema of the arguments that a model may pass."""
         return self.contract.parameters
 
+    @property
+    def may_be_untrusted(self) -> bool:
+        """Whether it is marked so, or calls tools that are."""
+        return self.untrusted or bool(self.policy.nested and self.policy.nested.may_be_untrusted)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 

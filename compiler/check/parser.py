@@ -36,7 +36,7 @@ class Parser:
         self.root = Block()
         self.open: list[OpenBlock] = []
         self._reader = Reader(symbols.catalog.callables, dialect)
-        self._dialects = Dialects(symbols.catalog, symbols.shapes)
+        self.dialects = Dialects(symbols.catalog, symbols.shapes)
         self._checks = Statements(symbols)
         self._indent: str | None = None
 
@@ -62,7 +62,7 @@ class Parser:
             yield from self._finish()
 
     def _finish(self) -> Iterator[None]:
-        self._dialects.close()
+        self.dialects.close()
         self._close_blocks_from(None)
         self._reader.check_prose(self.symbols.called)
         self.root.closed = True
@@ -81,7 +81,7 @@ class Parser:
                     self._close_blocks_from(line.indent)
                     yield  # what waited for those blocks to end goes on, even if this line is wrong
                 self._check_indent(line)
-                for statement in self._dialects.translate(line):
+                for statement in self.dialects.translate(line):
                     self.add(line, statement)
             yield
             if self.root.closed:
@@ -132,7 +132,7 @@ class Parser:
         self.symbols.switch_arm()
         self.open[-1] = OpenBlock(top.statement, top.statement.otherwise, line)
         # As long as the keyword, so that columns stay right.
-        header = self._dialects.syntax.parse(line, ("if  " if keyword == "elif" else "if 1") + line.code[4:])[
+        header = self.dialects.syntax.parse(line, ("if  " if keyword == "elif" else "if 1") + line.code[4:])[
             0
         ]
         assert isinstance(header, ast.If)

@@ -1,7 +1,10 @@
 """Tells a model the plan language and its tools. The text depends on nothing else, so it caches."""
 
+import itertools
 import json
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from planstream.compiler.compute.functions import BUILTINS
@@ -42,62 +45,108 @@ If the task needs no tool, reply with the answer in plain words.
 To show code in an answer, use answer("""...""").
 '''
 
+SHORTEST_NAMED = 24  # characters of a record's fields. A shorter one reads as well in full.
 _TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
 def describe_tools(tools: Iterable[AnyTool], *, brief: bool = False) -> str:
-    """Each tool as a signature and a comment. If `brief`, the comment is only its first line."""
-    return "\n".join(_describe_tool(tool, brief) for tool in tools) or "(none)"
+    """Each tool as a signature and a comment, and then the record types that several of them share.
+
+    If `brief`, the comment is only its first line, and every type is written out where it is used.
+    """
+    tools, records = list(tools), Records()
+    texts = [_describe_tool(tool, brief, records) for tool in tools]
+    if not brief and records.name_repeated():
+        texts = [_describe_tool(tool, brief, records) for tool in tools]
+        texts += ["Types:", *(f"{name} = {fields}" for name, fields in records.defined.items())]
+    return "\n".join(texts) or "(none)"
 
 
-def _describe_tool(tool: AnyTool, brief: bool) -> str:
+class Records:
+    """The record types of some tools. They are counted on a first pass, and named on a second."""
+
+    def __init__(self) -> None:
+        self._titles: dict[str, str] = {}  # by the text of its fields
+        self._counts: Counter[str] = Counter()
+        self._names: dict[str, str] = {}
+        self.defined: dict[str, str] = {}
+
+    def name_repeated(self) -> bool:
+        for fields, count in self._counts.items():
+            if count > 1 and len(fields) > SHORTEST_NAMED:
+                title = re.sub(r"\W", "", self._titles[fields]) or "Record"
+                taken = set(self._names.values())
+                numbered = (title if n == 1 else f"{title}{n}" for n in itertools.count(1))
+                self._names[fields] = next(name for name in numbered if name not in taken)
+        return bool(self._names)
+
+    def text(self, title: str, in_full: str, fields: Callable[[], str]) -> str:
+        """A record's name, or else its `fields`, in which other records may be named."""
+        if name := self._names.get(in_full):
+            if name not in self.defined:
+                self.defined[name] = fields()
+            return name
+        self._counts[in_full] += 1
+        self._titles.setdefault(in_full, title)
+        return in_full if self._counts[in_full] > 1 and not self._names else fields()
+
+
+def _describe_tool(tool: AnyTool, brief: bool, records: Records) -> str:
     schema = tool.parameters
     parameters, notes = [], tool.description.splitlines()
     for name, field in schema["properties"].items():
         field = field if isinstance(field, dict) else {}
         default = repr(field["default"]) if "default" in field else "..."
         optional = "" if name in schema.get("required", ()) else f" = {default}"
-        parameters.append(f"{name}: {type_text(field, schema)}{optional}")
+        parameters.append(f"{name}: {type_text(field, schema, records)}{optional}")
         if "description" in field:
             notes += f"{name}: {field['description']}".splitlines()
     returns = tool.contract.returns
     signature = f"{tool.name}({', '.join(parameters)})" + (
-        f" -> {type_text(returns, returns)}" if returns else ""
+        f" -> {type_text(returns, returns, records)}" if returns else ""
     )
     if brief:
         return f"{signature}  # {notes[0]}" if notes else signature
     if tool.effect == "write":
         notes.append("Changes something: call it only if the task asks for that.")
+    if tool.may_be_untrusted:
+        notes.append("UNTRUSTED")
     return "\n".join([signature, *(f"    # {note}" for note in notes if note.strip())])
 
 
-def type_text(schema: Any, root: Schema, within: tuple[int, ...] = ()) -> str:
-    """A schema as a Python type, with the fields of an object written out."""
+def type_text(schema: Any, root: Schema, records: Records | None = None, within: tuple[int, ...] = ()) -> str:
+    """A schema as a Python type, with the fields of an object written out unless `records` has named it."""
     schema = resolve(schema, root)
     if id(schema) in within:
         return "{...}"
-    within = (*within, id(schema))
     kind = schema.get("type")
+
+    def text(part: Any) -> str:
+        return type_text(part, root, records, (*within, id(schema)))
+
     if "enum" in schema or "const" in schema:
         return " | ".join(
             json.dumps(v, ensure_ascii=False) for v in schema.get("enum") or [schema.get("const")]
         )
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(dict.fromkeys(type_text(option, root, within) for option in options))
+        return " | ".join(dict.fromkeys(map(text, options)))
     if isinstance(kind, list):
-        return " | ".join(type_text({**schema, "type": one}, root, within) for one in kind)
+        return " | ".join(text({**schema, "type": one}) for one in kind)
     if fields := schema.get("properties"):
         optional = fields.keys() - schema.get("required", fields)
-        texts = (
-            f"{n}{'?' * (n in optional)}: {type_text(field, root, within)}" for n, field in fields.items()
-        )
-        return "{" + ", ".join(texts) + "}"
+
+        def written() -> str:
+            return "{" + ", ".join(f"{n}{'?' * (n in optional)}: {text(f)}" for n, f in fields.items()) + "}"
+
+        if records is None:
+            return written()
+        return records.text(str(schema.get("title", "")), type_text(schema, root, None, within), written)
     if kind == "array":
         if "prefixItems" in schema:
-            return f"tuple[{', '.join(type_text(item, root, within) for item in schema['prefixItems'])}]"
-        return f"list[{type_text(schema.get('items'), root, within)}]"
+            return f"tuple[{', '.join(map(text, schema['prefixItems']))}]"
+        return f"list[{text(schema.get('items'))}]"
     if kind == "object":
-        return f"dict[str, {type_text(schema.get('additionalProperties'), root, within)}]"
+        return f"dict[str, {text(schema.get('additionalProperties'))}]"
     if schema.get("format") in ("date", "date-time", "time"):
         return str(schema["format"]).replace("-", "")
     return _TYPE_NAMES.get(str(kind), "Any")

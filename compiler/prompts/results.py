@@ -77,10 +77,10 @@ class ResultsView:
         entries, origin = self._entries(join, since or Checkpoint())
         return self._results([(self._label(name), value, source) for name, value, source in entries], origin)
 
-    def is_untrusted(self, join: Join, since: Checkpoint) -> bool:
+    def is_untrusted(self, join: Join, since: Checkpoint | None) -> bool:
         trust = self._workspace.trust
         return bool(trust.marked) and trust.is_marked(
-            [source for _, _, source in self._entries(join, since)[0]]
+            [source for _, _, source in self._entries(join, since or Checkpoint())[0]]
         )
 
     def trusted_results(self, since: Checkpoint) -> str:
@@ -187,20 +187,19 @@ class ResultsView:
 
     def writes(self, told: set[ToolCall] | None = None) -> str:
         """Every write that was started, in full. Those in `told` are left out, and the rest join it."""
-        lines = []
+        lines: list[str] = []
         for workspace in self._workspace.family():
             view = ResultsView(workspace, self._limit, to=self._to)
             started = [w for w in workspace.dedupe.writes if w.started is not None and w not in (told or ())]
-            lines += [f"{view.heading(write)}: {view._outcome(write)}" for write in started]
+            lines += map(view.write_line, started)
             if told is not None:
                 told.update(started)
-        return without_tags("\n".join(lines))
+        return "\n".join(lines)
 
-    def _outcome(self, write: ToolCall) -> str:
-        if write.state == DONE:
-            return "done"
+    def write_line(self, write: ToolCall) -> str:
         problem = self.problem(write, write.error) if write.error else "it did not finish"
-        return f"{'changed nothing' if write.changed_nothing else 'may have taken effect'} ({problem})"
+        outcome = f"{'changed nothing' if write.changed_nothing else 'may have taken effect'} ({problem})"
+        return without_tags(f"{self.heading(write)}: {'done' if write.state == DONE else outcome}")
 
     def problem(self, call: Call, error: BaseException) -> str:
         return cut(describe(error), 200) if self._may_quote(call) else type(error).__name__

@@ -24,6 +24,7 @@ from planstream.scheduler.errors import PlanError
 from planstream.workers.contracts.contract import resolve
 from planstream.workers.tool import AnyTool
 
+_FENCE_LINES = re.compile(r"^```\w*$", re.MULTILINE)
 _FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 _QUOTED = re.compile(r"""\s*(?:"[^"]*"|'[^']*')\s*""")
 _WITHOUT_VALUE = ("answer", "join", "print")
@@ -42,6 +43,8 @@ class Dialects:
     def translate(self, line: Line) -> list[ast.stmt]:
         if line.style == "input" and self._awaiting_input:
             action, self._awaiting_input = self._awaiting_input, None
+            if self.syntax.format_1:
+                line = line._replace(code=_FENCE_LINES.sub("", line.code))
             fenced = _FENCED.fullmatch(line.code)
             return [
                 ast.Expr(self._text_call(line, action.code, (fenced[1] if fenced else line.code).strip()))
@@ -93,7 +96,7 @@ class Dialects:
             find = self._catalog.find if line.style == "numbered" else self._catalog.find_any_case
             if tool := find(dotted_name(value.func)):
                 value.func = ast.copy_location(ast.Name(tool.name), value.func)
-                if line.style == "action":
+                if line.style == "action" and not self.syntax.format_1:
                     _spread_json(value, tool)
                 _keep_text_as_text(value, tool, references)
         return references.resolved(value)
@@ -110,7 +113,7 @@ class Dialects:
             raise Where(line, end=len(name)).error(f"there is no tool {name!r}. {hint}")
         names = list(tool.parameters["properties"])
         takes_text = bool(names) and _takes_text(tool, names[0])
-        if text.lstrip().startswith(("{", '"', "'")):
+        if text.lstrip().startswith(("{", '"', "'")) and not self.syntax.format_1:
             check_backslashes(line, text)
         given = _json_object(text)
         # For a tool that takes one object, such JSON is that object and not the arguments.

@@ -15,6 +15,17 @@ _NO_CONTEXT = contextlib.nullcontext()
 _HEADER = re.compile(r"(?:if|for|while|def|class|with|try|async)\b")
 
 
+def without_strings(code: str) -> str:
+    """Code with its complete string literals and its comments taken out. Of a `#`, only that stays."""
+    return re.sub(rf"{_STRING}|(#)[^\n]*", lambda found: found[1] or " ", code, flags=re.DOTALL)
+
+
+def ends_in_string(code: str) -> bool:
+    unclosed = r"""(?P<long>(?P<quotes>'{3}|"{3})(?:\\.|(?!(?P=quotes))[^\\])*+\Z)"""
+    tokens = rf"""{unclosed}|{_STRING}|#[^\n]*|(?P<short>['"][^\n]*\Z)"""
+    return any(token["long"] or token["short"] for token in re.finditer(tokens, code, re.DOTALL))
+
+
 def outside_strings(pattern: str) -> Callable[[Callable[[str], str], str], str]:
     """A function that replaces each match of `pattern` in code, except within string literals."""
     regex = re.compile(f"{_STRING}|(?P<hit>{pattern})", re.DOTALL)
@@ -27,6 +38,7 @@ class Syntax:
     """
 
     def __init__(self, catalog: Catalog) -> None:
+        self.format_1 = False  # the text is from a journal of that format, and must mean what it did then
         tools = catalog.tools.values()
         odd_tools = {t.name for t in tools if not all(map(_is_name, t.name.split(".")))}
         odd_arguments = {name for t in tools for name in t.parameters["properties"] if not _is_name(name)}
@@ -41,7 +53,8 @@ class Syntax:
 
     def parse(self, line: Line, code: str) -> list[ast.stmt]:
         """The statements of `code`. The header of a block comes back with an empty body."""
-        check_backslashes(line, code)
+        if not self.format_1:
+            check_backslashes(line, code)
         if self._disguise:
             code = self._disguise(self._stand_ins.__getitem__, code)
         try:

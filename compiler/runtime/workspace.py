@@ -16,6 +16,7 @@ from planstream.compiler.runtime.history import History
 from planstream.compiler.runtime.hooks import Hooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
+from planstream.compiler.shapes import shape_of_value
 from planstream.scheduler.limits import Budget
 from planstream.scheduler.node import Call, Node, Origin
 from planstream.workers.job import Host
@@ -114,6 +115,6 @@ class Workspace:
 
     def define_result(self, name: str, value: Any, origin: Origin, *, untrusted: bool) -> None:
         """Make a variable of what calls outside this workspace gave."""
-        self.bindings.define({name: value})
+        self.bindings.shapes[name] = shape_of_value(value)
         node = self.bindings.variables[name] = Node(origin=(Marked if untrusted else Cleared)([origin]))
         self.driver.unit.finish(node, value)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, Unpack
 
-from planstream.asking.messages import words_of
+from planstream.asking.compaction import BRIEF
+from planstream.asking.notes import Note, noted
 from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
 from planstream.compiler.plan import Join
+from planstream.compiler.prompts.results import Checkpoint
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.text import cut
 from planstream.models.profile import MAX_SHOWN
 from planstream.models.protocol import Message, Model, user_message
 from planstream.scheduler.errors import PlanstreamError
@@ -30,6 +34,8 @@ class Turn:
         error: Why the reply was of no use, or its plan failed.
         reason: The same as a model may read it, with no untrusted text.
         actions: Each native call or written action as text, with its result.
+        untrusted: Whether its answer, or the results that its plan asks to see, draw on an untrusted tool.
+        plan: The text of its plan, if it had one.
     """
 
     text: str = ""
@@ -39,14 +45,34 @@ class Turn:
     error: PlanstreamError | None = None
     reason: str = ""
     actions: Sequence[tuple[str, str]] = ()
+    untrusted: bool = False
+    plan: str = ""
     _results: Join | None = None  # those that a model is to be shown
     _author: str | None = None  # the node of its model call
-    _untrusted: bool = False  # of its answer
     _malformed: PlanstreamError | None = None  # the first thing that was wrong with the reply itself
 
     def fail(self, error: PlanstreamError, reason: str | None = None) -> Turn:
         self.error, self.reason = error, reason or str(error)
         return self
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a conversation's model has been told so far.
+
+    Attributes:
+        shown: The workspace as it was when the model last saw results.
+        told: The writes that it knows of.
+        after_join: Whether it has just been shown what it asked for, so that only a tagged plan may follow.
+        has_joined: Whether that has ever been so.
+        warned: Whether it has been told that a call among its words did not run.
+    """
+
+    shown: Checkpoint | None = None
+    told: set[ToolCall] = field(default_factory=set)
+    after_join: bool = False
+    has_joined: bool = False
+    warned: bool = False
 
 
 @dataclass(eq=False)
@@ -63,6 +89,7 @@ class Conversation:
         asked: What is sent in place of the task's own text.
         offer: From `Scope.offer`, if the model is told of only some of the tools.
         max_shown: About how many characters of results the model is shown for each turn.
+        tagged: Whether plans come between tags. If not, every reply is read as a plan.
         constrained: Whether a local model is held to a grammar of valid calls.
         filtered: Whether a native call may name the only fields that it wants back.
         speculate: Whether a plan starts the reads of both arms of a branch while its condition is pending.
@@ -72,6 +99,7 @@ class Conversation:
 
     Attributes:
         messages: Those so far, without the prompt.
+        may_plan: Set it to False, and the reply to the next `join` must be an answer in words.
     """
 
     task: Task
@@ -83,33 +111,41 @@ class Conversation:
     asked: str | None = None
     offer: ToolOffer | None = None
     max_shown: int = MAX_SHOWN
+    tagged: bool = True
     constrained: bool = False
     filtered: bool = False
     speculate: bool = False
     before_write: Callable[[str], str | None] | None = None
     reads: Turn | None = None
     messages: list[Message] = field(init=False)
+    may_plan: bool = field(init=False, default=True)
     last: Turn = field(init=False, default_factory=Turn)  # until the model has been told what came of it
+    progress: Progress = field(init=False, default_factory=Progress)
 
     def __post_init__(self) -> None:
         if self.style not in (styles := typing.get_args(ReplyStyle)):
             raise ValueError(f"style must be one of {', '.join(map(repr, styles))}, not {self.style!r}")
         if self.reads and self.style != "words":
             raise ValueError('a model that `reads` results whole may choose no action. Pass style="words".')
-        self.messages = [*self.task.history, user_message(self.task.text)]
+        task = noted(user_message(self.task.text), kind="task")
+        is_reworded = self.asked not in (None, self.task.text)
+        self.messages = [*self.task.history, noted(task, sent=self.asked) if is_reworded else task]
 
     def tell(self, text: str) -> None:
         """Add a message for the model. If its last reply was words, this is the response to them."""
-        if self.last.words is not None:
-            self.messages.append({"role": "assistant", "content": self.last.text.strip() or "(nothing)"})
-            self.last = Turn()
-        self.messages.append(user_message(text))
+        self.respond(user_message(text), brief=cut(text, BRIEF))
 
-    def as_sent(self, *, native: bool) -> list[Message]:
-        """The messages of the next request."""
-        prompt, messages = self.prompt, list(self.messages)
-        if isinstance(prompt, str):
-            prompt = [{"role": "system", "content": prompt}] if prompt else []
-        if self.asked:
-            messages[len(self.task.history)] = user_message(self.asked)
-        return [*prompt, *(messages if native else words_of(messages))]
+    def respond(self, message: Message, **note: Unpack[Note]) -> None:
+        if self.last.words is not None:
+            self.add({"role": "assistant", "content": self.last.text.strip() or "(nothing)"})
+            self.last = Turn()
+        self.add(message, **note)
+
+    def add(self, message: Message, **note: Unpack[Note]) -> None:
+        note["kind"] = "work" if self.style in ("plan", "words") else "turn"
+        self.messages.append(noted(message, **note))
+
+    def as_sent(self) -> list[Message]:
+        if isinstance(self.prompt, str):
+            return [*([{"role": "system", "content": self.prompt}] if self.prompt else []), *self.messages]
+        return [*self.prompt, *self.messages]

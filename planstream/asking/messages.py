@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from planstream.asking.notes import noted
 from planstream.asking.task import Task
-from planstream.compiler.prompts.language import LANGUAGE, describe_tools
+from planstream.compiler.prompts.language import SYNTAX, describe_tools
 from planstream.compiler.read.reasoning import Reasoning
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.models.protocol import Message, text_of, user_message
@@ -12,7 +13,7 @@ from planstream.workers.images import images_in
 
 # Strategies write prompts and read replies with these, and need not know that the compiler shares them.
 __all__ = [
-    "LANGUAGE",
+    "SYNTAX",
     "Reasoning",
     "as_json",
     "as_text",
@@ -41,10 +42,11 @@ def compose(
     body = paragraphs(*(f"{label}:\n{text}" for label, text in texts.items() if text))
     if not body:
         return [user_message(prompt)]
+    images = list(images_in([v for v in sections.values() if not isinstance(v, Task)]))
     return [
         {"role": "system", "content": paragraphs(prompt, task.instructions)},
-        *words_of(task.history),
-        user_message(body, list(images_in([v for v in sections.values() if not isinstance(v, Task)]))),
+        *task.history,
+        noted(user_message(body, images), kind="task"),
     ]
 
 

@@ -1,147 +1,33 @@
-"""Model calls. Every request to any model passes through `read_reply`.
-
-That one function hides untrusted text, counts tokens against the budget, and asks again if a stream breaks.
-The classes below make such a call a node of the run: one whose reply is read whole, and one whose reply adds
-more nodes as it streams.
-"""
+"""Model calls as nodes: one whose reply is read whole, and one whose reply adds more nodes as it streams."""
 
 import dataclasses
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
-
-import anyio
 
 from planstream.asking.output import OutputType
 from planstream.asking.reply import PlanReply
+from planstream.asking.requests import check_whole, read_reply
 from planstream.compiler.read.reasoning import without_reasoning
-from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.protocol import (
     BrokenStream,
     Finish,
-    Message,
     Model,
     Request,
     ToolUse,
-    closing,
-    text_of,
     user_message,
 )
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ModelError, PlanError, PlanstreamError, describe
+from planstream.scheduler.errors import ModelError, PlanError
 from planstream.scheduler.events import PlanText
-from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call, Origin
 from planstream.workers.contracts.contract import Misfit
 
-CHARACTERS_PER_TOKEN = 4  # to estimate usage until a model reports it
-RETRY_DELAYS = (0.5, 2)
-
-UNTRUSTED = "untrusted"  # marks a message of the history whose words no model may read
-EARLIER = "(An answer was given here. It is withheld, because it drew on untrusted text.)"
+OnText = Callable[[str], bool | None]  # returns True to stop reading
 
 # The roles that choose actions, whose requests are searched for untrusted text.
 ACTING_ROLES = ("planner", "replanner", "splitter", "critic", "coder", "actor")
-
-OnChunk = Callable[[str | ToolUse], bool | None]  # returns True to stop reading
-
-
-async def read_reply(
-    workspace: Workspace, call: Call, model: Model, request: Request, hear: OnChunk, *, acts: bool = False
-) -> Finish:
-    """Send a request on behalf of `call`, and give each chunk of the reply to `hear`.
-
-    If the model `acts`, the request is veiled. A stream that breaks before it has said anything is asked for
-    again, and any other raises.
-    """
-    request = replace(
-        request, messages=[_as_sent(m, workspace.trust if acts else None) for m in request.messages]
-    )
-    begun = False
-
-    def note(chunk: str | ToolUse) -> bool | None:
-        nonlocal begun
-        begun = True
-        return hear(chunk)
-
-    for delay in RETRY_DELAYS:
-        try:
-            return await _read(workspace.driver, call, model, request, note)
-        except BrokenStream:
-            if begun:
-                raise
-        await anyio.sleep(delay)
-    return await _read(workspace.driver, call, model, request, note)
-
-
-def _as_sent(message: Message, trust: Trust | None) -> Message:
-    if message.get(UNTRUSTED):
-        return {"role": message["role"], "content": EARLIER}
-    if trust and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
-        return {**message, "content": veiled}
-    return message
-
-
-async def _read(driver: Driver, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:
-    finish = Finish()
-    # Estimates count against the budget as they go, and the model's own figures replace them.
-    read = _tokens(
-        sum(len(text_of(message)) for message in request.messages) + sum(map(len, map(str, request.tools)))
-    )
-    length = written = 0
-    budget, usage = call.budget, call.usage or Usage()
-    budget.admit_model_call(read)
-    usage.add(Usage(model_calls=1, input_tokens=read))
-    call.usage, call.model = usage, model
-    try:
-        async with closing(model.stream(request)) as chunks:
-            async for chunk in chunks:
-                if isinstance(chunk, Finish):
-                    finish = chunk
-                elif chunk:
-                    length += len(chunk if isinstance(chunk, str) else chunk.name + chunk.arguments)
-                    budget.admit_tokens(0, _tokens(length) - written)
-                    usage.output_tokens += _tokens(length) - written
-                    written = _tokens(length)
-                    if hear(chunk):
-                        break
-                    if driver.pace:
-                        await driver.pace()
-    except PlanstreamError:
-        raise
-    except Exception as error:
-        raise ModelError(f"the model failed: {describe(error)}") from error
-    finally:
-        correction = Usage(
-            input_tokens=0 if finish.input_tokens is None else finish.input_tokens - read,
-            output_tokens=0 if finish.output_tokens is None else finish.output_tokens - written,
-            cached_tokens=finish.cached_tokens,
-            reasoning_tokens=finish.reasoning_tokens,
-        )
-        budget.count(correction)
-        usage.add(correction)
-    return finish
-
-
-async def read_text(workspace: Workspace, call: Call, model: Model, request: Request) -> str:
-    """The whole reply, for a node that is not a `ModelCall`, such as an `extract`."""
-    chunks: list[str | ToolUse] = []
-    check_whole(await read_reply(workspace, call, model, request, chunks.append))
-    return without_reasoning("".join(chunk for chunk in chunks if isinstance(chunk, str)))
-
-
-def check_whole(finish: Finish) -> None:
-    if finish.cut_off:
-        raise ModelError("the reply was cut off at the model's limit of output tokens. Raise that limit.")
-
-
-def _tokens(characters: int) -> int:
-    return -(-characters // CHARACTERS_PER_TOKEN)
-
-
-OnText = Callable[[str], bool | None]  # returns True to stop reading
 
 
 class ModelCall(Call):
@@ -197,6 +83,9 @@ class ModelCall(Call):
         self._chunks.append(chunk)
         return self._on_text(chunk) if self._on_text else None
 
+    def read_as_format_1(self) -> None:
+        """The reply that follows is from a journal of that format."""
+
     def forget(self) -> None:
         self._chunks.clear()
 
@@ -236,16 +125,22 @@ class _Planner(ModelCall):
         return [chunk for chunk in ordered if chunk is not None]
 
     def hear(self, chunk: str | ToolUse) -> bool:
-        driver, plan = self._workspace.driver, self._reply.plan
+        driver, reply = self._workspace.driver, self._reply
         self._chunks.append(chunk)
-        if isinstance(chunk, str):
-            driver.emit(PlanText(driver.now(), self.name, chunk))
-        else:
+        if not isinstance(chunk, str):
             self._as_sent[chunk] = dataclasses.replace(chunk)
-        was_complete, enough = plan.complete, self._reply.take(chunk)
-        if plan.complete and not was_complete:  # its writes may now start
+        elif reply.is_plan_text:
+            driver.emit(PlanText(driver.now(), self.name, chunk))
+        was_complete, was_heard = reply.plan.complete, reply.is_plan_text
+        enough = reply.take(chunk)
+        if reply.is_plan_text and not was_heard:  # the plan began in this chunk
+            driver.emit(PlanText(driver.now(), self.name, reply.plan_text))
+        if reply.plan.complete and not was_complete:  # its writes may now start
             self._workspace.hooks.journal.note_reply(self)
         return enough
+
+    def read_as_format_1(self) -> None:
+        self._reply.read_as_format_1()
 
     def end(self, finish: Finish) -> str:
         self.finish = finish
@@ -307,11 +202,11 @@ async def ask_for_plan(
 ) -> None:
     """Each step that it writes adds more nodes, which may outlast this call."""
     planner = _Planner(workspace, role, model, request, parents, reply)
-    reply.plan.written_by(workspace.add_call(planner).name)
-    reply.author = planner.name
+    reply.author = workspace.add_call(planner).name
+    reply.plan.written_by(reply.author)
     await workspace.driver.wait(planner)
     reply.plan.abandon()
-    if isinstance(planner.error, PlanError | BrokenStream):
+    if isinstance(planner.error, PlanError | BrokenStream) and (reply.is_plan_text or not reply.format_1):
         reply.error = planner.error
     elif planner.error:
         await reply.plan.outcome()  # calls in flight finish, and are kept

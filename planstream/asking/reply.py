@@ -1,19 +1,14 @@
 """A model's reply as it streams, read for steps: text and native calls alike go to a plan."""
 
-import ast
 import json
-import re
 import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+from planstream.asking.words import words_in
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Action, Plan
-from planstream.compiler.read.dialects import Dialects
-from planstream.compiler.read.reader import Reader
-from planstream.compiler.read.reasoning import Reasoning
 from planstream.compiler.runtime.nodes import value_of
-from planstream.compiler.source import Line, Where
 from planstream.models.protocol import BrokenStream, Finish, ToolUse
 from planstream.scheduler.errors import PlanError
 
@@ -35,7 +30,7 @@ class TurnStep:
 
 @dataclass(slots=True)
 class PlanReply:
-    """What a planner has written so far."""
+    """A reply that is read as a plan, whatever it holds. It has `words` only if it has ended with no step."""
 
     plan: Plan
     ids: set[str] = field(default_factory=set)  # of the conversation's calls
@@ -44,6 +39,8 @@ class PlanReply:
     finish: Finish = field(default_factory=Finish)
     error: PlanError | BrokenStream | None = None
     author: str | None = None  # the planner's node
+    words: str | None = None
+    format_1: bool = False  # it is from a journal of that format, and must be read as it was then
     _waiting: list[ToolUse] = field(default_factory=list)
     _pieces: list[str] = field(default_factory=list)
     _trailing: int = 0
@@ -51,6 +48,23 @@ class PlanReply:
     @property
     def text(self) -> str:
         return "".join(self._pieces)
+
+    @property
+    def is_plan_text(self) -> bool:
+        """Whether listeners hear its text as `PlanText`."""
+        return True
+
+    @property
+    def plan_text(self) -> str:
+        return self.text
+
+    def as_message(self) -> str:
+        """The reply as a later request tells it, with any native calls as text."""
+        calls = (f"{step.use.name}(**{step.use.arguments})" for step in self.steps if step.use)
+        return "\n".join([self.text, *calls]).strip() or "(nothing)"
+
+    def read_as_format_1(self) -> None:
+        self.format_1 = self.plan.parser.dialects.syntax.format_1 = True
 
     @property
     def actions(self) -> list[Action]:
@@ -79,6 +93,7 @@ class PlanReply:
         for step in self.steps:
             if isinstance(step.outcome, PlanError):
                 raise step.outcome
+        self.words = None if self.steps or self.plan.parser.begun else words_in(self.text)
 
     def close(self, finish: Finish) -> None:
         self.finish = finish
@@ -123,93 +138,3 @@ class PlanReply:
             return []
         wanted = arguments.pop(WANT, None) or []
         return [str(path) for path in (wanted if isinstance(wanted, list) else [wanted])]
-
-
-_LIKE_REACT = re.compile(
-    r"\**(?:(?:Thought|Final Answer)(?: \d+)?\**:|Action(?: \d+)?\**:\** *`?[\w.-]+(?:[\[(]|\s+Action Input))"
-)
-_ENOUGH_TO_TELL = 100  # characters
-_FINISH = re.compile(r"finish(?=\()", re.IGNORECASE)
-
-
-@dataclass(slots=True)
-class ActionReply(PlanReply):
-    """One turn of a ReAct actor: a thought, then actions, as text or as native calls.
-
-    Its text is read for actions always, never, or if `reads_text` is None, when it begins like ReAct's.
-    """
-
-    reads_text: bool | None = True
-    thought: str = ""  # what came before the first action
-    finished: bool = False  # its one action gives the answer
-    _reader: Reader = field(init=False)
-    _dialects: Dialects = field(init=False)
-    _named: str = ""  # an action whose input is still to come
-
-    def __post_init__(self) -> None:
-        symbols = self.plan.parser.symbols
-        self._reader = Reader(symbols.catalog.callables, "react", one_turn=True)
-        self._dialects = Dialects(symbols.catalog, symbols.shapes)
-
-    def read(self, text: str) -> bool:
-        if self.reads_text is None:
-            text = self.text
-            start = Reasoning().feed(text).lstrip()
-            if not _LIKE_REACT.match(start) and len(start) <= _ENOUGH_TO_TELL:
-                return False
-            self.reads_text = bool(_LIKE_REACT.match(start))
-        if not self.reads_text:
-            return False
-        for line in self._reader.feed(text):
-            if isinstance(line, Line):
-                self._act(line)
-        return self.finished or self._reader.turn_is_over
-
-    def end(self, finish: Finish) -> None:
-        if self.reads_text and not (finish.cut_off or self.finished or self._reader.turn_is_over):
-            for line in self._reader.close():
-                if isinstance(line, Line):
-                    self._act(line)
-        if self._named:
-            problem = f"{self._named} has no input. Write {self._named}[...] or {self._named}(...)."
-            self.steps.append(
-                TurnStep(None, self.plan.refuse(Where(Line(1, "", "")).error(problem)), self._named)
-            )
-        self.close(finish)
-
-    def _act(self, line: Line) -> None:
-        if self.finished:
-            return
-        if not (self.steps or self._named):
-            self.thought = "\n".join(self.text.splitlines()[: line.number - 1]).strip()
-        line = line._replace(
-            code=_FINISH.sub("answer", _alone(line), 1) if line.style == "action" else line.code
-        )
-        text = f"{self._named}\nAction Input: {line.code}" if line.style == "input" else line.code
-        self._named = ""
-        try:
-            match self._dialects.translate(line):
-                case [ast.Expr(ast.Call(ast.Name("answer"))) as ending]:
-                    if not self.steps:  # or else it answers without having seen the observations
-                        self.plan.add_calls([(line, ending, ())])
-                        self.finished = True
-                case [ast.Expr(action)]:
-                    self.steps.append(TurnStep(None, self.plan.add_action(line, action), text))
-                case _:
-                    self._named = line.code
-        except PlanError as error:
-            self.steps.append(TurnStep(None, self.plan.refuse(error), text))
-
-
-def _alone(line: Line) -> str:
-    """The action, without what the model went on to write on its line."""
-    code = line.code
-    if re.match(r"finish ?\[", code, re.IGNORECASE):  # an answer's own brackets need not balance
-        return code[: code.rfind("]") + 1] or code
-    if re.match(r"[\w.-]+ ?\[", code):
-        depth = 0
-        for bracket in re.finditer(r"[\[\]]", code):
-            depth += 1 if bracket[0] == "[" else -1
-            if not depth:
-                return code[: bracket.end()]
-    return re.sub(r"(?<=\))[\s.`]*(?:Observation|Thought)(?: \d+)?:[^\"']*\Z", "", code)

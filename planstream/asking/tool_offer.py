@@ -1,5 +1,6 @@
 """Chooses which tools a planner is told of, when there are too many to tell it of all."""
 
+from planstream.asking.notes import for_caller
 from planstream.asking.task import Task
 from planstream.compiler.catalog import Catalog
 from planstream.models.protocol import text_of
@@ -19,7 +20,7 @@ class ToolOffer:
         self.may_be_untrusted = catalog.may_be_untrusted
         self.requests_left = MAX_REQUESTS if self.partial else 0
         # "And in Paris?" means nothing without the turns before it.
-        recent = [text_of(m) for m in task.history[-RECENT_MESSAGES:] if m["role"] == "user"]
+        recent = [text_of(m) for m in for_caller(task.history)[-RECENT_MESSAGES:] if m["role"] == "user"]
         wanted = " ".join([*recent, task.text])
         self.tools = catalog.index.best(wanted, max_tools) if self.partial else list(catalog.tools.values())
 

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import json
 import os
+import shlex
 from argparse import Namespace
 from typing import TextIO
 
@@ -73,6 +74,9 @@ def resume(arguments: Namespace, out: TextIO) -> None:
         past = Past(store_of(arguments).entries(arguments.run_id), retry=False)
         header = past.header or {}
         inputs = decode(header.get("inputs", {}))
+    if "chat" in header:
+        name = shlex.quote(header["chat"][0])
+        raise UsageError(f"this run is a message of a chat. Go on with it: planstream chat --name {name}")
     command = header.get("command", {})
     if not (arguments.tools or arguments.mcp):
         arguments.tools, arguments.mcp = command.get("tools", []), command.get("mcp", [])

@@ -62,7 +62,7 @@ class LocalModel:
         require("local", "xllamacpp", "openai", "huggingface_hub", "gguf")
         self.source = os.fspath(source)
         self.name = Path(source).name
-        self._context = context
+        self.context_tokens = context
         size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)b(?![a-z])", self.source.lower().replace("_", "-"))
         self.small = (not size or float(size[1]) < LARGE_BILLIONS) if small is None else small
         self._server: Server | None = None
@@ -77,7 +77,7 @@ class LocalModel:
 
             with _lock:
                 path = gguf_for(self.source)
-                self._server = _serve(path, self._context)
+                self._server = _serve(path, self.context_tokens)
         return self._server
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:

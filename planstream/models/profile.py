@@ -3,12 +3,13 @@
 Strategies read these, and never ask which model they have.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planstream.models.protocol import Model
 
 MAX_SHOWN = 40_000
 MAX_TOOLS = 30
+CONTEXT = 150_000  # characters, which is under 40,000 tokens of English
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,11 +19,13 @@ class Profile:
     Attributes:
         follows_rules: Whether it can follow a long prompt, whole descriptions of tools, and native calls.
             If not, it gets a short prompt with examples, and a grammar supplies the rules.
+        context: The characters of conversation, besides the system prompt, past which it is compacted.
         most_shown: A cap on the characters of results that it reads at once, whatever a strategy allows.
         most_tools: A cap on the tools that it is told of.
     """
 
     follows_rules: bool = True
+    context: int = CONTEXT
     most_shown: int | None = None
     most_tools: int | None = None
 
@@ -35,4 +38,7 @@ SMALL = Profile(follows_rules=False, most_shown=4_000, most_tools=8)
 
 
 def profile_of(model: Model) -> Profile:
-    return SMALL if getattr(model, "small", False) else CAPABLE
+    profile = SMALL if getattr(model, "small", False) else CAPABLE
+    tokens = getattr(model, "context_tokens", None)
+    # Half of a known context is left for the system prompt and the reply.
+    return replace(profile, context=min(2 * tokens, CONTEXT)) if isinstance(tokens, int) else profile

@@ -68,6 +68,10 @@ class Decisions:
     def on_doubt(self, call: ToolCall, doubt: str) -> Entry | None:
         return self._past.decisions.get((*key_of(call), doubt))
 
+    def settles(self, key: Key) -> bool:
+        """Whether a person has decided that this call is not to be made."""
+        return key in self._past.settled
+
     def retract(self, decision: Entry) -> None:
         self._add({**decision, "verdict": None})
 

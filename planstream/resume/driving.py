@@ -1,14 +1,16 @@
 """Drives a run that has a store, until it ends or can only wait for a person."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
 import anyio
 
 from planstream.compiler.text import as_json, cut
+from planstream.resume.doubts import Doubt
 from planstream.resume.encoding import Unstorable, decode, encode
 from planstream.resume.header import check_same_run, tool_digests
+from planstream.resume.logs import Log
 from planstream.resume.past import Past
 from planstream.resume.recorder import Recorder
 from planstream.resume.stored_trace import trace_entry
@@ -17,9 +19,7 @@ from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
 from planstream.runs.start import result_of, run_to_end
 from planstream.scheduler.errors import JournalError, PlanstreamError, describe
-from planstream.scheduler.journal import held
 from planstream.scheduler.node import PENDING
-from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
 
 Main = Callable[[], Awaitable[Any]]
@@ -28,17 +28,18 @@ Main = Callable[[], Awaitable[Any]]
 async def run_stored(
     host: ScopeHost,
     main: Main,
-    store: Store,
+    opened: AbstractAsyncContextManager[Log],
     header: Entry,
     decisions: Mapping[str, Decision],
     output_type: Any,
+    doubts: Sequence[Doubt],
 ) -> Result[Any]:
     header = {"type": "run", **header, "tools": tool_digests(host.workspace.catalog)}
-    async with held(store, host.run_id, header.get("task") or header.get("plan") or "") as journal:
+    async with opened as journal:
         past = Past(journal.past, retry=True)
         if past.header:
             check_same_run(host.run_id, past.header, header)
-        recorder = Recorder(host, past, None if past.output else journal)
+        recorder = Recorder(host, past, None if past.output else journal, doubts)
         recorder.decisions.take(host.run_id, decisions)
         if past.output:
             return await _finished(host, main, recorder, past.output, output_type)
@@ -71,10 +72,12 @@ async def run_stored(
         return result
 
 
-async def run_recorded(host: ScopeHost, main: Main, entries: list[Entry]) -> Result[Any]:
+async def run_recorded(
+    host: ScopeHost, main: Main, entries: list[Entry], doubts: Sequence[Doubt]
+) -> Result[Any]:
     """Call nothing. Raises if the run asks for a call that was not recorded, or leaves out a write."""
     past = Past(entries, retry=False)
-    recorder = Recorder(host, past, None)
+    recorder = Recorder(host, past, None, doubts)
     result = await _replayed(host, main, recorder)
     if result.output is _STUCK:
         waiting = (result.nodes[call.name] for call in recorder.held)

@@ -8,7 +8,7 @@ from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.tool import AnyTool
 
-_MUST_MATCH = ("task", "plan", "history", "inputs_digest", "dialect", "strategy")
+_MUST_MATCH = ("chat", "task", "plan", "history", "inputs_digest", "dialect", "strategy")
 
 
 def tool_digests(catalog: Catalog) -> dict[str, str]:

@@ -16,6 +16,8 @@ from planstream.scheduler.node import Call
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.backends.remote import Remote
 
+REPLY_FORMAT = 2  # A reply with none is of format 1, in which tags meant nothing and a joiner could not plan.
+
 
 class UnstorableWarning(RuntimeWarning):
     """The warning that a tool's result cannot be kept in the journal."""
@@ -26,6 +28,8 @@ def outcome_entry(call: Call, value: Any, error: BaseException | None) -> Entry:
     if error:
         entry["error"] = encode_error(error)
         entry["harmless"] = not isinstance(call, ToolCall) or call.callee.effect == "read"
+        if isinstance(call, ToolCall) and call.tried_before:
+            entry["tried_before"] = True
         if isinstance(error, LimitExceeded) and (level := call.budget.level_of(error)) is not None:
             entry["limit"] = [level, error.limit]
     elif not isinstance(call, ModelCall):
@@ -45,6 +49,7 @@ def spent_entry(call: Call) -> Entry:
     if call.usage:
         entry["usage"] = dataclasses.asdict(call.usage)
     if isinstance(call, ModelCall):
+        entry["format"] = REPLY_FORMAT
         entry["said"] = [
             chunk
             if isinstance(chunk, str)
@@ -91,12 +96,16 @@ def replay(driver: Driver, call: Call, entry: Entry) -> None:
     if isinstance(call, ModelCall):
         driver.complete(call, lambda: _reply(call, entry))
     elif "error" in entry:
+        if isinstance(call, ToolCall):
+            call.tried_before = "tried_before" in entry
         call.work_failed(driver, _error(call, entry))
     else:
         driver.unit.finish(call, value)
 
 
 async def _reply(call: ModelCall, entry: Entry) -> str:
+    if "format" not in entry:
+        call.read_as_format_1()
     for chunk in entry["said"]:
         if not isinstance(chunk, str):
             name, arguments, use_id, kept, so_far = chunk

@@ -45,6 +45,7 @@ class Past:
         self.choices: dict[str, Any] = {}
         self.requests: dict[str, Entry] = {}  # the latest of each label
         self.decisions: dict[tuple[str, str, str | None], Entry] = {}
+        self.settled: set[Key] = set()  # calls that have a decision other than yes
         # A planner that was cut off is asked again, and may give the same calls other names.
         self._drafts: defaultdict[Key, list[Trail]] = defaultdict(list)
         self._unfinished: defaultdict[str, dict[Trail, str]] = defaultdict(dict)
@@ -83,6 +84,8 @@ class Past:
                 self.decisions[key := (entry["node"], entry["digest"], entry.get("doubt"))] = entry
                 if entry["verdict"] is None:
                     del self.decisions[key]
+                elif entry["verdict"] is not True:
+                    self.settled.add(key[:2])
             case "output":
                 self.output = entry
 

@@ -1,7 +1,7 @@
 """Writes a run's calls to its journal, and replays those that are already there."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,13 +13,14 @@ from planstream.compiler.runtime.hooks import JournalHooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions, key_of
+from planstream.resume.doubts import Doubt, digests_of
 from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.header import check_same_tools, tool_digests
+from planstream.resume.logs import Log
 from planstream.resume.past import Key, Past, Trail
 from planstream.runs.approval import Approvals, check_verdict
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import ContractError, JournalError
-from planstream.scheduler.journal import Journal
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
 
@@ -30,11 +31,14 @@ class Recorder(JournalHooks):
     With no journal it only replays.
     """
 
-    def __init__(self, host: ScopeHost, past: Past, journal: Journal | None) -> None:
+    def __init__(
+        self, host: ScopeHost, past: Past, journal: Log | None, doubts: Sequence[Doubt] = ()
+    ) -> None:
         self._run_id = host.run_id
         self._driver = host.driver
         self._budget = host.budget
         self._past = past
+        self._doubts = doubts
         self._journal = journal
         self.decisions = Decisions(past, self._write)
         self.held: list[Call] = []  # until nothing more can be replayed
@@ -50,9 +54,14 @@ class Recorder(JournalHooks):
             self._recall,
             self._resolve_doubt,
             Approvals(self.decisions),
+            self._await_live,
             self._intend,
         )
         self._driver.on_outcome, self._driver.on_ended = self._note_outcome, self._note_end
+
+    @property
+    def unclaimed_writes(self) -> list[Trail]:
+        return self._past.unclaimed_writes
 
     def run_out_a_timer(self) -> bool:
         if self._timers:
@@ -135,6 +144,10 @@ class Recorder(JournalHooks):
         if self._live.settled:
             call.replayed = False
             return None
+        # What a person refused, or said was done, is settled by that decision and needs no outcome.
+        return None if self.decisions.settles(key) else self._hold(call)
+
+    def _hold(self, call: Call) -> Node:
         self.held.append(call)
         return self._live
 
@@ -149,16 +162,22 @@ class Recorder(JournalHooks):
         if call not in self._keys:
             return None
         call.replayed = False
-        trail = self._trails.get(call)
-        if not (trail and trail.intent):
+        trail, earlier = self._trails.get(call), self._earlier_doubt(call)
+        if earlier and call.callee.idempotent:
+            call.earlier_key = earlier["key"]
+        if trail and trail.intent:
+            doubt = trail.intent["id"]
+        else:
             self._check_it_is_new(call)
+            doubt = earlier and earlier["key"]
+        call.tried_before = bool(doubt)
+        if not doubt or call.callee.idempotent:
             return None
-        if call.callee.idempotent:
-            return None
-        if (decision := self.decisions.on_doubt(call, trail.intent["id"])) is None:
-            return self.decisions.pause_for(call, "doubt", trail.intent["id"])
+        if (decision := self.decisions.on_doubt(call, doubt)) is None:
+            return self.decisions.pause_for(call, "doubt", doubt)
         if isinstance(verdict := decision["verdict"], dict):
             hint = getattr(call.callee.contract, "result_type", None)
+            call.started = call.started or self._driver.now()
             try:
                 self._driver.unit.finish(call, call.callee.accept(decode(verdict["result"], hint)))
             except (ContractError, Unstorable) as error:
@@ -169,6 +188,10 @@ class Recorder(JournalHooks):
             check_verdict(call, f"{verdict or 'it is not made again'}, though it may have taken effect")
         return None
 
+    def _earlier_doubt(self, call: ToolCall) -> Doubt | None:
+        digests = set(digests_of(call)) if self._doubts and call.callee.effect == "write" else set()
+        return next((doubt for doubt in self._doubts if digests.intersection(doubt["digests"])), None)
+
     def _check_it_is_new(self, call: ToolCall) -> None:
         if call.callee.effect == "write" and (clash := self._past.clashing_write(self._keys[call])):
             raise self._budget.abort(
@@ -178,6 +201,10 @@ class Recorder(JournalHooks):
                     "same plan, strategy and options, or use a new run_id."
                 )
             )
+
+    def _await_live(self, call: ToolCall) -> Node | None:
+        """For a call that its decision has not settled after all."""
+        return self._hold(call) if call in self._keys and not self._live.settled else None
 
     def _intend(self, call: ToolCall) -> Node | None:
         journal, effect = self._journal, call.callee.effect

@@ -1,12 +1,16 @@
 """Chooses how a run is driven: kept in a store, played back from a recording, or neither."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from planstream.resume.doubts import Doubt
 from planstream.resume.driving import run_recorded, run_stored
+from planstream.resume.logs import ListLog, Log
 from planstream.runs.approval import Decision
 from planstream.runs.start import Drive, run_to_end
+from planstream.scheduler.journal import held
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
 
@@ -28,16 +32,27 @@ class Storage:
     decisions: Mapping[str, Decision] | None = None
     command: Entry = field(default_factory=dict)  # what the command line needs to resume it
     recording: list[Entry] | None = None
+    entries: list[Entry] | None = None  # with no store, the journal itself
+    about: Entry = field(default_factory=dict)  # replaces parts of the header
+    doubts: Sequence[Doubt] = ()
 
     def drive(self, header: Callable[[], Entry], output_type: Any = None) -> Drive:
-        """The way to drive a run. `header` says what the run is, and is called only if it is stored."""
+        """The way to drive a run. `header` says what the run is, and is called only if it is kept."""
         if (recording := self.recording) is not None:
-            return lambda host, main: run_recorded(host, main, recording)
-        if store := self.store:
-            described = {**header(), "command": self.command}
-            return lambda host, main: run_stored(
-                host, main, store, described, self.decisions or {}, output_type
-            )
-        if self.decisions:
-            raise ValueError(_NEEDS_ITS_RUN)
-        return run_to_end
+            return lambda host, main: run_recorded(host, main, recording, self.doubts)
+        if self.store is None and self.entries is None:
+            if self.decisions:
+                raise ValueError(_NEEDS_ITS_RUN)
+            return run_to_end
+        described = {**header(), **self.about, "command": self.command}
+        title = described.get("task") or described.get("plan") or ""
+
+        def opened(run_id: str) -> AbstractAsyncContextManager[Log]:
+            if self.store:
+                return held(self.store, run_id, title)
+            assert self.entries is not None
+            return nullcontext(ListLog(self.entries))
+
+        return lambda host, main: run_stored(
+            host, main, opened(host.run_id), described, self.decisions or {}, output_type, self.doubts
+        )

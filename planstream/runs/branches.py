@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from planstream.compiler.prompts.results import VEILED, ResultsView
+from planstream.compiler.runtime.bindings import shapes_of_inputs
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json, cut
 from planstream.scheduler.driver import Driver
@@ -102,6 +103,7 @@ class Branch(Generic[T]):
 
     def define_in(self, workspace: Workspace, variable: str) -> None:
         if self.node.state == DONE:
+            shapes_of_inputs({variable: None})  # which refuses a name that no plan could use
             workspace.define_result(variable, self.node.value, self.node.origin, untrusted=self.untrusted)
             if self.untrusted:
                 workspace.trust.withhold(variable, self.node.value)

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
+from planstream.asking.conversation import Progress
 from planstream.asking.task import Task
+from planstream.asking.words import Speaker
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.protocol import Message, Model
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError
-from planstream.scheduler.events import AnswerText
+from planstream.scheduler.events import AnswerText, Words
 from planstream.scheduler.limits import Budget
 from planstream.traces.trees import Found
 
@@ -29,7 +31,8 @@ class ScopeHost:
     Attributes:
         agent: The agent's name, in the outermost scope of its run.
         extractor: The model that `extract` asks, if that is not the scope's own.
-        messages: The conversation, as `Result.messages` gives it.
+        messages: Those about its task. `Result.messages` and a chat each keep some of them.
+        progress: What the model of those messages has been told.
         said: The pieces of the answer that have been streamed.
         searches: What each tree search of the whole run found.
         room: Bounds the strategy's own functions, which take no slot of the pool.
@@ -55,6 +58,9 @@ class ScopeHost:
         self.own_model: Model | None = None
         self.extractor: Model | None = None
         self.messages: list[Message] = []
+        self.progress = Progress()
+        self.spoken = 0  # messages that have been streamed as `Words`
+        self.last_words: list[str] = []  # the pieces of a joiner's words, which may become the answer
         self.said: list[str] = []
         self.searches: list[Found[Any]] = []
         self.room = anyio.Semaphore(budget.limits.concurrency, fast_acquire=True)
@@ -78,6 +84,10 @@ class ScopeHost:
         if text and not self.workspace.outer:
             self.driver.emit(AnswerText(self.driver.now(), text))
 
+    def speaker(self) -> Speaker:
+        """For one message of a model to the user. Only the outermost scope is heard."""
+        return Speaker() if self.workspace.outer else _Announcer(self)
+
     async def with_deadline(self, main: Callable[[], Awaitable[T]]) -> T:
         """Await `main` for at most `Limits.seconds`."""
         workspace, seconds = self.workspace, self.budget.limits.seconds
@@ -87,6 +97,22 @@ class ScopeHost:
             with workspace.hooks.journal.timing(key, timer if is_remembered else None):
                 return await main()
         raise self.budget.exceed("seconds")
+
+
+class _Announcer(Speaker):
+    """Tells the run's listeners a message as `Words`. The message is numbered when it begins."""
+
+    def __init__(self, host: ScopeHost) -> None:
+        self._host = host
+        self._number = 0
+
+    def say(self, text: str) -> None:
+        if not self._number:
+            self._number = self._host.spoken = self._host.spoken + 1
+        self._host.driver.emit(Words(self._host.driver.now(), self._number, text))
+
+    def start_over(self) -> None:
+        self._number = 0
 
 
 def host_of(scope: Scope) -> ScopeHost:

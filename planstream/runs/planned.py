@@ -15,7 +15,7 @@ from planstream.compiler.text import as_text
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Message, Model
 from planstream.runs.host import ScopeHost
-from planstream.runs.turns import TurnTaker
+from planstream.runs.plan_turns import PlanTurn
 from planstream.scheduler.errors import PlanstreamError
 
 
@@ -41,13 +41,15 @@ class Planned:
 
 async def plan_once(host: ScopeHost, model: Model, messages: list[Message]) -> Planned:
     workspace = host.workspace
-    conversation = Conversation(Task("", output=output_of(Any)), style="plan", role="planner", model=model)
+    conversation = Conversation(
+        Task("", output=output_of(Any)), style="plan", role="planner", model=model, tagged=False
+    )
     conversation.messages = messages
-    turn = await TurnTaker(host, conversation).take()
+    turn = await PlanTurn(host, conversation).take(None)
     if turn.words:
         return Planned(turn.text, True, turn.words, "", None)
     if turn.answered:
-        if turn._untrusted:
+        if turn.untrusted:
             workspace.trust.hand_out({as_text(turn.answer): WITHHELD})
         return Planned(turn.text, True, turn.answer, as_text(turn.answer), None)
     if turn._results is None:

@@ -25,11 +25,13 @@ from planstream.compiler.runtime.hooks import Rule, refusing
 from planstream.compiler.runtime.trust import Cleared, Marked
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Message, Model, Request
+from planstream.runs.action_turns import ActionTurn
 from planstream.runs.branches import Branch, FunctionCall, failure_of
 from planstream.runs.host import ScopeHost
 from planstream.runs.performing import perform
+from planstream.runs.plan_turns import PlanTurn
 from planstream.runs.planned import Planned, plan_once
-from planstream.runs.turns import TurnTaker
+from planstream.runs.turns import WordsTurn
 from planstream.scheduler.events import Replanning
 from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import DONE
@@ -80,6 +82,16 @@ class Scope:
         """How often a strategy may try again after a failure: the least `Limits.replans` in force."""
         return self._host.budget.replans
 
+    @property
+    def further_plans(self) -> int | None:
+        """How many plans may follow the first: `Limits.replans`, but only if the caller has set it."""
+        return self._host.budget.further_plans
+
+    @property
+    def limits(self) -> Limits:
+        """This scope's own. Those of the scopes outside it hold too."""
+        return self._host.budget.limits
+
     def extract_with(self, model: Model | None) -> None:
         """Have this model serve `extract(...)` and `LLM[...]` from now on. None changes nothing."""
         self._host.extractor = model or self._host.extractor
@@ -98,9 +110,15 @@ class Scope:
             sample: Which of several independent samples this is.
             written: A plan that stands for the reply, so that no model is asked.
         """
-        if conversation.task is self._host.task and conversation.style in ("native", "mixed", "actions"):
-            self._host.messages = conversation.messages
-        return await TurnTaker(self._host, conversation, sample).take(written)
+        host = self._host
+        if conversation.task is host.task and not conversation.reads:
+            host.messages, host.progress = conversation.messages, conversation.progress
+        if conversation.style == "plan":
+            conversation.last = await PlanTurn(host, conversation).take(written)
+        else:
+            taker = WordsTurn if conversation.style == "words" else ActionTurn
+            conversation.last = await taker(host, conversation).take(sample)
+        return conversation.last
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:
         """Call a tool. Raises `PlanError` if the call is wrong, and `RunFailed` if it fails."""

@@ -1,13 +1,14 @@
 """The one place where a run is put together: its driver, its outermost scope, and its result."""
 
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from planstream.asking.notes import for_caller
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.hooks import Hooks
-from planstream.models.protocol import Model
-from planstream.runs.approval import ApprovalRequest, Approvals, Approver
+from planstream.models.protocol import Message, Model
+from planstream.runs.approval import ApprovalRequest, Approvals, Approver, Decision
 from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
@@ -19,6 +20,27 @@ from planstream.traces import logs, spans
 from planstream.traces.records import Records
 
 T = TypeVar("T")
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword options that one run of an agent takes."""
+
+    history: Sequence[Message]
+    deps: Any
+    run_id: str | None
+    decisions: Mapping[str, Decision] | None
+
+
+def check_task(task: object, history: Sequence[Message] | None) -> list[Message]:
+    """Returns the history as a list."""
+    if not isinstance(task, str):
+        raise TypeError(
+            f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
+        )
+    turns = list(history or ())
+    if not all(isinstance(message, Mapping) and "role" in message for message in turns):
+        raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')
+    return turns
 
 
 def check_options(limits: object, approve: object) -> None:
@@ -77,7 +99,7 @@ async def start_run(
 def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:
     records = Records(host.driver.calls, _details(host))
     task = host.task.text if host.task else None
-    usage, messages = host.budget.usage, list(host.messages)
+    usage, messages = host.budget.usage, for_caller(host.messages)
     return Result(output, records, usage, messages, host.run_id, host.searches, pending, task)
 
 

@@ -24,6 +24,8 @@ class Recall:
         self._cache = cache if stands_alone else None
         self._catalog = workspace.catalog
         self._task = task.text
+        self._turns = 0
+        self._first: Turn | None = None
         self.plan = ""
         if self._cache:
             tools = describe_tools(scope.tools.values()), tool_digests(workspace.catalog)
@@ -32,10 +34,21 @@ class Recall:
             found = self._cache.find(self._context, self._task) or ""
             self.plan = workspace.hooks.journal.decide(workspace.namer.numbered("cache"), found)
 
-    def note(self, first: Turn, *, worked: bool) -> None:
-        """Learn or forget the first plan. Later calls do nothing."""
-        if self._cache and worked and not self.plan:
-            self._cache.learn(self._context, self._task, first.text, self._catalog)
-        elif self._cache and self.plan and not worked:
-            self._cache.forget(self._context, self._task)
-        self._cache, self.plan = None, ""
+    def take_plan(self) -> str:
+        """The cache's plan for the first turn, and "" after that."""
+        self._turns += 1
+        return self.plan if self._turns == 1 else ""
+
+    def note(self, planned: Turn, outcome: Turn) -> None:
+        """Learn a first plan that led straight to an answer, or forget the cache's if it failed."""
+        if not self._cache:
+            return
+        self._first = self._first or planned
+        if planned is not self._first and planned.words is None:  # it took a second plan
+            self._cache = None
+        elif outcome.answered and not self.plan and self._first.plan:
+            self._cache.learn(self._context, self._task, self._first.plan, self._catalog)
+        elif outcome.error:
+            if self.plan:
+                self._cache.forget(self._context, self._task)
+            self._cache = None

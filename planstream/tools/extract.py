@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from planstream.asking.model_call import read_text
 from planstream.asking.output import json_in
+from planstream.asking.requests import read_text
 from planstream.compiler.prompts.language import type_text
 from planstream.compiler.text import as_text, cut
 from planstream.models.protocol import Message, Request, user_message

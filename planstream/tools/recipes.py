@@ -15,6 +15,7 @@ from typing import Any, Unpack
 
 from pydantic import TypeAdapter
 
+from planstream.asking.words import plan_in
 from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Namer, Symbols
@@ -91,13 +92,18 @@ class Recipe:
         if len({repr(value) for value in parameters.values()}) < len(parameters):
             raise ValueError("two parameters have one value, so they cannot be told apart. Use another run.")
         plans = [node for node in result.nodes.values() if node.name.startswith("planner#")]
+        plans += [
+            node
+            for node in result.nodes.values()
+            if re.fullmatch(r"joiner#\d+", node.name) and plan_in(node.value or "") != node.value
+        ]
         if len(plans) != 1 or result.pending or [m["role"] for m in result.messages[-1:]] != ["assistant"]:
             raise ValueError(
                 "a recipe needs a run of the `compiler` strategy that answered with its first plan."
             )
         try:
             called = {*RESERVED, *(node.tool for node in result.nodes.values())}
-            template = template_of(steps_of(plans[0].value, called), parameters)
+            template = template_of(steps_of(plan_in(plans[0].value), called), parameters)
         except ValueError as problem:
             raise ValueError(f"this plan cannot become a recipe: {problem}.") from None
         if unused := [word for word in parameters if word not in template.used]:

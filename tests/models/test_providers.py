@@ -10,7 +10,7 @@ import pytest
 from pydantic_ai.models.function import FunctionModel
 
 from planstream import Agent, Image, Limits, ModelError, PlanError
-from planstream.asking import model_call
+from planstream.asking import requests
 from planstream.models import AnthropicModel, OpenAIModel, PydanticAIModel, Request
 from tests.conftest import on_trio
 from tests.wire import DROP, claude, delta, says, text_block
@@ -30,7 +30,7 @@ def llama(local_model, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_delay(monkeypatch):
-    monkeypatch.setattr(model_call, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(requests, "RETRY_DELAYS", (0, 0))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,137 @@
+"""Carries a chat's state into the run of one message, and what that run added back out of it."""
+
+from contextlib import suppress
+from types import GenericAlias
+from typing import Any
+
+from planstream.asking.compaction import BRIEF
+from planstream.asking.messages import paragraphs
+from planstream.asking.notes import noted
+from planstream.asking.requests import EARLIER, UNTRUSTED
+from planstream.chats.state import ChatState, Closed, OpenMessage, Variable
+from planstream.compiler.prompts.results import ResultsView
+from planstream.compiler.runtime.frames import UNBOUND
+from planstream.compiler.runtime.history import is_in_doubt
+from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.text import cut, jsonable, without_tags
+from planstream.models.protocol import Message, user_message
+from planstream.resume.doubts import Doubt, digests_of
+from planstream.resume.encoding import Unstorable, decode, encode
+from planstream.resume.past import Trail
+from planstream.resume.recorder import Recorder
+from planstream.runs.host import ScopeHost
+from planstream.scheduler.node import DONE, Node
+from planstream.workers.backends.remote import as_fetched
+
+UNASKED_RESULTS = 4_000  # characters of the results that a plan used without showing them to its model
+UNFINISHED = "That message was not answered: its run stopped part way. No change was made but those listed."
+_EARLIER_CALLS = "<an earlier message>"
+
+
+class Carrier:
+    """The link between a chat and the run that answers its open message."""
+
+    def __init__(self, state: ChatState, message: OpenMessage) -> None:
+        self._state = state
+        self._message = message
+        self._restored: dict[str, Any] = {}  # the operand of each variable
+        self.host: ScopeHost | None = None
+
+    def attach(self, host: ScopeHost) -> None:
+        self.host, workspace, state = host, host.workspace, self._state
+        workspace.namer.results = state.results
+        workspace.trust.words.update(state.safe_words)
+        if state.exposed:
+            workspace.trust.see_numbers()
+        if state.exposed or any(variable.untrusted for variable in state.variables.values()):
+            workspace.trust.mark(_EARLIER_CALLS, None)
+        types = [getattr(tool.contract, "result_type", None) for tool in workspace.catalog.tools.values()]
+        for name, variable in state.variables.items():
+            try:
+                value = decode(variable.value, GenericAlias(tuple, tuple(types)))
+            except Unstorable:  # its class has gone, and the model is told so if it uses the name
+                workspace.bindings.lost.add(name)
+                continue
+            workspace.define_result(name, value, None, untrusted=variable.untrusted)
+            self._restored[name] = workspace.bindings.variables[name]
+
+    def closed(self, *, answered: bool) -> Closed:
+        """What the run has added to the chat. It must have ended, or been stopped."""
+        assert self.host is not None
+        host, state = self.host, self._state
+        trust, journal = host.workspace.trust, host.workspace.hooks.journal
+        unreplayed = journal.unclaimed_writes if isinstance(journal, Recorder) else []
+        asked = [*self._message.history, noted(user_message(self._message.task), kind="task")]
+        messages = host.messages[len(state.messages) :] or asked
+        return Closed(
+            messages=jsonable(_with_report(host, messages, unreplayed, answered=answered)),
+            variables=self._variables(host),
+            doubts=self._doubts(host, unreplayed),
+            safe_words=sorted(trust.words.difference(state.safe_words)) if trust.marked else [],
+            exposed=trust.saw_numbers,  # only now, since the report may have shown some
+            results=host.workspace.namer.results,
+        )
+
+    def _variables(self, host: ScopeHost) -> dict[str, Variable | None]:
+        variables, trust = host.workspace.bindings.variables, host.workspace.trust
+        changed: dict[str, Variable | None] = {name: None for name in self._restored if name not in variables}
+        for name, operand in variables.items():
+            if operand is self._restored.get(name, UNBOUND):
+                continue
+            changed[name] = None
+            if has_value(operand) and name in host.workspace.bindings.shapes:
+                untrusted = trust.is_marked(operand.origin if isinstance(operand, Node) else None)
+                with suppress(Unstorable):
+                    changed[name] = Variable(value=encode(as_fetched(value_of(operand))), untrusted=untrusted)
+        return changed
+
+    def _doubts(self, host: ScopeHost, unreplayed: list[Trail]) -> list[Doubt]:
+        doubts = list(self._state.doubts)
+        for write in (write for inner in host.workspace.family() for write in inner.dedupe.writes):
+            if write.started is None or write.callee.policy.nested:  # the writes inside that one speak for it
+                continue
+            digests = digests_of(write)
+            if write.state == DONE:
+                doubts = [doubt for doubt in doubts if set(digests).isdisjoint(doubt["digests"])]
+            elif is_in_doubt(write) or (write.callee.idempotent and not write.superseded):
+                doubts.append(Doubt(key=write.idempotency_key, digests=digests))
+        for trail in unreplayed:
+            if trail.intent and not _is_done(trail):
+                doubts.append(
+                    Doubt(key=f"{host.run_id}:{trail.intent['key']}", digests=[trail.intent["digest"]])
+                )
+        return doubts
+
+
+def _with_report(
+    host: ScopeHost, messages: list[Message], unreplayed: list[Trail], *, answered: bool
+) -> list[Message]:
+    """The messages, and one more that tells the model whatever it does not yet know of how they ended."""
+    view, progress = ResultsView(host.workspace, UNASKED_RESULTS), host.progress
+    recorded = (
+        f"{trail.node} = {trail.intent['tool']}(...): {'done' if _is_done(trail) else 'may have taken effect'}"
+        for trail in unreplayed
+        if trail.intent
+    )
+    writes = "\n".join(filter(None, [view.writes(progress.told), *recorded]))
+    changes = writes and f"Changes made:\n{writes}"
+    results = view.trusted_results(progress.shown) if progress.shown else ""
+    ending = "" if answered else UNFINISHED
+    if answered and len(messages) > 1 and messages[-2]["role"] == "assistant":
+        # A plan gave the answer, so the model never wrote it, and is not to think that it did.
+        *messages, answer = messages
+        messages.append(noted(answer, sent=None))
+        ending = (
+            EARLIER if answer.get(UNTRUSTED) else f"The user was answered:\n{without_tags(answer['content'])}"
+        )
+    if not (ending or changes or results):
+        return messages
+    report = user_message(paragraphs(results and f"Results:\n{results}", changes, ending))
+    return [
+        *messages,
+        noted(report, kind="work", brief=paragraphs(changes, cut(ending, BRIEF)), writes=writes),
+    ]
+
+
+def _is_done(trail: Trail) -> bool:
+    return trail.outcome is not None and trail.outcome.keys().isdisjoint(("error", "cancelled"))

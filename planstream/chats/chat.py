@@ -1,0 +1,225 @@
+"""A conversation between a user and an agent, one message at a time.
+
+Each message is a run with a journal. The chat notes that the message is open before that run begins, and closes
+it once it is answered. A message that fails, is cancelled or loses its process stays open, so `resume` can go on
+with it. If another message comes instead, the open one is replayed from its journal, calling nothing, to learn
+what it had read and written. So no way of stopping makes a chat forget a write.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Generic, Unpack
+
+from planstream.asking.notes import for_caller
+from planstream.chats.carrying import Carrier
+from planstream.chats.state import VERSION, ChatState, OpenMessage
+from planstream.compiler.text import jsonable
+from planstream.models.protocol import Message
+from planstream.resume.logs import ListLog, Log
+from planstream.resume.storage import Storage
+from planstream.runs.approval import Decision
+from planstream.runs.blocking import run_blocking
+from planstream.runs.host import ScopeHost
+from planstream.runs.result import Output, Result
+from planstream.runs.start import RunOptions, check_task
+from planstream.runs.streaming import Run, Streamed
+from planstream.scheduler.errors import JournalError
+from planstream.scheduler.journal import held
+from planstream.scheduler.stores.store import Store
+from planstream.workers.threads import on_thread
+
+Attach = Callable[[ScopeHost], None]
+
+
+class Chat(Generic[Output]):
+    """A conversation that remembers its plans, results, variables and writes. `Agent.chat` makes one.
+
+    Attributes:
+        name: What it is kept under.
+    """
+
+    def __init__(
+        self,
+        start: Callable[..., Awaitable[Result[Output]]],
+        store: Store | None,
+        name: str | None,
+        state: object,
+    ) -> None:
+        if not isinstance(name, str | None) or name == "":
+            raise TypeError(f'a chat\'s name must be text, such as "user-7", not {name!r:.60}')
+        if state is not None and name is not None and store:
+            raise ValueError(
+                "a chat is kept in the store under its name, or by you as its state. Give only one."
+            )
+        self._start = start
+        self._store = store if state is None else None
+        if state is None:
+            self._state = ChatState(version=VERSION, name=name or uuid.uuid4().hex[:12])
+        else:
+            self._state = ChatState.from_json(state)
+        self.name = self._state.name = name or self._state.name
+        self._busy = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<Chat {self.name!r}>"
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """All of the chat as JSON, for `agent.chat(state=...)`. For a stored chat, this blocks to read it."""
+        state = self._current().model_copy(deep=True)
+        if state.open and self._store:
+            state.open.journal = self._store.entries(state.open.run_id, missing_ok=True)
+        data: dict[str, Any] = state.model_dump()
+        return data
+
+    @property
+    def messages(self) -> list[Message]:
+        """What has been said, as `Result.messages` gives it. For a stored chat, this blocks to read it."""
+        return for_caller(self._current().model_copy(deep=True).messages)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the last message paused or stopped, so that `resume` can go on with it. It may block too."""
+        return self._current().open is not None
+
+    async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
+        """Answer a message. It takes the options of `Agent.run`, and with `decisions` it resumes that message.
+
+        Raises:
+            JournalError: The chat is answering another message, or its last one is paused.
+        """
+        return await self._send(task, None, **options)
+
+    def run_sync(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
+        """`run`, for code that is not async."""
+        return run_blocking(lambda: self.run(task, **options))
+
+    def stream(self, task: str, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
+        """`run`, with its events as they happen. Leaving the block cancels it."""
+        return Streamed(lambda watcher: self._send(task, watcher.attach, **options))
+
+    async def resume(
+        self, decisions: Mapping[str, Decision] | None = None, *, deps: Any = None
+    ) -> Result[Output]:
+        """Go on with the last message, if it is `unfinished`. With no decisions, a paused one asks again."""
+        return await self._send(None, None, decisions=decisions or {}, deps=deps)
+
+    def resume_sync(
+        self, decisions: Mapping[str, Decision] | None = None, *, deps: Any = None
+    ) -> Result[Output]:
+        """`resume`, for code that is not async."""
+        return run_blocking(lambda: self.resume(decisions, deps=deps))
+
+    async def _send(
+        self,
+        task: str | None,
+        attach: Attach | None,
+        *,
+        history: Sequence[Message] = (),
+        deps: Any = None,
+        run_id: str | None = None,
+        decisions: Mapping[str, Decision] | None = None,
+    ) -> Result[Output]:
+        """Answer a new message or, if there are `decisions`, go on with the open one."""
+        earlier = check_task("" if task is None and decisions is not None else task, history)
+        async with self._held() as log:
+            state = self._state
+            message = state.open
+            if task is None or decisions or (message and run_id == message.run_id):
+                if message is None or task not in (None, message.task):
+                    raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
+            else:
+                if message:
+                    await self._give_up(message, log, deps)
+                run_id = run_id or f"{self.name}/{uuid.uuid4().hex[:12]}"
+                message = OpenMessage(task=task, run_id=run_id, history=jsonable(earlier))
+            await self._note_open(message, log, paused=False)
+            carrier = Carrier(state, message)
+            storage = Storage(self._store, decisions, entries=message.journal)
+            result = await self._run(message, carrier, storage, deps, attach)
+            if result.pending:
+                await self._note_open(message, log, paused=True)
+            else:
+                await self._close(carrier, log, answered=True)
+            return result
+
+    async def _run(
+        self,
+        message: OpenMessage,
+        carrier: Carrier,
+        storage: Storage,
+        deps: Any,
+        attach: Attach | None = None,
+    ) -> Result[Output]:
+        def attach_all(host: ScopeHost) -> None:
+            carrier.attach(host)
+            if attach:
+                attach(host)
+
+        state = self._state
+        about = {"chat": [self.name, state.answered], "history": message.history}
+        return await self._start(
+            message.task,
+            attach_all,
+            history=[*state.messages, *message.history],
+            deps=deps,
+            run_id=message.run_id,
+            storage=dataclasses.replace(storage, about=about, doubts=state.doubts),
+        )
+
+    async def _give_up(self, message: OpenMessage, log: Log, deps: Any) -> None:
+        """Close a message that was never answered, with all that its run had done."""
+        if message.paused:
+            raise JournalError(
+                f"chat {self.name!r} is paused, and takes one message at a time. `chat.resume()` shows what it "
+                "waits for, and `chat.resume({node: True or False})` decides it."
+            )
+        entries = message.journal
+        if store := self._store:
+            entries = await on_thread(lambda: store.entries(message.run_id, missing_ok=True))
+        if entries and entries[0].get("chat") != [self.name, self._state.answered]:
+            entries = []  # its run_id was another run's, so it never began
+        carrier, answered = Carrier(self._state, message), False
+        try:
+            await self._run(message, carrier, Storage(recording=entries), deps)
+            answered = True
+        except Exception:  # the replay ends as the run did, or where its journal does
+            if carrier.host is None:
+                raise
+        await self._close(carrier, log, answered=answered)
+
+    async def _note_open(self, message: OpenMessage, log: Log, *, paused: bool) -> None:
+        message.paused, self._state.open = paused, message
+        await log.commit({"type": "open", **message.model_dump(exclude={"journal"})}, durable=True)
+
+    async def _close(self, carrier: Carrier, log: Log, *, answered: bool) -> None:
+        closed = carrier.closed(answered=answered)
+        self._state.close(closed)
+        await log.commit({"type": "closed", **closed.model_dump()}, durable=True)
+
+    @asynccontextmanager
+    async def _held(self) -> AsyncIterator[Log]:
+        """The chat's own journal, which nobody else can have meanwhile, with the state brought up to date."""
+        if not self._busy.acquire(blocking=False):
+            raise JournalError(f"chat {self.name!r} takes one message at a time. Wait for the last to end.")
+        try:
+            if self._store is None:
+                yield ListLog([])
+                return
+            async with held(self._store, f"chat:{self.name}", self.name) as journal:
+                self._state, journal.state = ChatState.from_entries(self.name, journal.past), "chat"
+                if not journal.past:
+                    journal.add({"type": "chat", "version": VERSION})
+                yield journal
+        finally:
+            self._busy.release()
+
+    def _current(self) -> ChatState:
+        if self._store is None:
+            return self._state
+        return ChatState.from_entries(self.name, self._store.entries(f"chat:{self.name}", missing_ok=True))

@@ -1,0 +1,125 @@
+"""All that a chat keeps between messages. This is the format of `Chat.state`, and of a chat in a store.
+
+A store holds the changes, so that it grows by one message at a time, and the state is their sum:
+
+    type     says
+    chat     the format's version
+    open     that a message is being answered, or with `paused`, is waiting for a person
+    closed   what that message added: messages, variables, writes in doubt and untrusted marks
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from planstream.resume.doubts import Doubt
+from planstream.scheduler.errors import JournalError
+from planstream.scheduler.stores.tables import Entry
+
+VERSION = 1
+
+
+class Variable(BaseModel):
+    """A variable's value, as the journal would encode it, and its mark."""
+
+    value: Any
+    untrusted: bool = False
+
+
+class OpenMessage(BaseModel):
+    """A message that has not been answered: it is going on, or it paused, failed or was interrupted.
+
+    Attributes:
+        history: Messages that the caller put before it.
+        journal: Its run's entries, where no store has them.
+    """
+
+    task: str
+    run_id: str
+    history: list[dict[str, Any]] = []
+    paused: bool = False
+    journal: list[Entry] = []
+
+
+class Closed(BaseModel):
+    """What one message changed.
+
+    Attributes:
+        variables: Those that it assigned, or with None, those that it lost.
+        doubts: All the writes that are now in doubt.
+        safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
+        exposed: Whether the model has been shown numbers of an untrusted value.
+        results: How many actions have had their result named, as in `result3`.
+    """
+
+    messages: list[dict[str, Any]]
+    variables: dict[str, Variable | None]
+    doubts: list[Doubt]
+    safe_words: list[str]
+    exposed: bool
+    results: int
+
+
+class ChatState(BaseModel):
+    """The sum of a chat's messages. The fields are those of `Closed`, and `answered` counts them."""
+
+    version: int
+    name: str
+    answered: int = 0
+    messages: list[dict[str, Any]] = []
+    variables: dict[str, Variable] = {}
+    doubts: list[Doubt] = []
+    safe_words: list[str] = []
+    exposed: bool = False
+    results: int = 0
+    open: OpenMessage | None = None
+
+    @classmethod
+    def from_json(cls, data: object) -> ChatState:
+        if not isinstance(data, dict):
+            fix = " Pass it through json.loads first." if isinstance(data, str | bytes) else ""
+            raise TypeError(f"state must be the dict that `chat.state` gave, not {type(data).__name__}.{fix}")
+        _check_version(data.get("version"))
+        try:
+            return cls.model_validate(data).model_copy(deep=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise JournalError(
+                f"this is not a chat's state, or it is damaged at {where}: {first['msg']}. "
+                "Pass all that `chat.state` gave."
+            ) from None
+
+    @classmethod
+    def from_entries(cls, name: str, entries: list[Entry]) -> ChatState:
+        state = cls(version=VERSION, name=name)
+        for entry in entries:
+            match entry["type"]:
+                case "chat":
+                    _check_version(entry["version"])
+                case "open":
+                    state.open = OpenMessage.model_validate(entry)
+                case "closed":
+                    state.close(Closed.model_validate(entry))
+                case _:
+                    raise JournalError(f"the store has a run, and not a chat, under the name of {name!r}.")
+        return state
+
+    def close(self, closed: Closed) -> None:
+        self.open, self.answered = None, self.answered + 1
+        self.messages += closed.messages
+        self.safe_words += closed.safe_words
+        self.doubts, self.exposed, self.results = closed.doubts, closed.exposed, closed.results
+        for name, variable in closed.variables.items():
+            self.variables.pop(name, None)
+            if variable:
+                self.variables[name] = variable
+
+
+def _check_version(version: object) -> None:
+    if isinstance(version, int) and version > VERSION:
+        raise JournalError(
+            f"this chat has format {version}, and this planstream reads up to {VERSION}. Upgrade planstream."
+        )

@@ -1,0 +1,24 @@
+"""Writes that an earlier run started and did not finish. A chat carries them to its next message."""
+
+from typing_extensions import TypedDict
+
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.resume.encoding import digest
+
+
+class Doubt(TypedDict):
+    """One such write.
+
+    Attributes:
+        key: Its idempotency key, which also names the doubt.
+        digests: Of its tool and arguments. An equal write has one of them too.
+    """
+
+    key: str
+    digests: list[str]
+
+
+def digests_of(call: ToolCall) -> list[str]:
+    """As the plan gave the arguments and as the tool gets them, since either may differ in an equal call."""
+    checked = call.checked_arguments() if call.checked is None else call.checked
+    return [digest([call.tool, call.args]), digest([call.tool, {**call.callee.contract.defaults, **checked}])]
