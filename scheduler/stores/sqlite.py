@@ -1,15 +1,21 @@
-"""A journal in one SQLite file, for the processes of one machine."""
+"""A store in one SQLite file, for the processes of one machine.
+
+A process is present while it locks an empty file of its own beside the store. No other process ever locks
+that name, so removing the file cannot take a hold from anyone. SQLite does the locking, on every system.
+"""
 
 import contextlib
+import glob
 import hashlib
+import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from planstream.scheduler.errors import JournalError
-from planstream.scheduler.stores.tables import SCHEMA, Tables
+from planstream.scheduler.stores.database import Database
 
 BUSY_SECONDS = 5.0
 _FIXES = {
@@ -23,36 +29,42 @@ _FIXES = {
 }
 
 
-class SQLiteTables(Tables):
-    """A hold is a lock on an empty file beside it, which the system drops when its process dies."""
+class SQLite(Database):
+    """A connection to the file at `path`, which the user knows as `name`."""
 
-    def __init__(self, path: str, *, create: bool) -> None:
-        super().__init__()
-        self.name = path
-        self._path = Path(path).expanduser().resolve()
-        self._held: tuple[sqlite3.Connection, Path] | None = None
+    def __init__(self, path: Path, name: str) -> None:
+        self.name = name
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None
         self._durable: bool | None = None
-        if not create and not self._path.is_file():
-            raise JournalError(f"there is no store {path}. Give the one that the run was started with.")
-        with self.plain_errors():
-            if not self._path.exists():
-                self._path.touch(0o600)  # it will hold the results of tools
-            self._connection = _connect(self._path, BUSY_SECONDS)
-            try:
-                self._prepare(create)
-            except BaseException:
-                self._connection.close()
-                raise
+        self._presence: tuple[sqlite3.Connection, Path] | None = None
 
-    def _prepare(self, create: bool) -> None:
-        if not self._tables() and create:
+    @property
+    def connected(self) -> bool:
+        # SQLite would go on writing to a file that has been deleted, where nobody could read it.
+        return self._connection is not None and _identity(self._path) == self._file
+
+    def connect(self, *, create: bool) -> None:
+        if not create and not self._path.is_file():
+            raise JournalError(f"there is no store {self.name}. Give the one that the run was started with.")
+        with contextlib.suppress(FileExistsError):
+            if not self._path.exists():
+                self._path.touch(0o600, exist_ok=False)  # it will hold the results of tools
+        self._connection, self._durable = _connect(self._path, BUSY_SECONDS), None
+        self._file = _identity(self._path)
+        # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore this.
+        self.execute("PRAGMA fullfsync = ON")
+        tables = self._tables()
+        if create and not tables:
             self._use_write_ahead_log()
-            with self.transaction(durable=False):
-                for statement in () if self._tables() else SCHEMA:
-                    self.execute(statement)
-        if "planstream_format" not in self._tables():
+        elif "planstream_format" not in tables:
             raise JournalError(f"{self.name} is not a store of planstream's. Name a file of its own.")
-        self.check_version()
+
+    def disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
 
     def _use_write_ahead_log(self) -> None:
         """SQLite does not wait for the lock that this needs, and several may be making the file at once."""
@@ -67,13 +79,21 @@ class SQLiteTables(Tables):
                 time.sleep(0.01)
 
     def _tables(self) -> list[str]:
-        return [name for (name,) in self.execute("SELECT name FROM sqlite_master")]
+        return [name for (name,) in self.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
+    def has_tables(self) -> bool:
+        return "planstream_format" in self._tables()
+
+    def lock_schema(self) -> None:
+        """Every transaction has the whole file to itself already."""
 
     def execute(self, statement: str, *values: object) -> Any:
+        assert self._connection
         return self._connection.execute(statement, values)
 
     @contextlib.contextmanager
-    def transaction(self, *, durable: bool = True) -> Iterator[None]:
+    def transaction(self, *, durable: bool) -> Iterator[None]:
+        assert self._connection
         if durable is not self._durable:
             self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
@@ -81,30 +101,54 @@ class SQLiteTables(Tables):
         with self._connection:
             yield
 
-    def hold(self, run_id: str, seconds: float) -> bool:
-        path = Path(f"{self._path}-{hashlib.sha256(run_id.encode()).hexdigest()[:24]}.hold")
-        lock = _connect(path, seconds)
-        try:
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            lock.close()
-            if _kind(error) != "BUSY":
+    def announce(self, process: str) -> None:
+        if self._presence and self._presence[1].exists():
+            return
+        self.withdraw()
+        # Within a transaction, so that nobody sweeps a file away between its making and its locking.
+        with self.transaction(durable=False):
+            self._sweep()
+            path = self._file_of(process)
+            lock = _connect(path, BUSY_SECONDS)
+            try:
+                lock.execute("PRAGMA journal_mode = OFF")
+                lock.execute("BEGIN EXCLUSIVE")
+            except BaseException:
+                lock.close()
                 raise
-            return False
-        self._held = lock, path
-        return True
+            self._presence = lock, path
 
-    def release(self) -> None:
-        if self._held:
-            (lock, path), self._held = self._held, None
-            lock.close()
+    def _sweep(self) -> None:
+        """Remove the files that killed processes have left."""
+        for path in self._path.parent.glob(f"{glob.escape(self._path.name)}-{'[0-9a-f]' * 32}.alive"):
+            with contextlib.suppress(OSError, sqlite3.Error):
+                if not _is_locked(path):
+                    path.unlink()
+
+    def withdraw(self) -> None:
+        if presence := self._presence:
+            self.disown()
             with contextlib.suppress(OSError):
-                path.unlink()
+                presence[1].unlink()
 
-    def close(self) -> None:
-        self.release()
-        self._connection.close()
+    def disown(self) -> None:
+        presence, self._presence = self._presence, None
+        if presence:
+            presence[0].close()  # a lock on a file is not inherited, so a child cannot end its parent's
+
+    def going_on(self, processes: Mapping[str, str]) -> set[str]:
+        files = {
+            run_id: self._file_of(process) if process else self._file_of_format_1(run_id)
+            for run_id, process in processes.items()
+        }
+        locked = set(filter(_is_locked, set(files.values())))
+        return {run_id for run_id, path in files.items() if path in locked}
+
+    def _file_of(self, process: str) -> Path:
+        return Path(f"{self._path}-{process}.alive")
+
+    def _file_of_format_1(self, run_id: str) -> Path:
+        return Path(f"{self._path}-{hashlib.sha256(run_id.encode()).hexdigest()[:24]}.hold")
 
     def explain(self, error: Exception) -> str | None:
         if isinstance(error, OSError):
@@ -113,9 +157,33 @@ class SQLiteTables(Tables):
             return _FIXES.get(_kind(error), f"{error}. If it is damaged, restore it from a backup.")
         return None
 
+    def stops_every_run(self, error: Exception) -> bool:
+        return isinstance(error, OSError | sqlite3.OperationalError)
+
 
 def _connect(path: Path, seconds: float) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=seconds, isolation_level=None, check_same_thread=False)
+
+
+def _is_locked(path: Path) -> bool:
+    """It only reads, so that two who ask at once do not take each other for the owner."""
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=0, uri=True)) as probe:
+            probe.execute("PRAGMA schema_version")
+    except sqlite3.OperationalError as error:
+        if _kind(error) == "BUSY":
+            return True
+        if path.exists():
+            raise
+    return False
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _kind(error: sqlite3.Error) -> str:

@@ -1,12 +1,30 @@
-"""A store, by its address."""
+"""A store, by its address, and what a process shares among all who use that address.
+
+Any number of `Store` objects may name one database. They have one writer and a few connections for reading
+between them, so that a service can make a `Store` or an `Agent` for each request.
+"""
 
 import os
 import re
+import threading
 import time
-from contextlib import closing
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from planstream.scheduler.errors import JournalError
+from planstream.scheduler.stores import forks
+from planstream.scheduler.stores.database import Database
+from planstream.scheduler.stores.schema import bring_up_to_date, version_of
 from planstream.scheduler.stores.tables import Entry, StoredRun, Tables
+from planstream.scheduler.stores.writer import Writer
+
+T = TypeVar("T")
+
+READERS = 2  # connections that may list, read or delete at once, beside the writer's
 
 _POSTGRES = ("postgresql://", "postgres://")
 
@@ -27,14 +45,15 @@ class Store:
 
     def runs(self) -> list[StoredRun]:
         """Oldest first."""
-        with closing(self.connect()) as tables:
+        with self._tables() as tables:
             return tables.runs()
 
     def delete(self, run_id: str) -> None:
         """Its id could then be used again, and that would make its writes again."""
-        with closing(self.connect()) as tables:
-            if run_id not in [run.run_id for run in tables.runs()]:
+        with self._tables() as tables:
+            if not tables.has(run_id):
                 raise _no_run(tables, run_id)
+            bring_up_to_date(tables.database)
             if not tables.delete(run_id):
                 raise JournalError(f"run {run_id!r} is going on. Stop it first.")
 
@@ -42,31 +61,77 @@ class Store:
         """Delete the runs that were done, or failed, more than so many days ago. Returns their ids."""
         if not days >= 0:
             raise ValueError(f"days must be 0 or more, not {days!r}")
-        with closing(self.connect()) as tables:
+        with self._tables() as tables:
             before = time.time() - days * 86_400
             old = [run for run in tables.runs() if run.state in ("done", "failed") and run.updated < before]
-            return [run.run_id for run in old if tables.delete(run.run_id)]
+            if old:
+                bring_up_to_date(tables.database)
+            return [run.run_id for run in old if tables.delete(run.run_id, updated=run.updated)]
 
     # What follows is for planstream's own use.
 
     def entries(self, run_id: str) -> list[Entry]:
-        with closing(self.connect()) as tables:
+        with self._tables() as tables:
             if not (entries := tables.entries(run_id)):
                 raise _no_run(tables, run_id)
             return entries
 
-    def connect(self, *, create: bool = False) -> Tables:
+    def writer(self) -> Writer:
+        """Return this process's writer for the store. Nothing is opened until it gets a request."""
+        key, new_database = self._locate()
+        return _shared.get(_shared.writers, key, lambda: Writer(new_database()))
+
+    @contextmanager
+    def _tables(self) -> Iterator[Tables]:
+        key, new_database = self._locate()
+        database = new_database()
+        turn = _shared.get(_shared.turns, key, lambda: threading.Semaphore(READERS))
+        with turn, forks.using(database), database.plain_errors():
+            try:
+                database.connect(create=False)
+                version_of(database)
+                yield Tables(database)
+            finally:
+                database.disconnect()
+
+    def _locate(self) -> tuple[str, Callable[[], Database]]:
+        """Return what identifies the database in this process, and a function that makes a `Database`."""
         if self._address.startswith(_POSTGRES):
-            from planstream.scheduler.stores.postgres import PostgresTables
+            from planstream.scheduler.stores.postgres import Postgres
 
-            return PostgresTables(self._address, create=create)
-        from planstream.scheduler.stores.sqlite import SQLiteTables
+            return self._address, partial(Postgres, self._address)
+        from planstream.scheduler.stores.sqlite import SQLite
 
-        return SQLiteTables(self._address, create=create)
+        path = Path(self._address).expanduser().resolve()
+        return str(path), partial(SQLite, path, self._address)
 
 
 Address = str | os.PathLike[str] | Store
 
 
+class _Shared:
+    """Each store's writer, and the turns of its readers, for as long as anyone uses them."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self.writers: weakref.WeakValueDictionary[str, Writer] = weakref.WeakValueDictionary()
+        self.turns: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
+
+    def get(self, known: weakref.WeakValueDictionary[str, T], key: str, make: Callable[[], T]) -> T:
+        with self._lock:
+            if (found := known.get(key)) is None:
+                found = known[key] = make()
+            return found
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.forget)  # a child has none of its parent's threads
+
+
 def _no_run(tables: Tables, run_id: str) -> JournalError:
-    return JournalError(f"the store {tables.name} has no run {run_id!r}. `planstream runs` lists them.")
+    name = tables.database.name
+    return JournalError(f"the store {name} has no run {run_id!r}. `planstream runs` lists them.")

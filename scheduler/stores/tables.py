@@ -1,38 +1,28 @@
-"""The journal's tables, the same in every database.
+"""The statements that read and write journals, which are the same in every database.
 
-A run has a header, and numbered groups of entries. A group is one JSON array with a checksum, so a commit
-costs the same however many calls it holds, and damage is noticed. The `holder` fences off a process that
-has lost its hold without knowing it.
+A run has one row, and numbered groups of entries. A group is one JSON array with a checksum, so a commit
+costs the same however many calls it holds, and damage is noticed. The row's `holder` changes whenever the run
+is taken, and each commit checks it. That fences off a process which has lost its hold without knowing.
+
+Each statement serves many runs. A thread gives up the interpreter's lock at every statement, and waits long
+to get it back from a busy event loop. A write may be sent again if its answer was lost with the connection.
 """
-
-from __future__ import annotations
 
 import json
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from planstream.scheduler.errors import JournalError
+from planstream.scheduler.stores.database import Database
 
-VERSION = 1
-SCHEMA = (
-    "CREATE TABLE planstream_format (version INTEGER NOT NULL)",
-    f"INSERT INTO planstream_format VALUES ({VERSION})",
-    """CREATE TABLE planstream_runs (
-        run_id TEXT PRIMARY KEY, state TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL, holder TEXT NOT NULL,
-        last_group INTEGER NOT NULL, title TEXT NOT NULL)""",
-    """CREATE TABLE planstream_entries (
-        run_id TEXT NOT NULL, number INTEGER NOT NULL, checksum BIGINT NOT NULL, entries TEXT NOT NULL,
-        PRIMARY KEY (run_id, number))""",
-)
-HOLD_SECONDS = 0.5  # for a holder that is just letting go, or has just died
+CHAT_PREFIX = "chat:"
 
 Entry: TypeAlias = dict[str, Any]
-RunState: TypeAlias = Literal["running", "interrupted", "paused", "failed", "done"]
+RunState: TypeAlias = Literal["running", "interrupted", "paused", "failed", "done", "chat"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,126 +35,207 @@ class StoredRun:
     title: str
 
 
+@dataclass(slots=True, eq=False)
+class Hold:
+    """One attempt to have a run to oneself, and what the store has answered.
+
+    Attributes:
+        past: What the run had recorded when it was taken.
+        groups: How many groups it has in the store.
+        in_row: Whether the run's row may name this hold. A commit can succeed and its answer be lost.
+        error: Why it could not be taken, or why a commit failed. Nothing is committed after that.
+    """
+
+    run_id: str
+    title: str
+    holder: str = field(default_factory=lambda: uuid.uuid4().hex)
+    past: list[Entry] = field(default_factory=list)
+    groups: int = 0
+    in_row: bool = False
+    error: JournalError | None = None
+
+
+class Group(NamedTuple):
+    """Entries that are stored together, as one JSON array, with the state that they leave their run in."""
+
+    hold: Hold
+    text: str
+    state: RunState
+    durable: bool
+
+
+class _Row(NamedTuple):
+    run_id: str
+    state: RunState
+    updated: float
+    holder: str
+    last_group: int
+    title: str
+    process: str = ""  # format 1 has no such column
+
+
+def first_state(run_id: str) -> RunState:
+    return "chat" if run_id.startswith(CHAT_PREFIX) else "running"
+
+
 class Tables:
-    """One connection. A subclass supplies what differs between databases."""
+    """The journals in one database. Methods that write expect the current format."""
 
-    name: str  # for messages; it holds no password
+    def __init__(self, database: Database) -> None:
+        self.database = database
 
-    def __init__(self) -> None:
-        self._holder = uuid.uuid4().hex
-        self._run_id = ""
-        self._groups = 0
-
-    def execute(self, statement: str, *values: object) -> Any:
-        raise NotImplementedError
-
-    def transaction(self, *, durable: bool = True) -> AbstractContextManager[object]:
-        """If not `durable`, the commit outlives this process, but perhaps not a power cut."""
-        raise NotImplementedError
-
-    def hold(self, run_id: str, seconds: float) -> bool:
-        """Until `release`, or the end of this process."""
-        raise NotImplementedError
-
-    def release(self) -> None:
-        raise NotImplementedError
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    def explain(self, error: Exception) -> str | None:
-        """The cause and the fix, if this is the database's error."""
-        raise NotImplementedError
-
-    @contextmanager
-    def plain_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if (problem := self.explain(error)) is None:
-                raise
-            raise JournalError(f"cannot use the store {self.name}: {problem}") from None
-
-    def check_version(self) -> None:
-        versions = self.execute("SELECT version FROM planstream_format").fetchall()
-        if len(versions) != 1 or not isinstance(version := versions[0][0], int):
-            raise self._damaged("its format has no version")
-        if version > VERSION:
-            raise JournalError(
-                f"the store {self.name} has format {version}, and this planstream reads up to {VERSION}. "
-                "Upgrade planstream."
-            )
-
-    def take(self, run_id: str, title: str) -> list[Entry]:
-        """Hold a run, new or not, and give what it has recorded."""
-        with self.plain_errors():
-            if not self.hold(run_id, HOLD_SECONDS):
-                raise JournalError(f"run {run_id!r} is going on elsewhere. Wait for that to end, or stop it.")
-            self._run_id = run_id
-            with self.transaction(durable=False):
-                self.execute(
-                    "INSERT INTO planstream_runs VALUES (?, 'running', ?, ?, 0, ?) "
-                    "ON CONFLICT (run_id) DO UPDATE SET holder = excluded.holder",
-                    *(run_id, time.time(), self._holder, json.dumps(title[:200])),
-                )
-                return self.entries(run_id) or []
-
-    def entries(self, run_id: str) -> list[Entry] | None:
-        with self.plain_errors():
-            run = self.execute("SELECT last_group FROM planstream_runs WHERE run_id = ?", run_id).fetchone()
-            if run is None:
-                return None
-            query = (
-                "SELECT number, checksum, entries FROM planstream_entries WHERE run_id = ? ORDER BY number"
-            )
-            rows = self.execute(query, run_id).fetchall()
-        if len(rows) < run[0]:
-            raise self._damaged(f"run {run_id!r} has lost some of its entries")
-        entries: list[Entry] = []
-        for expected, (number, checksum, text) in enumerate(rows, 1):
-            if number != expected or not isinstance(text, str) or checksum != zlib.crc32(text.encode()):
-                raise self._damaged(f"group {expected} of run {run_id!r} is not as it was written")
-            entries += json.loads(text)
-        self._groups = len(rows)
-        return entries
-
-    def append(self, entries: Sequence[Entry], state: RunState, *, durable: bool) -> None:
-        text, number = json.dumps(entries, separators=(",", ":")), self._groups + 1
-        with self.plain_errors(), self.transaction(durable=durable):
-            changed = self.execute(
-                "UPDATE planstream_runs SET state = ?, updated = ?, last_group = ? "
-                "WHERE run_id = ? AND holder = ?",
-                *(state, time.time(), number, self._run_id, self._holder),
-            )
-            if changed.rowcount != 1:
-                raise JournalError(f"run {self._run_id!r} has been taken over elsewhere, or deleted.")
-            row = self._run_id, number, zlib.crc32(text.encode()), text
-            self.execute("INSERT INTO planstream_entries VALUES (?, ?, ?, ?)", *row)
-        self._groups = number
+    def has(self, run_id: str) -> bool:
+        return bool(self._rows([run_id]))
 
     def runs(self) -> list[StoredRun]:
-        found = []
-        with self.plain_errors():
-            query = "SELECT run_id, state, updated, title FROM planstream_runs ORDER BY updated"
-            for run_id, state, updated, title in self.execute(query).fetchall():
-                if state == "running" and self.hold(run_id, 0):
-                    self.release()
-                    state = "interrupted"
-                found.append(StoredRun(run_id, state, updated, json.loads(title)))
-        return found
+        everything = self.database.execute("SELECT * FROM planstream_runs ORDER BY updated").fetchall()
+        rows = [_Row(*row) for row in everything if not row[0].startswith(CHAT_PREFIX)]
+        held = self._going_on(row for row in rows if row.state == "running")
+        runs = []
+        for row in rows:
+            state = "interrupted" if row.state == "running" and row.run_id not in held else row.state
+            runs.append(StoredRun(row.run_id, state, row.updated, json.loads(row.title)))
+        return runs
 
-    def delete(self, run_id: str) -> bool:
-        """False if it is going on."""
-        with self.plain_errors():
-            if not self.hold(run_id, 0):
+    def entries(self, run_id: str) -> list[Entry]:
+        row = self._rows([run_id]).get(run_id)
+        return self._entries_of(row) if row else []
+
+    def take(self, holds: Sequence[Hold], process: str) -> list[Hold]:
+        """Hold these runs, new or not, and fill in their past. Return those that were not held by others.
+
+        The caller knows that it holds none of them itself. The past is read first, with nothing locked, and
+        the run is then taken only if its row has not changed since.
+        """
+        rows = self._rows([hold.run_id for hold in holds])
+        busy = self._going_on(row for row in rows.values() if row.process != process)
+        # In the same order in every process, so that two of them do not wait for each other.
+        free = sorted((hold for hold in holds if hold.run_id not in busy), key=lambda hold: hold.run_id)
+        for hold in free:
+            row = rows.get(hold.run_id)
+            hold.past, hold.groups = (self._entries_of(row), row.last_group) if row else ([], 0)
+        if not free:
+            return []
+        with self.database.transaction(durable=False):
+            changed = self._insert_runs([hold for hold in free if hold.run_id not in rows], process)
+            changed += self._replace_holders([hold for hold in free if hold.run_id in rows], rows, process)
+            taken = free if changed == len(free) else self._still_held(free)
+            for hold in taken:
+                hold.in_row = True
+        return taken
+
+    def append(self, groups: Sequence[Group], ended: Sequence[Hold]) -> None:
+        """In one commit, add a group to each of some runs, and let go of those that have `ended`.
+
+        A hold whose run is no longer its own gets an error, and the others are not affected.
+        """
+        with self.database.transaction(durable=any(group.durable for group in groups)):
+            kept = self._advance(groups) if groups else []
+            rows = [
+                (hold.run_id, hold.groups + 1, zlib.crc32(text.encode()), text) for hold, text, *_ in kept
+            ]
+            self._insert("planstream_entries", rows)
+            if ended:
+                own, values = _own_rows(ended)
+                self.database.execute(f"UPDATE planstream_runs SET process = '' WHERE {own}", *values)
+        stored = {group.hold for group in kept}
+        for hold, *_ in groups:
+            if hold in stored:
+                hold.groups += 1
+            else:
+                hold.error = JournalError(f"run {hold.run_id!r} has been taken over elsewhere, or deleted.")
+
+    def delete(self, run_id: str, *, updated: float | None = None) -> bool:
+        """Return False if the run is going on, or has changed since it was `updated`."""
+        row = self._rows([run_id]).get(run_id)
+        if row is None or updated not in (None, row.updated) or self._going_on([row]):
+            return False
+        with self.database.transaction(durable=False):
+            unchanged = "DELETE FROM planstream_runs WHERE run_id = ? AND holder = ?"
+            if not self.database.execute(unchanged, run_id, row.holder).rowcount:
                 return False
-            try:
-                with self.transaction(durable=False):
-                    self.execute("DELETE FROM planstream_entries WHERE run_id = ?", run_id)
-                    self.execute("DELETE FROM planstream_runs WHERE run_id = ?", run_id)
-            finally:
-                self.release()
+            self.database.execute("DELETE FROM planstream_entries WHERE run_id = ?", run_id)
         return True
 
-    def _damaged(self, problem: str) -> JournalError:
-        return JournalError(f"the store {self.name} is damaged: {problem}. Restore it from a backup.")
+    def _rows(self, run_ids: Sequence[str]) -> dict[str, _Row]:
+        query = f"SELECT * FROM planstream_runs WHERE run_id IN ({_marks(run_ids)})"
+        return {row[0]: _Row(*row) for row in self.database.execute(query, *run_ids).fetchall()}
+
+    def _going_on(self, rows: Iterable[_Row]) -> set[str]:
+        processes = {row.run_id: row.process for row in rows}
+        return self.database.going_on(processes) if processes else set()
+
+    def _still_held(self, holds: Sequence[Hold]) -> list[Hold]:
+        holders = {row.holder for row in self._rows([hold.run_id for hold in holds]).values()}
+        return [hold for hold in holds if hold.holder in holders]
+
+    def _entries_of(self, row: _Row) -> list[Entry]:
+        query = "SELECT number, checksum, entries FROM planstream_entries WHERE run_id = ? ORDER BY number"
+        groups = self.database.execute(query, row.run_id).fetchall()
+        if len(groups) < row.last_group:
+            if not self.has(row.run_id):  # it was deleted a moment ago
+                return []
+            raise self.database.damaged(f"run {row.run_id!r} has lost some of its entries")
+        entries: list[Entry] = []
+        for expected, (number, checksum, text) in enumerate(groups, 1):
+            if number != expected or not isinstance(text, str) or checksum != zlib.crc32(text.encode()):
+                raise self.database.damaged(
+                    f"group {expected} of run {row.run_id!r} is not as it was written"
+                )
+            entries += json.loads(text)
+        return entries
+
+    def _insert_runs(self, holds: Sequence[Hold], process: str) -> int:
+        now, rows = time.time(), []
+        for hold in holds:
+            title = json.dumps(hold.title[:200])
+            rows.append(_Row(hold.run_id, first_state(hold.run_id), now, hold.holder, 0, title, process))
+        return self._insert("planstream_runs", rows)
+
+    def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> int:
+        if not rows:
+            return 0
+        marks = ", ".join(f"({_marks(row)})" for row in rows)
+        statement = f"INSERT INTO {table} VALUES {marks} ON CONFLICT DO NOTHING"
+        return int(self.database.execute(statement, *(value for row in rows for value in row)).rowcount)
+
+    def _replace_holders(self, holds: Sequence[Hold], seen: dict[str, _Row], process: str) -> int:
+        if not holds:
+            return 0
+        run_ids = [hold.run_id for hold in holds]
+        case, new = _by_run((hold.run_id, hold.holder) for hold in holds)
+        _, groups = _by_run((hold.run_id, hold.groups) for hold in holds)
+        _, old = _by_run((run_id, seen[run_id].holder) for run_id in run_ids)
+        statement = (
+            f"UPDATE planstream_runs SET process = ?, holder = {case} "
+            f"WHERE run_id IN ({_marks(run_ids)}) AND holder = {case} AND last_group = {case}"
+        )
+        return int(self.database.execute(statement, process, *new, *run_ids, *old, *groups).rowcount)
+
+    def _advance(self, groups: Sequence[Group]) -> list[Group]:
+        """Update the rows of the runs, and return the groups of those that are still their writer's."""
+        holds = [group.hold for group in groups]
+        case, states = _by_run((group.hold.run_id, group.state) for group in groups)
+        _, numbers = _by_run((hold.run_id, hold.groups + 1) for hold in holds)
+        own, values = _own_rows(holds)
+        statement = f"UPDATE planstream_runs SET updated = ?, state = {case}, last_group = {case} WHERE {own}"
+        if self.database.execute(statement, time.time(), *states, *numbers, *values).rowcount == len(groups):
+            return list(groups)
+        held = self._still_held(holds)
+        return [group for group in groups if group.hold in held]
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _by_run(pairs: Iterable[tuple[str, object]]) -> tuple[str, list[object]]:
+    """Return an expression that has its own value for each run, and what fills its marks."""
+    values = [value for pair in pairs for value in pair]
+    return f"CASE run_id {'WHEN ? THEN ? ' * (len(values) // 2)}END", values
+
+
+def _own_rows(holds: Sequence[Hold]) -> tuple[str, list[str]]:
+    """Return a condition for the rows that these holds still have, and what fills its marks."""
+    values = [hold.run_id for hold in holds] + [hold.holder for hold in holds]
+    return f"run_id IN ({_marks(holds)}) AND holder IN ({_marks(holds)})", values

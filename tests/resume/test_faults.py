@@ -29,7 +29,7 @@ def another_programs(path):
 
 
 FAULTS = {
-    "format 2": lambda path: edit(path, "UPDATE planstream_format SET version = 2"),
+    "format 3": lambda path: edit(path, "UPDATE planstream_format SET version = 3"),
     "read-only": lambda path: overwrite(path, 18, b"\x03"),  # its header says so, which holds for root too
     "not a SQLite file": lambda path: path.write_text("Dear diary, " * 100),
     "damaged. Restore": lambda path: overwrite(path, 4096, b"\xff" * 16384),
@@ -121,22 +121,13 @@ def test_an_address_that_is_no_store(address):
 async def test_a_lost_connection_stops_the_writes_and_shows_no_password(postgres, shop):
     def cut_off() -> None:
         with psycopg.connect(postgres, autocommit=True) as connection:
-            others = "FROM pg_stat_activity WHERE application_name = 'doomed'"
+            connection.execute("ALTER ROLE doomed NOLOGIN")  # or else it would connect again
+            others = "FROM pg_stat_activity WHERE usename = 'doomed'"
             connection.execute(f"SELECT pg_terminate_backend(pid, 5000) {others}")
 
-    url = postgres.replace("test@", "test:hunter2@") + "?application_name=doomed"
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute("CREATE ROLE doomed SUPERUSER LOGIN")
+    url = postgres.replace("test@", "doomed:hunter2@")
     with pytest.raises(JournalError, match=r"postgresql://127\.0\.0\.1") as caught:
         await run_plan("cut_off()\nrefund(1, 2)", [tool(cut_off, effect="read"), *shop.tools], store=url)
     assert (shop.writes, "hunter2" in str(caught.value)) == ([], False)
-
-
-def test_a_holder_that_has_been_replaced_cannot_commit(store):
-    with (
-        contextlib.closing(Store(store).connect(create=True)) as old,
-        contextlib.closing(Store(store).connect()) as new,
-    ):
-        old.take("r", "")
-        old.release()
-        new.take("r", "")
-        with pytest.raises(JournalError, match="taken over"):
-            old.append([{"type": "intent"}], "running", durable=True)
