@@ -11,7 +11,7 @@ import pytest
 import trio
 import trio.testing
 
-from tests.postgres import programs, running_postgres
+from tests.postgres import pgbouncer, programs, running_pooler, running_postgres
 from tests.shop import Shop
 from tests.wire import Wire
 
@@ -73,15 +73,26 @@ def postgres():
         yield url
 
 
+@pytest.fixture(scope="session")
+def pooler(postgres):
+    if not pgbouncer():
+        pytest.skip("pgbouncer is not installed: Debian and conda-forge have it")
+    with running_pooler(postgres) as url:
+        yield url
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request, tmp_path):
-    """An empty store of each kind."""
+    """An empty store of each kind. A test may also ask for "pooler", which is PostgreSQL behind pgbouncer."""
     if request.param == "sqlite":
         return str(tmp_path / "runs.db")
     import psycopg
 
     url, name = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
     with psycopg.connect(url, autocommit=True) as connection:
+        if request.param == "pooler":  # which passes on no options, and so no schema
+            connection.execute(f"CREATE DATABASE {name}")
+            return f"{request.getfixturevalue('pooler').rpartition('/')[0]}/{name}"
         connection.execute(f"CREATE SCHEMA {name}")
     return f"{url}?options=-csearch_path%3D{name}"
 
