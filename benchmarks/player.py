@@ -84,7 +84,7 @@ class Player:
         return next(script for script in self._scripts if script.task in asked)
 
     def planner(self, script: Script, turn: int) -> str:
-        return script.answer if turn else script.code
+        return script.answer if turn else f"<plan>\n{script.code}\n</plan>"
 
     def rewoo(self, script: Script, turn: int) -> str:
         if script.plan:

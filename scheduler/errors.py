@@ -46,6 +46,10 @@ class JournalError(PlanstreamError):
     """The error raised when the store cannot be used, or the run does not match what it holds."""
 
 
+class NotStored(JournalError):
+    """The store, or the run that was asked for, does not exist."""
+
+
 class Rejected(Exception):
     """A tool raises this to say that it changed nothing, and why. Such a write may be called again."""
 

@@ -84,6 +84,10 @@ def pooler(postgres):
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request, tmp_path):
     """An empty store of each kind. A test may also ask for "pooler", which is PostgreSQL behind pgbouncer."""
+    return new_store(request, tmp_path)
+
+
+def new_store(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "runs.db")
     import psycopg

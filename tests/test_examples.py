@@ -28,7 +28,9 @@ def output_of(name, *arguments, typed=""):
 
 
 @pytest.mark.parametrize(("typed", "refunds"), [("y", "[(5120, 54.0)]"), ("n", "[]")])
-def test_the_support_desk_refunds_only_with_approval(typed, refunds):
+def test_the_support_desk_asks_what_is_missing_and_for_approval_across_restarts(typed, refunds):
+    assert "Which order was that?" in output_of("support_desk.py", typed="My mug came broken")
+    assert output_of("support_desk.py", typed="The first").endswith("approve? [y/n] \nRefunds: []\n")
     assert output_of("support_desk.py", typed=typed).endswith(f"Refunds: {refunds}\n")
 
 

@@ -22,13 +22,17 @@ def _rounds(task: Task) -> list[Reply]:
     ]
 
 
+def _tagged(plan: str) -> str:
+    return f"<plan>\n{plan}\n</plan>"
+
+
 def script_of(task: Task, form: str) -> Script:
     """`form` is serial, parallel, code, plan, or reused: a plan that needs no planner."""
     if form in ("plan", "reused"):
         script: Script = {
             s.arguments["text"]: [s.arguments["reply"]] for s in task.steps if s.tool == "extract"
         }
-        script[task.text] = [task.plan] * (form == "plan") + [task.answer] * task.joins
+        script[task.text] = [_tagged(task.plan)] * (form == "plan") + [task.answer] * task.joins
     elif form == "code":
         script = {
             task.text: [[("run_code", {"code": code})] for code in task.code] + [task.answer] * task.joins
@@ -51,7 +55,11 @@ def floor(task: Task, pace: Pace, prompts: dict[str, list[int]], *, reused: bool
         return pace.token_at(prompts[opening][turn], len(tokens(text)))
 
     def written(line: int) -> float:
-        return 0 if reused else reply(task.text, 0, "".join(task.plan.splitlines(keepends=True)[:line]))
+        return (
+            0
+            if reused
+            else reply(task.text, 0, "".join(_tagged(task.plan).splitlines(keepends=True)[: line + 1]))
+        )
 
     ends: dict[int, float] = {}
     for i, step in enumerate(task.steps):

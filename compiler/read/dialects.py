@@ -12,6 +12,7 @@ from __future__ import annotations
 import ast
 import json
 import re
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -116,6 +117,17 @@ class Dialects:
         if text.lstrip().startswith(("{", '"', "'")) and not self.syntax.format_1:
             check_backslashes(line, text)
         given = _json_object(text)
+        first_key = re.match(r"""\s*\{\s*["'](\w+)["']\s*:""", text)
+        if (
+            given is None
+            and first_key
+            and first_key[1] in names
+            and line.style != "rewoo"
+            and not self.syntax.format_1
+        ):
+            raise Where(line).error(
+                "this input is not valid JSON. Check its quotes, and write each backslash as \\\\."
+            )
         # For a tool that takes one object, such JSON is that object and not the arguments.
         if given is not None and (given.keys() <= set(names) or len(names) != 1 or takes_text):
             call = ast.Call(ast.Name(tool.name), [], [ast.keyword(k, _literal(v)) for k, v in given.items()])
@@ -182,7 +194,8 @@ def _literal(value: Any) -> ast.expr:
 def _json_object(text: str) -> dict[str, Any] | None:
     for load in (json.loads, ast.literal_eval) if text.lstrip().startswith("{") else ():
         try:
-            value = load(text.strip())
+            with warnings.catch_warnings(action="ignore"):  # of an escape such as \d, which stays as it is
+                value = load(text.strip())
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         return value if isinstance(value, dict) else None

@@ -5,9 +5,9 @@ it from the start and shrinking it wherever a request outgrew the room. That dep
 so each request begins with the whole of the last one until the next such point, and a provider's cache hits.
 Each shrinking frees at least half of the room, so there are few.
 
-Old results are shortened first, since their variables still hold them. If that is not enough, the oldest turns
-leave, and only their writes are still told. The latest turn and the task stay whole, as do the words that
-the caller gave as history, unless the model itself has refused a request as too long.
+Old results are shortened first, since their variables still hold them. If that is not enough, the oldest
+turns leave, and only their writes are still told. The latest turn and the task stay whole, as do the words
+that the caller gave as history, unless the model itself has refused a request as too long.
 """
 
 import re

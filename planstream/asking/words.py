@@ -14,7 +14,11 @@ _LABELS = re.compile(r"\s*(?:\**Thought(?: \d+)?\**:.*(?:\n\s*|\Z))*(?:\**Final 
 _FENCED_TURN = re.compile(r"```\w*\n(\s*\**(?:Thought|Final Answer)\b.*)\n```", re.DOTALL)
 _SIGNAL = re.compile(r"\W*(?:REPLAN\b|MORE_TOOLS|STRATEGY\W*:)")  # words for the strategy, not for the user
 _KEYWORDS = ("Thought", "Final Answer", "REPLAN", "MORE_TOOLS", "STRATEGY")
-_UNFINISHED_LABEL = re.compile(r"\W*(?:Thought(?: \d*)?|Final Answer\**:?|REPLAN|STRATEGY)\W{0,3}\Z")
+_NOT_YET = re.compile(
+    r"\W*(?:Thought(?: \d*)?|Final Answer\**:?|REPLAN|STRATEGY)\W{0,3}\Z"  # a label that may be unfinished
+    r"|```\w*\s*\**(?:Thought|Final Answer)\b"  # a turn in a fence
+    r"|\[\s*(?:\{|\Z)"  # calls as JSON
+)
 _LONGEST_START = 200  # characters of a line, by when it is plain what kind of line it is
 
 # The start of a line that may yet be a step of a plan with no tags.
@@ -102,12 +106,8 @@ class WordStream:
         text = self._held.lstrip()
         if self._labelled:
             text = _LABELS.sub("", text, 1).lstrip()
-            start = text.lstrip("*#`_ ")
-            if (
-                _SIGNAL.match(text)
-                or _UNFINISHED_LABEL.match(text)
-                or any(k.startswith(start) for k in _KEYWORDS)
-            ):
+            start = re.sub(r"\A```\w*", "", text).lstrip("*#`_ \n")
+            if _NOT_YET.match(text) or _SIGNAL.match(text) or any(k.startswith(start) for k in _KEYWORDS):
                 return False
         if has_begun := bool(_without_unfinished_tag(text).strip()):
             self._held = text

@@ -108,11 +108,7 @@ def _with_report(
 ) -> list[Message]:
     """The messages, and one more that tells the model whatever it does not yet know of how they ended."""
     view, progress = ResultsView(host.workspace, UNASKED_RESULTS), host.progress
-    recorded = (
-        f"{trail.node} = {trail.intent['tool']}(...): {'done' if _is_done(trail) else 'may have taken effect'}"
-        for trail in unreplayed
-        if trail.intent
-    )
+    recorded = (_line_of(trail) for trail in unreplayed)
     writes = "\n".join(filter(None, [view.writes(progress.told), *recorded]))
     changes = writes and f"Changes made:\n{writes}"
     results = view.trusted_results(progress.shown) if progress.shown else ""
@@ -131,6 +127,12 @@ def _with_report(
         *messages,
         noted(report, kind="work", brief=paragraphs(changes, cut(ending, BRIEF)), writes=writes),
     ]
+
+
+def _line_of(trail: Trail) -> str:
+    """For a write that only the journal knows of, which keeps no arguments."""
+    outcome = "done" if _is_done(trail) else "may have taken effect"
+    return f"{trail.node} = {(trail.intent or {}).get('tool')}(...): {outcome}"
 
 
 def _is_done(trail: Trail) -> bool:

@@ -1,9 +1,9 @@
 """A conversation between a user and an agent, one message at a time.
 
-Each message is a run with a journal. The chat notes that the message is open before that run begins, and closes
-it once it is answered. A message that fails, is cancelled or loses its process stays open, so `resume` can go on
-with it. If another message comes instead, the open one is replayed from its journal, calling nothing, to learn
-what it had read and written. So no way of stopping makes a chat forget a write.
+Each message is a run with a journal. The chat notes that the message is open before that run begins, and
+closes it once it is answered. A message that fails, is cancelled or loses its process stays open, so `resume`
+can go on with it. If another message comes instead, the open one is replayed from its journal, calling
+nothing, to learn what it had read and written. So no way of stopping makes a chat forget a write.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import dataclasses
 import threading
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Generic, Unpack
 
 from planstream.asking.notes import for_caller
@@ -28,9 +28,10 @@ from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
 from planstream.runs.start import RunOptions, check_task
 from planstream.runs.streaming import Run, Streamed
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.journal import held
 from planstream.scheduler.stores.store import Store
+from planstream.scheduler.stores.tables import Entry
 from planstream.workers.threads import on_thread
 
 Attach = Callable[[ScopeHost], None]
@@ -73,7 +74,7 @@ class Chat(Generic[Output]):
         """All of the chat as JSON, for `agent.chat(state=...)`. For a stored chat, this blocks to read it."""
         state = self._current().model_copy(deep=True)
         if state.open and self._store:
-            state.open.journal = self._store.entries(state.open.run_id, missing_ok=True)
+            state.open.journal = _stored(self._store, state.open.run_id)
         data: dict[str, Any] = state.model_dump()
         return data
 
@@ -84,11 +85,11 @@ class Chat(Generic[Output]):
 
     @property
     def unfinished(self) -> bool:
-        """Whether the last message paused or stopped, so that `resume` can go on with it. It may block too."""
+        """Whether the last message paused or stopped, so that `resume` can go on. This may block too."""
         return self._current().open is not None
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
-        """Answer a message. It takes the options of `Agent.run`, and with `decisions` it resumes that message.
+        """Answer a message, with the options of `Agent.run`. With `decisions`, it resumes that message.
 
         Raises:
             JournalError: The chat is answering another message, or its last one is paused.
@@ -176,12 +177,12 @@ class Chat(Generic[Output]):
         """Close a message that was never answered, with all that its run had done."""
         if message.paused:
             raise JournalError(
-                f"chat {self.name!r} is paused, and takes one message at a time. `chat.resume()` shows what it "
-                "waits for, and `chat.resume({node: True or False})` decides it."
+                f"chat {self.name!r} is paused, and takes one message at a time. `chat.resume()` shows what "
+                "it waits for, and `chat.resume({node: True or False})` decides it."
             )
         entries = message.journal
         if store := self._store:
-            entries = await on_thread(lambda: store.entries(message.run_id, missing_ok=True))
+            entries = await on_thread(lambda: _stored(store, message.run_id))
         if entries and entries[0].get("chat") != [self.name, self._state.answered]:
             entries = []  # its run_id was another run's, so it never began
         carrier, answered = Carrier(self._state, message), False
@@ -222,4 +223,10 @@ class Chat(Generic[Output]):
     def _current(self) -> ChatState:
         if self._store is None:
             return self._state
-        return ChatState.from_entries(self.name, self._store.entries(f"chat:{self.name}", missing_ok=True))
+        return ChatState.from_entries(self.name, _stored(self._store, f"chat:{self.name}"))
+
+
+def _stored(store: Store, name: str) -> list[Entry]:
+    with suppress(NotStored):
+        return store.entries(name)
+    return []

@@ -10,15 +10,24 @@ A store holds the changes, so that it grows by one message at a time, and the st
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from planstream.resume.doubts import Doubt
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 
 VERSION = 1
+
+
+def _with_role(message: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(message.get("role"), str):
+        raise ValueError("a message has no role")
+    return message
+
+
+StoredMessage = Annotated[dict[str, Any], AfterValidator(_with_role)]
 
 
 class Variable(BaseModel):
@@ -38,7 +47,7 @@ class OpenMessage(BaseModel):
 
     task: str
     run_id: str
-    history: list[dict[str, Any]] = []
+    history: list[StoredMessage] = []
     paused: bool = False
     journal: list[Entry] = []
 
@@ -54,7 +63,7 @@ class Closed(BaseModel):
         results: How many actions have had their result named, as in `result3`.
     """
 
-    messages: list[dict[str, Any]]
+    messages: list[StoredMessage]
     variables: dict[str, Variable | None]
     doubts: list[Doubt]
     safe_words: list[str]
@@ -68,7 +77,7 @@ class ChatState(BaseModel):
     version: int
     name: str
     answered: int = 0
-    messages: list[dict[str, Any]] = []
+    messages: list[StoredMessage] = []
     variables: dict[str, Variable] = {}
     doubts: list[Doubt] = []
     safe_words: list[str] = []

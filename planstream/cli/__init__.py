@@ -9,7 +9,7 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from planstream.cli import commands, stored
+from planstream.cli import chat, commands, stored
 from planstream.cli.files import UsageError
 from planstream.compiler.read.prose import Dialect
 from planstream.report.terminal import printable
@@ -101,16 +101,17 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FIELD",
         help="hide this field in the trace, or with '*' every value; may be repeated",
     )
-    running = argparse.ArgumentParser(add_help=False, parents=[store, tracing])
-    running.add_argument(
-        "--raw", action="store_true", help="also trace results as they were before their contracts"
-    )
-    running.add_argument(
+    asking = argparse.ArgumentParser(add_help=False)
+    asking.add_argument(
         "--model",
         help="openai:NAME, anthropic:NAME or local:SOURCE (default: $PLANSTREAM_MODEL, else local)",
     )
+    asking.add_argument("--quiet", action="store_true", help="show no progress")
+    running = argparse.ArgumentParser(add_help=False, parents=[store, tracing, asking])
+    running.add_argument(
+        "--raw", action="store_true", help="also trace results as they were before their contracts"
+    )
     running.add_argument("--json", action="store_true", help="print one object with output, nodes and usage")
-    running.add_argument("--quiet", action="store_true", help="show no progress")
 
     parser = argparse.ArgumentParser(
         prog="planstream", description="Tool calls that start while the plan streams."
@@ -123,6 +124,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("task", metavar="TASK")
     run.add_argument("--strategy", choices=STRATEGIES, default="compiler")
     run.set_defaults(command=commands.run)
+    talk = subcommands.add_parser(
+        "chat", parents=[tools, store, asking], help="talk with an agent, a line at a time"
+    )
+    talk.add_argument("--name", help="name the chat; with a store, one of this name goes on")
+    talk.add_argument("--strategy", choices=STRATEGIES, default="compiler")
+    talk.set_defaults(command=chat.chat)
     subcommands.add_parser("exec", parents=[plan, tools, running, naming], help="run a plan").set_defaults(
         command=commands.exec_
     )

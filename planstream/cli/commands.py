@@ -47,19 +47,25 @@ class Paused(Exception):
     """The exception that ends a command whose run is waiting for a person."""
 
 
-def run(arguments: Namespace, out: TextIO) -> None:
-    check_trace_path(arguments)
-    display = Display(arguments)
+def agent_of(arguments: Namespace, store: str | None = None) -> Agent:
     with setting_up():
         agent = Agent(
             _model(arguments),
             _tools(arguments),
             strategy=arguments.strategy,
+            store=store or None,
             approve=ask if at_terminal(arguments) else None,
-            raw=arguments.raw,
+            raw=getattr(arguments, "raw", False),
         )
         if isinstance(agent.model, LocalModel):
             agent.model.load()
+    return agent
+
+
+def run(arguments: Namespace, out: TextIO) -> None:
+    check_trace_path(arguments)
+    display = Display(arguments)
+    agent = agent_of(arguments)
     answering = False
 
     def say(event: Event) -> None:
@@ -68,7 +74,7 @@ def run(arguments: Namespace, out: TextIO) -> None:
             display.stop()  # progress would break into the answer's line
             answering = True
             with contextlib.suppress(BrokenPipeError):  # the last write raises it, outside the run
-                _write(event.text, out)
+                write(event.text, out)
 
     def attach(host: ScopeHost) -> None:
         host.driver.listeners.append(say)
@@ -83,10 +89,10 @@ def run(arguments: Namespace, out: TextIO) -> None:
     try:
         output = _finish(main, arguments, out, display).output
         if not (answering or arguments.json):
-            _write(output + "\n", out)
+            write(output + "\n", out)
     finally:
         if answering:
-            _write("\n", out)
+            write("\n", out)
 
 
 def exec_(arguments: Namespace, out: TextIO) -> None:
@@ -118,7 +124,7 @@ def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out
 
     result = _finish(main, arguments, out, display)
     if not arguments.json and result.output is not None:
-        _write(as_text(result.output) + "\n", out)
+        write(as_text(result.output) + "\n", out)
 
 
 def check(arguments: Namespace, out: TextIO) -> None:
@@ -129,7 +135,7 @@ def check(arguments: Namespace, out: TextIO) -> None:
             return _outline(text, arguments, catalog, inputs)
 
     outline = run_blocking(main)
-    _write(outline.mermaid() + "\n", out)
+    write(outline.mermaid() + "\n", out)
     print(f"The plan is valid: {outline.calls} call{'s' * (outline.calls != 1)}.", file=sys.stderr)
 
 
@@ -290,5 +296,5 @@ def _summary(result: Result[Any]) -> dict[str, Any]:
     return {key: trace[key] for key in ("output", "nodes", "usage", "run_id", "pending")}
 
 
-def _write(text: str, out: TextIO) -> None:
+def write(text: str, out: TextIO) -> None:
     print(printable(text) if out.isatty() else text, end="", file=out, flush=True)

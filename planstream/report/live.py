@@ -14,7 +14,7 @@ from rich.text import Text
 
 from planstream.report.terminal import call_text, shorten
 from planstream.runs.host import ScopeHost
-from planstream.scheduler.events import Event, PlanText, Replanning
+from planstream.scheduler.events import CallStarted, Event, PlanText, Replanning, Words
 from planstream.scheduler.node import DONE, FAILED, Call, Node
 
 PLAN_ROWS = 8
@@ -36,15 +36,19 @@ class LiveView:
         self._console = Console(file=out, highlight=False)
         self._plan: deque[str] = deque([""], maxlen=PLAN_ROWS + 1)
         self._writer = ""
+        self._hears_plan = False  # a planner's words come twice: as `PlanText`, and then as `Words`
         self._live: Live | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Replanning):
             self._plan.extend([f"# again: {event.reason:.{LONGEST_LINE}}".partition("\n")[0], ""])
-        elif isinstance(event, PlanText):
-            if event.node != self._writer and self._plan[-1]:
+        elif isinstance(event, CallStarted) and event.tool == "model":
+            self._hears_plan = False
+        elif isinstance(event, PlanText) or (isinstance(event, Words) and not self._hears_plan):
+            writer = event.node if isinstance(event, PlanText) else str(event.message)
+            if writer != self._writer and self._plan[-1]:
                 self._plan.append("")
-            self._writer = event.node
+            self._writer, self._hears_plan = writer, isinstance(event, PlanText)
             first, *others = event.text.split("\n")
             self._plan[-1] = (self._plan[-1] + first)[:LONGEST_LINE]
             self._plan.extend(line[:LONGEST_LINE] for line in others)

@@ -153,7 +153,8 @@ class PlanTurn(TurnTaker):
             )
         else:
             rest = paragraphs(new_writes and f"Changes made:\n{new_writes}", self._replies_left())
-        report = paragraphs(last.reason, results.text and f"Results:\n{results.text}", rest)
+        heading = "Results so far:" if last.error else "Results:"
+        report = paragraphs(last.reason, results.text and f"{heading}\n{results.text}", rest)
         old = cut("\n".join(cut(line, BRIEF // 2) for line in results.text.split("\n")), 2 * BRIEF)
         brief = paragraphs(
             cut(last.reason, BRIEF),

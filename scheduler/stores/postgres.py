@@ -12,7 +12,7 @@ import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.stores.database import Database
 
 try:
@@ -71,7 +71,7 @@ class Postgres(Database):
     def connect(self, *, create: bool) -> None:
         self._connection = self._open()
         if not create and not self.has_tables():
-            raise JournalError(f"the store {self.name} has no runs. Give the one that was used.")
+            raise NotStored(f"the store {self.name} has no runs. Give the one that was used.")
 
     def _open(self) -> psycopg.Connection[Any]:
         return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.stores.database import Database
 
 BUSY_SECONDS = 5.0
@@ -47,7 +47,7 @@ class SQLite(Database):
 
     def connect(self, *, create: bool) -> None:
         if not create and not self._path.is_file():
-            raise JournalError(f"there is no store {self.name}. Give the one that the run was started with.")
+            raise NotStored(f"there is no store {self.name}. Give the one that the run was started with.")
         with contextlib.suppress(FileExistsError):
             if not self._path.exists():
                 self._path.touch(0o600, exist_ok=False)  # it will hold the results of tools

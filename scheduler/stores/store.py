@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.stores import forks
 from planstream.scheduler.stores.database import Database
 from planstream.scheduler.stores.schema import bring_up_to_date, version_of
@@ -134,4 +134,4 @@ if hasattr(os, "register_at_fork"):
 
 def _no_run(tables: Tables, run_id: str) -> JournalError:
     name = tables.database.name
-    return JournalError(f"the store {name} has no run {run_id!r}. `planstream runs` lists them.")
+    return NotStored(f"the store {name} has no run {run_id!r}. `planstream runs` lists them.")

@@ -195,11 +195,6 @@ class Sample:
     calls: Sequence[tuple[Any, ...]] = ()
     output: Any = ANSWER
 
-    @property
-    def replays(self):
-        """The release could resume a run with a denial or a `Done`, but `replay` raised `JournalError`."""
-        return all(decision is True for decision in (*self.decided.values(), *self.decisions.values()))
-
     @contextlib.contextmanager
     def desk(self):
         desk = Desk()

@@ -97,10 +97,7 @@ def check_calls(run_id, result):
 
 
 def again(store, run_id, desk, model):
-    """A replay or, where the release had none, the same call once more."""
-    if (sample := SAMPLES[run_id]).replays:
-        return replay(store, run_id, sample.subject(desk, model))
-    return sample.run(desk, model, store, run_id=run_id)
+    return replay(store, run_id, SAMPLES[run_id].subject(desk, model))
 
 
 @pytest.fixture

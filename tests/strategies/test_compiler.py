@@ -1,3 +1,4 @@
+import re
 import uuid
 
 import pytest
@@ -60,14 +61,17 @@ async def test_the_joiner_sees_only_what_join_names(shop):
     result, prompts = await run(
         ["o = get_order(5120)\ns = search('private')\njoin(o.coupon)", "A quarter."], shop.tools
     )
-    assert (result.output, prompts[1]) == ("A quarter.", "the task\n\nResults:\no.coupon -> 0.25")
+    assert (result.output, prompts[1]) == (
+        "A quarter.",
+        "Results:\no.coupon -> 0.25\n\nYou have 99 replies left.",
+    )
 
 
 async def test_with_no_ending_the_joiner_sees_every_result_but_only_what_was_kept(shop):
     _, prompts = await run(
         ["k = keep(get_order(5120), 'id')\np = get_price('mug')\nadd(1)\nt = p * 2", "ok"], shop.tools
     )
-    assert prompts[1].splitlines()[3:] == [
+    assert prompts[1].splitlines()[1:-2] == [
         'p = get_price(sku="mug") -> 40.0',
         "add(a=1) -> 2",
         'k -> {"id": 5120}',
@@ -79,7 +83,7 @@ async def test_what_a_model_sees_is_capped_and_tools_get_whole_values(shop):
     plan = "long = search('x' * 9000)\nshort = add(len(long))\njoin(long, short)"
     _, prompts = await run([plan, "ok"], shop.tools, strategy=Compiler(max_shown=1000))
     assert len(prompts[1]) < 1100
-    assert prompts[1].endswith("more characters]\nshort -> 9003")
+    assert re.search(r'long -> "<x+ \[cut: [\d,]+ characters\] x+>"\nshort -> 9003', prompts[1])
 
 
 async def test_a_replan_uses_earlier_results_by_name_and_repeats_no_finished_call(shop):

@@ -144,3 +144,43 @@ async def test_answers_that_look_a_little_like_actions(shop):
         0
     ].output == "Action: restart it, then wait."
     assert (await act(shop, "Action: Finish[it is (0, 1] or so]"))[0].output == "it is (0, 1] or so"
+
+
+@pytest.mark.parametrize("native", [False, None])
+async def test_a_fence_round_a_whole_turn_goes_and_one_inside_an_input_or_an_answer_stays(shop, native):
+    code = "So:\n```sh\nls\n```\nOK </think>"
+    turns = f"Thought: look.\nAction: search\nAction Input: {code}", f"Final Answer: {code}"
+    for replies in (turns, [f"```\n{turn}\n```" for turn in turns]):
+        result, _ = await act(shop, *replies, native=native)
+        assert (result.nodes["search#1"].args, result.output) == ({"query": code}, code)
+
+
+@pytest.mark.parametrize(
+    "action", ['search\nAction Input: {"query": "@"}', 'search[{"query": "@"}]', 'search("@")']
+)
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r"D:\docs\notes", None),
+        (r"C:\Users\me", None),
+        (r"D:\\docs\\notes", r"D:\docs\notes"),
+        (r"D:\docs", r"D:\docs"),
+    ],
+)
+async def test_a_path_arrives_as_it_was_meant_or_is_refused(shop, action, written, meant):
+    result, seen = await act(shop, f"Action: {action.replace('@', written)}", "Action: Finish[ok]")
+    assert [node.args["query"] for node in result.nodes.values() if node.kind == "tool"] == [meant] * bool(
+        meant
+    )
+    assert seen[-1].startswith("Observation: Error") == (meant is None)
+
+
+async def test_a_json_object_in_brackets_is_the_arguments_unless_the_tool_takes_an_object(shop):
+    def save(data: dict) -> dict:
+        return data
+
+    model = ScriptedModel(
+        ['Action: add({"a": 1, "b": 2})\nAction: save({"data": true})', "Action: Finish[ok]"]
+    )
+    nodes = (await Agent(model, [shop.add, save], strategy="react").run("task")).nodes
+    assert (nodes["add#1"].value, nodes["save#1"].value) == (3, {"data": True})

@@ -1,0 +1,166 @@
+"""What becomes of a call that an earlier plan has made. Models are scripted."""
+
+import pytest
+
+from planstream import Agent, Context, PlanError, Recipe, Rejected, RunFailed, run_plan, tool
+from planstream.testing import ScriptedModel
+from tests.talk import plan, talk
+
+
+class Bank:
+    def __init__(self, faults=(), **options):
+        self.balance, self.paid, self.keys, self.faults = 100, [], [], list(faults)
+        self.tools = [tool(self.get, effect="read"), tool(self.pay, effect="write", **options), self.broken]
+
+    def get(self) -> int:
+        return self.balance
+
+    def pay(self, ctx: Context, amount: int) -> str:
+        self.paid.append(amount)
+        self.keys.append(ctx.idempotency_key)
+        if self.faults and (fault := self.faults.pop(0)):
+            raise fault
+        self.balance -= 10
+        return f"receipt {len(self.paid)}"
+
+    def broken(self):
+        raise ConnectionError
+
+
+async def converse(bank, *plans, tools=(), **options):
+    replies = [text if text.startswith("REPLAN") else plan(*text.split("; ")) for text in plans]
+    return (await talk([*replies, "Done."], [*bank.tools, *tools], **options))[1]
+
+
+RETOLD = "n = get(); pay(n - 10)"
+SEQUENCES = {
+    "after a join": (["pay(5)", "pay(5)"], [5]),
+    "again": (["pay(5)", "again(pay(5))", "again(pay(5))"], [5, 5, 5]),
+    "again with none before": (["again(pay(5)); broken()", "again(pay(5))"], [5]),
+    "again in a loop": (["pay(5)", "[again(pay(5)) for _ in range(2)]"], [5, 5, 5]),
+    "again, retold by repairs": (["pay(5)", *["again(pay(5)); broken()"] * 2, "again(pay(5))"], [5, 5]),
+    "again in a repair": (["pay(5); broken()", "pay(5); again(pay(5))"], [5, 5]),
+    "refused stays refused": (["pay(5)", "pay(5)", "pay(5); pay(6)"], [5]),
+    "refused, then again": (["pay(5)", "pay(5)", "again(pay(5))"], [5, 5]),
+    "a repair reuses": (["pay(5)", "broken()", "pay(5); pay(6)"], [5, 6]),
+    "REPLAN reuses": (["pay(5)", "REPLAN", "pay(5); pay(6)"], [5, 6]),
+    "other arguments": (["x = 5; pay(x)", "x = 6; pay(x)", "x += 1; pay(x)"], [5, 6, 7]),
+    "retold": ([RETOLD, RETOLD], [90]),
+    "retold under other names": ([RETOLD, "m = get(); less = pay(amount=m - 10)"], [90]),
+    "retold in a comprehension": (["[pay(n) for n in [get()]]"] * 2, [100]),
+    "retold in a later repair": ([RETOLD, "broken()", RETOLD], [90]),
+    "retold with again": ([RETOLD, RETOLD, "n = get(); again(pay(n - 10))"], [90, 80]),
+    "again reads afresh in a repair": ([f"{RETOLD}; broken()", "n = get(); again(pay(n - 10))"], [90, 80]),
+    "again's own read is retold": (
+        [RETOLD, "n = get(); again(pay(n - 10)); broken()", "n = get(); again(pay(n - 10))"],
+        [90, 80],
+    ),
+    "another loop": (["[pay(n) for n in [1]]", "[pay(n) for n in [2]]"], [1, 2]),
+}
+
+
+@pytest.mark.parametrize(("plans", "paid"), SEQUENCES.values(), ids=SEQUENCES)
+async def test_each_sequence_of_plans_pays_what_was_meant_and_resumes_to_the_same(plans, paid, tmp_path):
+    bank = Bank()
+    await converse(bank, *plans)
+    assert bank.paid == paid
+
+    bank, replies = Bank(approval=True), [p if p == "REPLAN" else plan(*p.split("; ")) for p in plans]
+    agent, decisions = Agent(ScriptedModel([*replies, "Done."]), bank.tools, store=tmp_path / "db"), None
+    while pending := (await agent.run("task", run_id="r", decisions=decisions)).pending:
+        decisions = {pending[0].node: True}
+    assert bank.paid == paid
+
+
+async def test_a_refused_write_is_told_with_its_result_and_the_way_to_repeat_it():
+    told = (await converse(Bank(), "pay(5)", "pay(5)"))[2]
+    assert ("already made" in told, '"receipt 1"' in told, "again(...)" in told) == (True, True, True)
+
+
+async def test_the_result_of_an_untrusted_write_is_not_told():
+    prompts = await converse(Bank(untrusted=True), "pay(5); join(1)", "pay(5)")
+    assert ("already made" in prompts[2], "receipt" in "".join(prompts)) == (True, False)
+
+
+@pytest.mark.parametrize("options", [{}, {"effect": "read"}, {"effect": "write", "repeatable": True}])
+@pytest.mark.parametrize("between", [[], ["broken()"]])
+async def test_a_retest_after_a_join_runs_afresh(options, between):
+    ran = []
+    shell = tool(lambda command: ran.append(command), name="shell", **options)
+    await converse(Bank(), "shell('test')", *between, "shell('fix'); shell('test')", tools=[shell])
+    assert ran == ["test", "fix", "test"]
+
+
+async def test_a_repair_reuses_a_repeatable_call_that_finished_and_tries_one_that_failed():
+    bank = Bank([None, OSError()], repeatable=True)
+    await converse(bank, "pay(1); pay(2)", "pay(1); pay(2)")
+    assert bank.paid == [1, 2, 2]
+
+
+@pytest.mark.parametrize("later", ["pay(5)", "again(pay(5))"])
+@pytest.mark.parametrize("first", ["pay(5)", "attempt(pay(5), 0)"], ids=["repair", "join"])
+@pytest.mark.parametrize(("fault", "paid"), [(TimeoutError(), [5]), (Rejected("no funds"), [5, 5])])
+async def test_a_failed_write_is_made_again_only_if_it_was_rejected(first, later, fault, paid):
+    prompts = await converse(bank := Bank([fault]), first, later)
+    assert bank.paid == paid
+    assert ("changed nothing (Rejected: no funds)" in prompts[1]) == isinstance(fault, Rejected)
+
+
+async def test_an_idempotent_write_is_tried_again_with_its_key_and_again_gets_a_new_one():
+    bank = Bank([Rejected("later"), TimeoutError()], idempotent=True)
+    await converse(bank, "pay(5)", "pay(5)", "pay(5)", "again(pay(5))")
+    assert [key == bank.keys[0] for key in bank.keys] == [True, True, True, False]
+
+
+async def test_rejected_says_nothing_of_the_recipe_around_it():
+    bank = Bank([None, Rejected("no")])
+    both = Recipe("def both():\n    pay(1)\n    pay(2)\n").as_tool(bank.tools)
+    prompts = await converse(bank, "both()", "both()", tools=[both])
+    assert (bank.paid, "It is not repeated" in prompts[2]) == ([1, 2], True)
+
+
+@pytest.mark.parametrize(
+    ("plans", "paid"),
+    [
+        (["inner('a')", "inner('b')"], [5]),
+        (["pay(5)", "inner('a')"], [5]),
+        (["inner('a')", "pay(5)"], [5]),
+        (["inner('a')", "again(inner('a'))"], [5, 5]),
+        (["inner('a')", "again(inner('b')); broken()", "again(inner('c'))"], [5, 5]),
+    ],
+)
+@pytest.mark.parametrize("kind", ["recipe", "agent"])
+async def test_the_same_holds_inside_a_recipe_or_a_nested_agent(plans, paid, kind):
+    bank = Bank()
+    if kind == "recipe":
+        inner = Recipe("def inner(why: str):\n    answer(pay(5))\n").as_tool(bank.tools)
+    else:
+        model = ScriptedModel(
+            lambda request: "It was paid." if len(request.messages) > 2 else "answer(pay(5))"
+        )
+        inner = Agent(model, bank.tools).as_tool("inner")
+    await converse(bank, *plans, tools=[inner])
+    assert bank.paid == paid
+
+
+async def test_again_never_skips_approval():
+    asked = []
+    bank = Bank(approval=True)
+    await converse(
+        bank, "pay(5)", "again(pay(5))", approve=lambda request: asked.append(1) or len(asked) == 1
+    )
+    assert (bank.paid, len(asked)) == ([5], 2)
+
+
+async def test_a_tool_or_a_variable_called_again_wins():
+    assert (await run_plan("answer(again(1))", [tool(lambda n: n + 1, name="again")])).output == 2
+    assert (await run_plan("answer(again)", inputs={"again": 3})).output == 3
+    with pytest.raises(PlanError, match="takes one call of a tool"):
+        await run_plan("again(1)")
+
+
+async def test_a_rejection_is_an_ordinary_failure_and_is_not_retried():
+    bank = Bank([Rejected("no funds")], idempotent=True, retries=3)
+    with pytest.raises(RunFailed, match="Rejected: no funds"):
+        await run_plan("pay(5)", bank.tools)
+    assert bank.paid == [5]
