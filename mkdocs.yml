@@ -29,6 +29,7 @@ plugins:
 nav:
   - index.md
   - agents.md
+  - chat.md
   - tools.md
   - models.md
   - migrating.md

@@ -206,7 +206,7 @@ async def ask_for_plan(
     reply.plan.written_by(reply.author)
     await workspace.driver.wait(planner)
     reply.plan.abandon()
-    if isinstance(planner.error, PlanError | BrokenStream) and (reply.is_plan_text or not reply.format_1):
+    if isinstance(planner.error, PlanError | BrokenStream) and (reply.is_plan_text or reply.steps):
         reply.error = planner.error
     elif planner.error:
         await reply.plan.outcome()  # calls in flight finish, and are kept
