@@ -196,6 +196,7 @@ def at_each_boundary(store, folder):
 
 def at_random(store, folder, count):
     """A run that is being resumed may be killed again, up to three times."""
+    Trial(store, folder).attempt()  # the first also imports the database's driver and makes the tables
     chance, tally, began = random.Random(0), Counter(), time.perf_counter()
     Trial(store, folder).attempt()
     seconds = time.perf_counter() - began
