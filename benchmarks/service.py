@@ -131,6 +131,7 @@ async def cancellations(store: str, count: int) -> Counter[str]:
                 return
             payment = Payment(store)
             cancelled = await cancel(payment, chance.uniform(0, seconds))
+            seconds *= 1.02 if cancelled else 0.85  # so that the moments reach just past the end of a run
             right = await payment.finish()
             report.update(runs=1, cancelled=int(cancelled), wrong=int(not right))
 
