@@ -198,7 +198,8 @@ class Plan:
     def _resume(self) -> None:
         if self._follows and self.parser.root.statements:  # a reply with no step is no plan to the next one
             workspace, follows, self._follows = self._workspace, self._follows, None
-            workspace.dedupe.begin_plan(self.parser.symbols.last_write, workspace.nested_writes(), follows)
+            workspace.arguments.forget()
+            workspace.dedupe.begin_plan(self.parser.symbols.write_sites, workspace.nested_calls(), follows)
         self._blocks.resume()
 
     def _lower(self, changes: Iterator[None]) -> None:

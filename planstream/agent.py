@@ -21,7 +21,7 @@ from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
 from planstream.runs.host import ScopeHost, host_of
-from planstream.runs.inner import caller_of, run_within
+from planstream.runs.inner import run_within
 from planstream.runs.performing import perform
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope, Strategy
@@ -154,7 +154,6 @@ class Agent(Generic[Output]):
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
-                caller_of(job).workspace.hooks.journal.check_tools(f"{job.call.name}/", catalog)
                 return await run_within(job, catalog, work, self.limits)
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running

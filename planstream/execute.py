@@ -27,6 +27,7 @@ from planstream.runs.start import check_options, start_run
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
 from planstream.tools.extract import MODEL_TOOLS
+from planstream.workers.identity import Identities
 from planstream.workers.toolsets import Tools, split
 
 if TYPE_CHECKING:
@@ -157,7 +158,8 @@ def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict
     header = {
         "plan": source if isinstance(source, str) else None,
         "dialect": dialect,
-        "inputs_digest": digest(dict(inputs)),
+        "inputs_identity": Identities().digest(dict(inputs)),
+        "inputs_digest": digest(dict(inputs)),  # by which a run of format 1 knows them
     }
     with suppress(Unstorable):
         header["inputs"] = encode(dict(inputs))

@@ -17,6 +17,8 @@ def detach(value: Any) -> Any:
     if kind is list:
         return [detach(item) for item in value]
     if kind is dict:
+        if IMMUTABLE.issuperset(map(type, value.values())):  # a row of a table
+            return value.copy()
         return {key: detach(item) for key, item in value.items()}
     try:
         return copy.deepcopy(value)

@@ -14,6 +14,7 @@ import anyio
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import Call
 from planstream.workers.context import Context
+from planstream.workers.identity import Identities
 from planstream.workers.isolation import IMMUTABLE, detach
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Job:
     host: Host
     key: str  # names the side effect, which a later call may be trying again
     resource: str | None
+    identities: Identities
     attempt: int = 1
     is_hedge: bool = False
     on_start: Callable[[], None] | None = None

@@ -133,10 +133,13 @@ class Tool(Generic[P, R]):
             changed.contract = self.contract
         return changed
 
-    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The input contract: the arguments as the function should get them."""
+    def check(self, arguments: Mapping[str, Any], known: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The input contract: the arguments as the function should get them.
+
+        `known` has those that have been checked already.
+        """
         try:
-            return self.contract.check_arguments(arguments)
+            return self.contract.check_arguments(arguments, known)
         except Misfit as misfit:
             raise self.refusal(misfit) from None
 

@@ -98,6 +98,7 @@ def _tool_call(
                 tool.contract.check_argument(parameter, value.value)
             except Misfit as misfit:
                 raise symbols.where(source).error(f"{tool.refusal(misfit)}.") from None
+    telling = ""
     if tool.effect == "write":
         symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
         text = str((tool.name, sorted((key, ast.dump(source)) for key, source in sources.items())))
@@ -106,8 +107,8 @@ def _tool_call(
                 "this write is also in an earlier part of the reply, so it would run twice. "
                 "Write the plan once, with no prose between its steps."
             )
-        symbols.last_write[tool.name, again] = symbols.line.number
-    tellings = symbols.tellings if tool.effect == "write" else None
+        telling = symbols.tellings.of_call(tool.name, sources) if symbols.tellings else ""
+        symbols.write_sites.add(symbols.line.number, tool.name, telling, again=again)
     return Invoke(
         _call_name(checks, name, tool.name),
         tool,
@@ -116,7 +117,7 @@ def _tool_call(
         symbols.where(node),
         symbols.catalog.result_shape(tool),
         again=again,
-        telling=tellings.of_call(tool.name, sources) if tellings else "",
+        telling=telling,
     )
 
 

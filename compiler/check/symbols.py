@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.check.tellings import Tellings
+from planstream.compiler.check.write_sites import WriteSites
 from planstream.compiler.ir import Uses
 from planstream.compiler.shapes import Shape, either
 from planstream.compiler.source import Line, Where
@@ -62,8 +63,7 @@ class Symbols:
         self.namer = namer
         self.line = Line(1, "", "")
         self.uses = Uses()
-        # The last line on which each write tool is called, with and without again().
-        self.last_write: dict[tuple[str, bool], int] = {}
+        self.write_sites = WriteSites()
         self.tellings: Tellings | None = None  # if the plan can write, and may have others after it
         self.called: set[str] = set(RESERVED)
         self.passage = 0  # counts the runs of steps that prose or fences separate

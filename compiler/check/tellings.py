@@ -8,8 +8,9 @@ So the names of variables do not matter, and `pay(a)` differs from `pay(b)` only
 import ast
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 _NAME = re.compile(r"Name\(id='([^']*)'[^()]*(?:\(\))?\)")
 
@@ -40,6 +41,11 @@ class Tellings:
         return _digest(
             str([tool, *sorted((key, _spelt_out(node, known)) for key, node in arguments.items())])
         )
+
+
+def telling_of_input(value: Any, digest: Callable[[Any], str]) -> str:
+    """A number or a string counts as its literal, so a recipe tells a write just as a plan would."""
+    return ast.dump(ast.Constant(value)) if type(value) in (str, int, float, bool) else digest(value)
 
 
 def _spelt_out(node: ast.expr, known: Mapping[str, str]) -> str:

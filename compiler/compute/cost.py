@@ -53,12 +53,12 @@ def check_bits(bits: float) -> None:
         )
 
 
-def check_exportable(value: Any) -> None:
+def check_exportable(value: Any, seen: dict[int, int] | None = None) -> None:
     """Refuse a value that would be too large once it is written out in full.
 
     `x = [x, x]` in a loop is small until a tool or a model is given it.
     """
-    if type(value) not in IMMUTABLE and weigh(value) > BUDGET:
+    if type(value) not in IMMUTABLE and weigh(value, seen) > BUDGET:
         raise TooCostly("this value is too large for a plan to pass on")
 
 

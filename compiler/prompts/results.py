@@ -16,7 +16,6 @@ from planstream.compiler.text import as_json, as_text, cut, without_tags
 from planstream.scheduler.errors import describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 from planstream.workers.backends.remote import as_fetched
-from planstream.workers.identity import identity
 from planstream.workers.images import Image, images_in
 
 MAX_FAILURES = 5
@@ -178,7 +177,8 @@ class ResultsView:
         """The calls whose results went into keep() or extract(), and all that are equal to those."""
         names = call_names(self._workspace.bindings.narrowed, Narrowed)
         calls = [call for call in self._workspace.calls if names and isinstance(call, ToolCall)]
-        written = {call: identity(call.callee.contract, call.args, loose=True) for call in calls}
+        identities = self._workspace.arguments.identities
+        written = {call: identities.of_call(call.callee.contract, call.args, "equal") for call in calls}
         hidden = {(call.tool, written[call]) for call in calls if call.name in names}
         return names | {call.name for call in calls if (call.tool, written[call]) in hidden}
 

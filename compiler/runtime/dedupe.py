@@ -12,12 +12,23 @@ A model that repairs a plan tends to write all of it again, so a repair reuses. 
 seen the results and asks for new ones, but it may have forgotten a write, so it must say `again(...)` to
 repeat one. An actor that makes one call at a time means each. A write that started and did not finish is in
 doubt, and is never repeated unless it is idempotent or repeatable, or its tool said that it changed nothing.
+
+The same holds between a plan and the recipes and agents that any plan has called. Where a write may be either
+new or retold, it fails uncalled and says why: skipping it could lose it, and making it could double it.
 """
 
-from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from planstream.compiler.runtime.history import History, Joined, callers_of, identity_of, is_in_doubt
+from planstream.compiler.check.write_sites import WriteSites
+from planstream.compiler.runtime.history import (
+    History,
+    Joined,
+    callers_of,
+    calls_within,
+    identity_of,
+    is_in_doubt,
+    is_same_call,
+)
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.scheduler.driver import Driver
@@ -35,6 +46,10 @@ RETOLD = (
     "it was not called. It is written just as {} was, which was already made with other values, so it may be "
     "the same write. If it is a new one, write again(...) around it."
 )
+OTHER_WORK = (
+    "it was not called. This same write was already made, as {}, but for what seems to be other work. "
+    "If it is needed once more, write again(...) around it."
+)
 IN_DOUBT = "an earlier plan started this same write, as {}, and it may have taken effect. It is not repeated"
 
 
@@ -43,8 +58,10 @@ class Dedupe:
 
     Attributes:
         writes: Each write that got its turn.
+        log: Each call that ran, or got a result as good as if it had.
         shared_reads: If given, merges equal reads across scopes and turns. Those scopes must not write.
         inherited: For a nested agent or a recipe, the histories of the plans outside it.
+        borrowed: The calls of those histories that it has reused, so that its own repairs find them too.
     """
 
     def __init__(self, driver: Driver, shared_reads: Reads | None = None) -> None:
@@ -52,34 +69,36 @@ class Dedupe:
         self.shared_reads = shared_reads
         self.writes: list[ToolCall] = []
         self.inherited: list[History] = []
-        self._log: list[ToolCall] = []  # each call that ran, or got a result as good as if it had
+        self.borrowed: list[ToolCall] = []
+        self.log: list[ToolCall] = []
         self._reads: Reads = {}
         self._history: History | None = None
         self._nested: History | None = None
         self._joined = Joined()
         self._written: set[str | None] = set()  # the resources that this plan has changed
-        self._last_write: Mapping[tuple[str, bool], int] = {}
+        self._sites = WriteSites()
 
-    def begin_plan(
-        self, last_write: Mapping[tuple[str, bool], int], nested: list[ToolCall], follows: Follows
-    ) -> None:
-        """`last_write` fills as the plan arrives. `nested` are the writes that nested agents have made."""
+    def begin_plan(self, sites: WriteSites, nested: list[ToolCall], follows: Follows) -> None:
+        """`sites` fills as the plan arrives. `nested` are the calls that recipes and agents have made."""
+        nested = list(dict.fromkeys([*self.borrowed, *nested]))
         if follows != "failure":
             self._reads.clear()
         if follows == "join":  # no repair of this plan may fall back on what was read before it
-            self._log = [call for call in self._log if call.callee.effect == "write"]
-            self._joined = Joined.after(self._log, nested)
-        log = self._log
+            self.log = [call for call in self.log if call.callee.effect == "write"]
+            self._joined = Joined.after(self.log, nested)
+        log = self.log
         if follows == "observation":
             log, nested = (
-                [write for write in writes if write.state != DONE] for writes in (self.writes, nested)
+                [call for call in calls if call.callee.effect == "write" and call.state != DONE]
+                for calls in (self.writes, nested)
             )
+        retold: set[ToolCall] = set()
         self._history, self._nested = (
-            History(calls, self._joined, reuses=follows != "join") if calls else None
+            History(calls, self._joined, reuses=follows != "join", retold=retold) if calls else None
             for calls in (log, nested)
         )
         self._written.clear()
-        self._last_write = last_write
+        self._sites = sites
 
     @property
     def reads(self) -> Reads:
@@ -94,7 +113,7 @@ class Dedupe:
         effect = call.callee.effect
         if self.reuse_write(call) if effect == "write" else self._reuse(call):
             return
-        self._log.append(call)
+        self.log.append(call)
         if effect == "read":
             mine = identity_of(call)
             reads = self.reads.setdefault(call.resource, {})
@@ -114,7 +133,7 @@ class Dedupe:
 
     def has_made(self, call: ToolCall) -> bool:
         """Whether an earlier plan or turn started an equal call."""
-        earlier = (c for c in self._log if c.tool == call.tool and c.order is not call.order)
+        earlier = (c for c in self.log if c.tool == call.tool and c.order is not call.order)
         return any(c.started is not None and identity_of(c) == identity_of(call) for c in earlier)
 
     def share(self, call: ToolCall, twin: ToolCall) -> None:
@@ -147,52 +166,101 @@ class Dedupe:
     def reuse_write(self, call: ToolCall) -> bool:
         """Settle a write that must not run, or have it follow its twin. False if it is to be made."""
         for history in self.histories:
-            is_inherited = history in self.inherited
-            if twin := history.claim_earlier_call(call, callers_of(call) if is_inherited else ()):
-                if twin.state != DONE and call.callee.idempotent:
-                    call.key, twin.superseded = twin.key, True
-                    return False
-                if twin.state == DONE and history.refuses(twin):
-                    self._refuse(call, twin, MADE)
-                    return True
-                if is_inherited:  # so that this agent's own replans find it too
-                    self._log.append(call)
-                self._follow(call, twin)
-                return True
+            if twin := history.claim_earlier_call(call, self._callers_within(history, call)):
+                return self._settle_by(twin, history, call)
         told = self._joined.by_telling.get(call.telling)
-        if told and (is_in_doubt(told) or not call.again):
+        if not (told and (is_in_doubt(told) or not call.again)):
+            alike = (h.told_alike(call, self._callers_within(h, call)) for h in self.histories)
+            told = next(filter(None, alike), None)
+        if told:
             self._refuse(call, told, IN_DOUBT if is_in_doubt(told) else RETOLD)
-            return True
-        return False
+        return told is not None
+
+    def _callers_within(self, history: History, call: ToolCall) -> list[ToolCall]:
+        return callers_of(call) if history in self.inherited else []
+
+    def _settle_by(self, twin: ToolCall, history: History, call: ToolCall) -> bool:
+        if twin.state != DONE and call.callee.idempotent:
+            call.key, twin.superseded = twin.key, True
+            return False
+        if twin.state == DONE:
+            if history.refuses(twin):
+                self._refuse(call, twin, MADE)
+                return True
+            if history is not self._history and self._is_for_other_work(twin, history, call):
+                self._refuse(call, twin, OTHER_WORK)
+                return True
+            if call.callee.policy.nested and not history.claim_inner_writes(twin):
+                twin.superseded = True  # so it runs again, and makes only what has gone to the other call
+                return False
+        if history in self.inherited:
+            self.borrowed += [twin, *calls_within(twin.inner)]
+        self._follow(call, twin)
+        return True
+
+    def _is_for_other_work(self, twin: ToolCall, history: History, call: ToolCall) -> bool:
+        """Whether the twin seems to belong to another job, as two orders each take a mug from stock."""
+        earlier, later = twin.workspace.caller, call.workspace.caller
+        if earlier is None or (later and is_same_call(earlier, later)):
+            return False
+        nested = earlier.callee.policy.nested
+        if later and later.tool == earlier.tool and nested and not nested.has_model:
+            return True  # an agent's task may only be reworded, but a recipe's arguments mean what they say
+        return any(
+            self._sites.calls(other.tool) and other.telling not in self._sites.tellings
+            for other in twin.workspace.dedupe.writes
+            if other.state == DONE and not history.is_claimed(other)
+        )
 
     def _refuse(self, call: ToolCall, twin: ToolCall, why: str) -> None:
         call.twin = twin  # whose result the model is shown
+        for caller in callers_of(call):
+            caller.stopped_short = True
         self._driver.unit.fail(call, Refused(why.format(twin.name)))
 
     def _reuse(self, call: ToolCall) -> bool:
-        if (history := self._history) is None:
+        if not (self._history or self._nested or self.inherited):
             return False
         if self._written and (call.resource is None or self._written & {None, call.resource}):
             return False  # it must see what this plan has written
         if call.callee.effect == "read":
-            return not call.again and self._reuse_read(call, history)
-        if twin := history.claim_earlier_call(call):
+            return not call.again and self._reuse_read(call)
+        if twin := self._history and self._history.claim_earlier_call(call):
             self._follow(call, twin)
         return twin is not None
 
-    def _reuse_read(self, call: ToolCall, history: History) -> bool:
+    def _reuse_read(self, call: ToolCall) -> bool:
         """A plan that retells `n = get(); put(n - 1)` gets the old `n`.
 
-        A fresh one would make that a different write, and so apply it twice.
+        A fresh one would make that a different write, which could then only be refused.
         """
-        twin, ahead = history.read_before_writes(call)
-        if twin and not call.order.arrived.settled:
+        overtaken = [history for history in self.histories if history.is_overtaken(call)]
+        if overtaken and not call.order.arrived.settled:
             call.order.await_arrival(call)  # only the whole plan shows whether it retells the write
             return True
-        line = call.order.places[call].where.line.number
-        retold = any(self._last_write.get(tool, 0) >= line for tool in ahead)
-        if not retold and (twin := history.fresh_read(call)):
-            self._log.append(call)
+        twin = self._read_before_retold_write(call, overtaken) if overtaken else None
+        if not twin and self._history and (twin := self._history.fresh_read(call)):
+            self.log.append(call)
         if twin:
             self._follow(call, twin)
         return twin is not None
+
+    def _read_before_retold_write(self, call: ToolCall, histories: list[History]) -> ToolCall | None:
+        line, sites = call.order.places[call].where.line.number, self._sites
+
+        def comes_next(write: ToolCall) -> bool:
+            return sites.next_from(line, write.tool) == (write.telling, write.again)
+
+        for history in histories:
+            if any(caller.again for caller in self._callers_within(history, call)):
+                continue
+            if twin := history.read_feeding(call, comes_next):
+                self.borrowed += [twin] if history in self.inherited else []
+                return twin
+        if self._history is None:
+            return None
+        # The write may be retold in other words. If it stands later in its own, this read is for another.
+        twin, ahead = self._history.read_before_writes(call)
+        fed = self._history.open_writes_fed_by(twin) if twin else []
+        is_reordered = any(write.telling in sites.tellings for write in fed)
+        return twin if not is_reordered and any(sites.calls_from(line, *tool) for tool in ahead) else None

@@ -63,7 +63,7 @@ class JournalHooks:
         return value
 
     def check_tools(self, agent: str, catalog: Catalog) -> None:
-        """Raises if a nested agent's tools have changed."""
+        """Raises if the tools of a recipe or a nested agent have changed in a way that matters."""
 
     @contextmanager
     def timing(self, key: str, timer: anyio.CancelScope | None) -> Iterator[None]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from planstream.compiler.compute.cost import check_exportable
 from planstream.compiler.ir import Invoke
 from planstream.compiler.runtime.order import Order
 from planstream.scheduler.driver import Driver
@@ -125,8 +124,27 @@ class ToolCall(Call):
     """
 
     __slots__ = (
-        "_failure", "_gate", "_gates_passed", "advice", "again", "callee", "checked", "corrected", "derived",
-        "earlier_key", "key", "order", "resource", "superseded", "telling", "tried_before", "twin",
+        "_failure",
+        "_gate",
+        "_gates_passed",
+        "advice",
+        "again",
+        "as_given",
+        "callee",
+        "checked",
+        "corrected",
+        "derived",
+        "earlier_key",
+        "identity",
+        "inner",
+        "key",
+        "order",
+        "resource",
+        "stopped_short",
+        "superseded",
+        "telling",
+        "tried_before",
+        "twin",
         "workspace",
     )  # fmt: skip
 
@@ -151,6 +169,10 @@ class ToolCall(Call):
         self.earlier_key: str | None = None  # if it tries again what another run began
         self.tried_before = False  # by a process that stopped before it knew the outcome
         self.superseded = False  # by another try, in a later plan, with the same key
+        self.identity: Hashable = None  # the keys by which equal calls are found, once they are needed
+        self.as_given: Hashable = None
+        self.inner: tuple[Workspace, ...] = ()  # of a recipe or an agent, one for each try
+        self.stopped_short = False  # by the refusal of a write inside it that may have been a repeat
         self.pooled = site.tool.policy.pooled
         self.timing = site.tool.policy.timing
         self.order = order
@@ -236,6 +258,7 @@ class ToolCall(Call):
         if any(name not in checked for name in required) or self.callee.resource_of(checked) != self.resource:
             raise ContractError(f"these arguments cannot replace those of {self.name}")
         self.args, self.checked, self.corrected = arguments, checked, True
+        self.identity = self.as_given = None
         self._gates_passed = 0
 
     def _wait_for(self, driver: Driver, node: Node) -> None:
@@ -268,10 +291,12 @@ class ToolCall(Call):
             self.mark()
         for name, operand in self.args.items():
             if isinstance(operand, Call):
-                self.args[name] = operand.value
+                self.args[name] = value = operand.value
+                if type(value) not in IMMUTABLE:
+                    self.workspace.arguments.weigh(value)
             elif type(operand) not in IMMUTABLE:
                 self.args[name] = value = value_of(operand)
-                check_exportable(value)
+                self.workspace.arguments.admit(value)
         self.checked = self.checked_arguments()
         if self.resource is None and self.callee.resource_arguments:
             self.resource = self.callee.resource_of(self.checked)
@@ -279,7 +304,7 @@ class ToolCall(Call):
 
     def checked_arguments(self) -> dict[str, Any]:
         if not self.callee.policy.on_cluster:
-            return self.callee.check(self.args)
+            return self.workspace.arguments.check(self.callee, self.args)
         away = {name: value for name, value in self.args.items() if remotes_in(value)}  # checked there
         return self.callee.check({name: v for name, v in self.args.items() if name not in away}) | away
 
@@ -287,7 +312,15 @@ class ToolCall(Call):
         assert self.checked is not None
         tool = self.callee
         result = tool.policy.run(
-            Job(tool, self.checked, self, self.workspace.host, self.idempotency_key, self.resource)
+            Job(
+                tool,
+                self.checked,
+                self,
+                self.workspace.host,
+                self.idempotency_key,
+                self.resource,
+                self.workspace.arguments.identities,
+            )
         )
         return _copied(result) if self.workspace.catalog.has_writes else result
 

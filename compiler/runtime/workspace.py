@@ -10,9 +10,10 @@ from typing import Any
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.symbols import Namer
+from planstream.compiler.runtime.arguments import Arguments
 from planstream.compiler.runtime.bindings import Bindings
 from planstream.compiler.runtime.dedupe import Dedupe
-from planstream.compiler.runtime.history import History
+from planstream.compiler.runtime.history import History, calls_within
 from planstream.compiler.runtime.hooks import Hooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
@@ -45,6 +46,7 @@ class Workspace:
         self.after: Origin = outer.after if outer else None
 
         self.bindings = Bindings()
+        self.arguments = Arguments()
         self.dedupe: Dedupe = Dedupe(host.driver, outer.dedupe.shared_reads if outer else None)
         self.hooks: Hooks = copy.copy(outer.hooks) if outer else Hooks()
         self.trust: Trust = Trust(outer.trust if outer else None)
@@ -95,15 +97,17 @@ class Workspace:
         """The child will repeat no write of what it redoes, of an earlier plan, or that failed."""
         child.caller = caller
         if child.catalog.has_writes:
-            if caller and caller.attempts > 1:
-                redone = [tried for tried in self.children if tried.caller is caller]
-            made = [write for old in redone for inner in old.family() for write in inner.dedupe.writes]
-            failed = [] if caller else [write for write in self.nested_writes() if write.error]
+            made = calls_within(caller.inner if caller else redone)
+            failed = (
+                [] if caller else [c for c in self.nested_calls() if c.callee.effect == "write" and c.error]
+            )
             child.dedupe.inherited = [History(list(dict.fromkeys([*made, *failed]))), *self.dedupe.histories]
+        if caller:
+            caller.inner += (child,)
         self.children.append(child)
 
-    def nested_writes(self) -> list[ToolCall]:
-        return [write for child in self.children for inner in child.family() for write in inner.dedupe.writes]
+    def nested_calls(self) -> list[ToolCall]:
+        return calls_within(self.children)
 
     def continue_from(self, earlier: Workspace) -> None:
         """Begin with the variables of another workspace, as its next turn would."""

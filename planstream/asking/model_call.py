@@ -36,7 +36,7 @@ class ModelCall(Call):
     A reply goes through `hear` and `end`, whether it comes from the model or from the journal.
     """
 
-    __slots__ = ("_acts", "_chunks", "_model", "_on_text", "_request", "_workspace", "finish")
+    __slots__ = ("_acts", "_chunks", "_model", "_on_text", "_request", "finish", "workspace")
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class ModelCall(Call):
         on_text: OnText | None,
     ) -> None:
         super().__init__(workspace.namer.numbered(role), "model", "model", (), [workspace.after, parents])
-        self._workspace = workspace
+        self.workspace = workspace
         self._acts = role in ACTING_ROLES
         self._model = model
         self._request = request
@@ -66,11 +66,11 @@ class ModelCall(Call):
         return self._on_text is not None
 
     def step(self, driver: Driver) -> None:
-        if not self._workspace.hooks.journal.replay_or_hold(self):
+        if not self.workspace.hooks.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> str:
-        workspace = self._workspace
+        workspace = self.workspace
         if not self.pooled:
             workspace.driver.begin(self)
         return self.end(
@@ -125,7 +125,7 @@ class _Planner(ModelCall):
         return [chunk for chunk in ordered if chunk is not None]
 
     def hear(self, chunk: str | ToolUse) -> bool:
-        driver, reply = self._workspace.driver, self._reply
+        driver, reply = self.workspace.driver, self._reply
         self._chunks.append(chunk)
         if not isinstance(chunk, str):
             self._as_sent[chunk] = dataclasses.replace(chunk)
@@ -136,7 +136,7 @@ class _Planner(ModelCall):
         if reply.is_plan_text and not was_heard:  # the plan began in this chunk
             driver.emit(PlanText(driver.now(), self.name, reply.plan_text))
         if reply.plan.complete and not was_complete:  # its writes may now start
-            self._workspace.hooks.journal.note_reply(self)
+            self.workspace.hooks.journal.note_reply(self)
         return enough
 
     def read_as_format_1(self) -> None:

@@ -1,20 +1,17 @@
 """Requests that wait in the journal for a person, and the decisions on them."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GenericAlias
 
 from planstream.compiler.runtime.nodes import ToolCall
-from planstream.resume.encoding import Unstorable, decode, digest, encode
+from planstream.resume.encoding import Unstorable, decode, encode
 from planstream.resume.past import Key, Past
 from planstream.runs.approval import ApprovalRequest, Decision, Done, Why, arguments_of, request_of, why_of
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.node import DONE, Call, Node
 from planstream.scheduler.stores.tables import Entry
-
-
-def key_of(call: Call) -> Key:
-    return call.name, digest([call.tool, call.args]) if isinstance(call, ToolCall) else ""
 
 
 class Decisions:
@@ -55,18 +52,18 @@ class Decisions:
                 return self._request((node, of_call), trail.intent["id"])
         return None
 
-    def _request(self, key: Key, doubt: str | None) -> Entry:
-        """A doubt has a label of its own, so that an earlier yes, sent again, does not repeat the call."""
-        node, of_call = key
-        approvals = sum(
-            name == node and other != doubt and decision["verdict"] is True and "sent" in decision
-            for (name, _, other), decision in (self._past.decisions.items() if doubt else ())
-        )
-        label = f"{node}@{approvals + 1}" if approvals else node
-        return {"type": "request", "node": node, "digest": of_call, "doubt": doubt, "label": label}
+    def _request(self, key: Key, doubt: str | None, shown: Entry | None = None) -> Entry:
+        """Each thing that is asked has its own label, so a yes that is sent twice approves nothing new."""
+        request = {"type": "request", "node": key[0], "digest": key[1], "doubt": doubt, **(shown or {})}
+        for number in itertools.count(1):
+            label = key[0] if number == 1 else f"{key[0]}@{number}"
+            asked = self._past.requests.get(label, request)
+            if all(asked.get(part) == request.get(part) for part in ("digest", "doubt", "shown")):
+                break
+        return request | {"label": label}
 
     def on_doubt(self, call: ToolCall, doubt: str) -> Entry | None:
-        return self._past.decisions.get((*key_of(call), doubt))
+        return self._past.decisions.get((*self._past.key_of(call), doubt))
 
     def settles(self, key: Key) -> bool:
         """Whether a person has decided that this call is not to be made."""
@@ -80,9 +77,12 @@ class Decisions:
 
         An argument's default may have changed since, or be random. The call then gets what the person saw.
         """
-        if (decision := self._past.decisions.get((*key_of(call), None))) is None:
+        if (decision := self._past.decisions.get((*self._past.key_of(call), None))) is None:
             return None
-        if decision["verdict"] is True and decision.get("shown") not in (None, digest(arguments_of(call))):
+        if decision["verdict"] is True and decision.get("shown") not in (
+            None,
+            self._past.digest(call, arguments_of(call)),
+        ):
             kinds = map(type, arguments_of(call).values())
             try:
                 call.checked = decode(decision["args"], GenericAlias(tuple, tuple(kinds)))
@@ -92,7 +92,10 @@ class Decisions:
         return verdict
 
     def note_verdict(self, call: ToolCall, verdict: bool | str) -> None:
-        self._add(self._request(key_of(call), None) | _shown(call) | {"type": "decision", "verdict": verdict})
+        self._add(
+            self._request(self._past.key_of(call), None, self._shown(call))
+            | {"type": "decision", "verdict": verdict}
+        )
 
     def pause_for(self, call: ToolCall, why: Why, doubt: str | None = None) -> Node:
         call.workspace.driver.note_wait(call, "approval")
@@ -109,8 +112,8 @@ class Decisions:
                 continue
             why, doubt = self._waiting.get(call) or (self._ahead_of_its_turn(call), None)
             if why:
-                request = self._request(key_of(call), doubt)
-                self._add(request if doubt else request | _shown(call))
+                request = self._request(self._past.key_of(call), doubt, None if doubt else self._shown(call))
+                self._add(request)
                 requests.append(request_of(call, why, request["label"]))
         return requests
 
@@ -124,12 +127,11 @@ class Decisions:
         self._past.add(entry)
         self._write(entry)
 
-
-def _shown(call: ToolCall) -> Entry:
-    entry: Entry = {"shown": digest(arguments := arguments_of(call))}
-    with suppress(Unstorable):
-        entry["args"] = encode(arguments)
-    return entry
+    def _shown(self, call: ToolCall) -> Entry:
+        entry: Entry = {"shown": self._past.digest(call, arguments := arguments_of(call))}
+        with suppress(Unstorable):
+            entry["args"] = encode(arguments)
+        return entry
 
 
 def _denies(verdict: object) -> bool:

@@ -3,7 +3,6 @@
 from typing_extensions import TypedDict
 
 from planstream.compiler.runtime.nodes import ToolCall
-from planstream.resume.encoding import digest
 
 
 class Doubt(TypedDict):
@@ -21,4 +20,5 @@ class Doubt(TypedDict):
 def digests_of(call: ToolCall) -> list[str]:
     """As the plan gave the arguments and as the tool gets them, since either may differ in an equal call."""
     checked = call.checked_arguments() if call.checked is None else call.checked
+    digest = call.workspace.arguments.identities.digest
     return [digest([call.tool, call.args]), digest([call.tool, {**call.callee.contract.defaults, **checked}])]

@@ -9,7 +9,7 @@ import anyio
 from planstream.compiler.text import as_json, cut
 from planstream.resume.doubts import Doubt
 from planstream.resume.encoding import Unstorable, decode, encode
-from planstream.resume.header import check_same_run, tool_digests
+from planstream.resume.header import FORMAT, check_same_run
 from planstream.resume.logs import Log
 from planstream.resume.past import Past
 from planstream.resume.recorder import Recorder
@@ -34,23 +34,27 @@ async def run_stored(
     output_type: Any,
     doubts: Sequence[Doubt],
 ) -> Result[Any]:
-    header = {"type": "run", **header, "tools": tool_digests(host.workspace.catalog)}
+    header = {"type": "run", "format": FORMAT, **header}
     async with opened as journal:
         past = Past(journal.past, retry=True)
         if past.header:
             check_same_run(host.run_id, past.header, header)
+        elif journal.past:
+            raise JournalError(f"the store keeps a chat under {host.run_id!r}. Give this run another run_id.")
         recorder = Recorder(host, past, None if past.output else journal, doubts)
+        recorder.divergence.check_tools("", host.workspace.catalog)
         recorder.decisions.take(host.run_id, decisions)
         if past.output:
             return await _finished(host, main, recorder, past.output, output_type)
         journal.on_error = host.budget.abort
         journal.add({"type": "resumed"} if past.header else header)
+        recorder.divergence.outlines.note_named_in(host.workspace, header.get("plan") or "")
 
         def when_idle() -> Result[Any] | bool:
             if recorder.run_out_a_timer() or recorder.go_live():
                 return True
             requests = recorder.decisions.requests(host.driver.calls)
-            return result_of(host, None, requests) if requests else False
+            return result_of(host, None, requests) if requests else recorder.divergence.refuse_new_writes()
 
         try:
             result = await _until(host, main, when_idle)
@@ -84,7 +88,7 @@ async def run_recorded(
         node = next((node for node in waiting if node.state == PENDING), None)
         asked = f"{node.name}, {node.tool}({cut(as_json(node.args), 300)})" if node else "a decision"
         problem = f"it asks for {asked}, of which no result is stored"
-    elif lost := past.unclaimed_writes:
+    elif lost := recorder.unclaimed_writes:
         problem = f"it no longer makes the write {lost[0].node}"
     else:
         return result

@@ -53,7 +53,7 @@ def encode(value: Any) -> Any:
 
 
 def digest(value: Any) -> str:
-    """The same in every process for equal data. What is not data counts by what it shows of itself."""
+    """The digest of journal format 1, which must not change. `workers/identity.py` has the current one."""
     try:
         data = _encode(value, _by_appearance)
     except RecursionError:
@@ -194,7 +194,12 @@ def _instance(tag: str, kind: Any, value: Any, unset: list[str]) -> Any:
     if issubclass(kind, BaseModel):
         return kind.model_construct(value.keys() - set(unset), **value)
     if issubclass(kind, tuple):
-        return tuple.__new__(kind, [value[name] for name in kind._fields])
+        return tuple.__new__(kind, [(kind._field_defaults | value)[name] for name in kind._fields])
+    for field in dataclasses.fields(kind):  # an optional one may have been added since
+        if field.name not in value and field.default_factory is not dataclasses.MISSING:
+            value[field.name] = field.default_factory()
+        elif field.default is not dataclasses.MISSING:
+            value.setdefault(field.name, field.default)
     record = object.__new__(kind)
     for name in (*(field.name for field in dataclasses.fields(kind)), *value):
         object.__setattr__(record, name, value[name])

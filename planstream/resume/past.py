@@ -1,7 +1,8 @@
 """A journal's entries, indexed so that each call can find what became of it.
 
 type       says
-run        what the run is: its task or plan, and its tools
+run        what the run is: its task or plan, and its format
+tool       the outline of a tool that it has used or named
 resumed    that another process took it up
 intent     that a call which is not a read is about to start
 unstarted  that it did not, after all
@@ -19,6 +20,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from planstream.compiler.runtime.nodes import ToolCall
+from planstream.resume.encoding import digest
+from planstream.scheduler.node import Call
 from planstream.scheduler.stores.tables import Entry
 
 Key = tuple[str, str]  # a node's name, and the digest of its tool and arguments
@@ -40,7 +44,9 @@ class Past:
     def __init__(self, entries: Sequence[Entry], *, retry: bool) -> None:
         """With `retry`, the reads and model calls whose failure ended the run count as never made."""
         self.header: Entry | None = next((entry for entry in entries if entry["type"] == "run"), None)
+        self.is_format_1 = self.header is not None and "format" not in self.header
         self.output: Entry | None = None
+        self.outlines: dict[str, dict[str, Any]] = {}
         self.trails: dict[Key, Trail] = {}
         self.choices: dict[str, Any] = {}
         self.requests: dict[str, Entry] = {}  # the latest of each label
@@ -54,6 +60,7 @@ class Past:
             self.add(entry)
         self.add({"type": "resumed"})
         self._writes = [(key, t) for key, t in self.trails.items() if t.intent and t.intent.get("write")]
+        self.unclaimed_writes = {trail: None for _, trail in self._writes}  # in order
         self._writes_by: defaultdict[str, list[tuple[Key, Trail]]] = defaultdict(list)
         for key, trail in self._writes:
             for part in key:
@@ -73,9 +80,11 @@ class Past:
                     self._unfinished.pop(entry["node"], None)
             case "resumed":
                 for planner, trails in self._unfinished.items():
-                    for trail, digest in trails.items():
-                        self._drafts[planner, digest].append(trail)
+                    for trail, of_call in trails.items():
+                        self._drafts[planner, of_call].append(trail)
                 self._unfinished.clear()
+            case "tool":
+                self.outlines.setdefault(entry["owner"], {})[entry["name"]] = entry["outline"]
             case "choice":
                 self.choices[entry["key"]] = entry["value"]
             case "request":
@@ -103,6 +112,7 @@ class Past:
         for trail in (own, *([] if own in drafts else drafts[:1])):
             if trail:
                 trail.claimed = True
+                self.unclaimed_writes.pop(trail, None)
         return own or next(iter(drafts), None)
 
     def clashing_write(self, key: Key) -> Trail | None:
@@ -111,8 +121,16 @@ class Past:
         return next((trail for trail in near if not trail.claimed), None)
 
     @property
-    def unclaimed_writes(self) -> list[Trail]:
-        return [trail for _, trail in self._writes if not trail.claimed]
+    def started(self) -> list[str]:
+        """The names of the calls that may have changed something."""
+        return [trail.node for trail in self.trails.values() if trail.intent]
+
+    def digest(self, call: ToolCall, value: Any) -> str:
+        """The digest by which this run knows a call's arguments."""
+        return digest(value) if self.is_format_1 else call.workspace.arguments.identities.digest(value)
+
+    def key_of(self, call: Call) -> Key:
+        return call.name, self.digest(call, [call.tool, call.args]) if isinstance(call, ToolCall) else ""
 
 
 def _without_last_failures(entries: Sequence[Entry]) -> list[Entry]:

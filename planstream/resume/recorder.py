@@ -12,10 +12,10 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.hooks import JournalHooks
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.resume import outcomes
-from planstream.resume.decisions import Decisions, key_of
+from planstream.resume.decisions import Decisions
+from planstream.resume.divergence import Divergence
 from planstream.resume.doubts import Doubt, digests_of
 from planstream.resume.encoding import Unstorable, decode
-from planstream.resume.header import check_same_tools, tool_digests
 from planstream.resume.logs import Log
 from planstream.resume.past import Key, Past, Trail
 from planstream.runs.approval import Approvals, check_verdict
@@ -34,13 +34,13 @@ class Recorder(JournalHooks):
     def __init__(
         self, host: ScopeHost, past: Past, journal: Log | None, doubts: Sequence[Doubt] = ()
     ) -> None:
-        self._run_id = host.run_id
         self._driver = host.driver
         self._budget = host.budget
         self._past = past
         self._doubts = doubts
         self._journal = journal
         self.decisions = Decisions(past, self._write)
+        self.divergence = Divergence(host, past, self._write)
         self.held: list[Call] = []  # until nothing more can be replayed
         self._live = Node()
         self._timers: list[anyio.CancelScope] = []  # that ran out the first time
@@ -55,13 +55,14 @@ class Recorder(JournalHooks):
             self._resolve_doubt,
             Approvals(self.decisions),
             self._await_live,
+            self._await_earlier_writes,
             self._intend,
         )
         self._driver.on_outcome, self._driver.on_ended = self._note_outcome, self._note_end
 
     @property
     def unclaimed_writes(self) -> list[Trail]:
-        return self._past.unclaimed_writes
+        return list(self._past.unclaimed_writes)
 
     def run_out_a_timer(self) -> bool:
         if self._timers:
@@ -80,7 +81,7 @@ class Recorder(JournalHooks):
         return True
 
     def has_outcome(self, call: Call) -> bool:
-        trail = self._past.trails.get(key_of(call)) if self._past.trails else None
+        trail = self._past.trails.get(self._past.key_of(call)) if self._past.trails else None
         return bool(trail and trail.outcome)
 
     def replay_or_hold(self, call: Call) -> bool:
@@ -90,6 +91,7 @@ class Recorder(JournalHooks):
 
     def note_reply(self, call: Call) -> None:
         if key := self._keys.get(call):
+            self._note_tools_named(call)
             self._write(self._entry("outcome", call, key) | outcomes.spent_entry(call))
 
     def recall(self, key: str) -> Any:
@@ -102,11 +104,13 @@ class Recorder(JournalHooks):
         return self._past.choices[key]
 
     def check_tools(self, agent: str, catalog: Catalog) -> None:
-        now = tool_digests(catalog)
-        try:
-            check_same_tools(self._run_id, self.decide(f"{agent}tools", now) if self._journal else now, now)
-        except JournalError as error:
-            raise self._budget.abort(error) from None
+        if self._journal:
+            self.divergence.check_tools(agent, catalog)
+
+    def _note_tools_named(self, call: Call) -> None:
+        if isinstance(call, ModelCall):
+            text = "".join(part if isinstance(part, str) else f" {part.name} " for part in call.said)
+            self.divergence.outlines.note_named_in(call.workspace, text)
 
     @contextmanager
     def timing(self, key: str, timer: anyio.CancelScope | None) -> Iterator[None]:
@@ -122,14 +126,15 @@ class Recorder(JournalHooks):
 
     def _recall(self, call: Call) -> Node | None:
         """Replays the call, or has it wait, or lets it go on to be made."""
-        if (
-            isinstance(call, ToolCall) and call.callee.policy.nested
-        ):  # it runs again, and its own calls replay
-            return None
-        key = key_of(call)
+        if isinstance(call, ToolCall):
+            self.divergence.outlines.note(call.workspace, call.tool)
+            if call.callee.policy.nested:  # it runs again, and its own calls replay
+                return None
+        key = self._past.key_of(call)
         trail = self._past.claim(key, _planner_of(call)) if self._past.trails else None
         if trail:
             self._trails[call] = trail
+            self.divergence.note_claim()
             call.replayed = bool(trail.intent or trail.outcome)
             if isinstance(call, ToolCall) and trail.intent:
                 call.key, call.started = trail.intent["key"], self._driver.now()
@@ -165,11 +170,9 @@ class Recorder(JournalHooks):
         trail, earlier = self._trails.get(call), self._earlier_doubt(call)
         if earlier and call.callee.idempotent:
             call.earlier_key = earlier["key"]
-        if trail and trail.intent:
-            doubt = trail.intent["id"]
-        else:
-            self._check_it_is_new(call)
-            doubt = earlier and earlier["key"]
+        if self._is_new_write(call):
+            self.divergence.check_new_write(call, self._keys[call])
+        doubt = trail.intent["id"] if trail and trail.intent else earlier and earlier["key"]
         call.tried_before = bool(doubt)
         if not doubt or call.callee.idempotent:
             return None
@@ -192,15 +195,12 @@ class Recorder(JournalHooks):
         digests = set(digests_of(call)) if self._doubts and call.callee.effect == "write" else set()
         return next((doubt for doubt in self._doubts if digests.intersection(doubt["digests"])), None)
 
-    def _check_it_is_new(self, call: ToolCall) -> None:
-        if call.callee.effect == "write" and (clash := self._past.clashing_write(self._keys[call])):
-            raise self._budget.abort(
-                JournalError(
-                    f"run {self._run_id!r} is not going as it did: it had started the write {clash.node}, "
-                    f"and now asks for {call.name} in its place. Nothing was written. Resume it with the "
-                    "same plan, strategy and options, or use a new run_id."
-                )
-            )
+    def _is_new_write(self, call: ToolCall) -> bool:
+        trail = self._trails.get(call)
+        return call.callee.effect == "write" and call in self._keys and not (trail and trail.intent)
+
+    def _await_earlier_writes(self, call: ToolCall) -> Node | None:
+        return self.divergence.hold_new_write(call) if self._is_new_write(call) else None
 
     def _await_live(self, call: ToolCall) -> Node | None:
         """For a call that its decision has not settled after all."""
@@ -229,6 +229,7 @@ class Recorder(JournalHooks):
         # The run's own limit may have been raised by the time that it is resumed.
         if call in self._keys and not call.settled and not (error and error is self._budget.exceeded):
             key = self._keys.pop(call)
+            self._note_tools_named(call)
             self._intents.discard(call)
             self._write(self._entry("outcome", call, key) | outcomes.outcome_entry(call, value, error))
 
@@ -239,7 +240,7 @@ class Recorder(JournalHooks):
             # Which of two equal reads ran depends on timing, so the one that did not is recorded too.
             if isinstance(call, ToolCall) and call.twin and call.callee.effect == "read" and call.reused:
                 shared = outcomes.outcome_entry(call, call.value, call.error)
-                self._write(self._entry("outcome", call, key_of(call)) | shared)
+                self._write(self._entry("outcome", call, self._past.key_of(call)) | shared)
         elif call in self._intents and not call.attempts:
             self._write(self._entry("unstarted", call, key) | {"before": trail and trail.intent})
         elif call.state == CANCELLED and call.attempts and not (call.replayed or self._driver.stopping):

@@ -24,6 +24,7 @@ async def run_within(
     """Do the work of a running call in a scope of its own, of which nothing outlives it."""
     host, call = caller_of(job), job.call
     assert isinstance(call, ToolCall)
+    host.workspace.hooks.journal.check_tools(f"{call.name}/", catalog)
     name = f"{call.name}#{call.attempts}" if call.attempts > 1 else call.name
     child = host.child(name, catalog, Budget(limits or host.budget.limits, host.budget))
     inner = child.workspace

@@ -3,10 +3,10 @@
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.messages import describe_tools
 from planstream.asking.plan_cache import PlanCache
-from planstream.resume.encoding import digest
-from planstream.resume.header import tool_digests
+from planstream.resume.outlines import outline_of
 from planstream.runs.host import host_of
 from planstream.runs.scope import Scope
+from planstream.workers.identity import Identities
 
 
 class Recall:
@@ -28,8 +28,11 @@ class Recall:
         self._first: Turn | None = None
         self.plan = ""
         if self._cache:
-            tools = describe_tools(scope.tools.values()), tool_digests(workspace.catalog)
-            self._context = digest([conversation.prompt, task.output.written, *tools])
+            tools = (
+                describe_tools(scope.tools.values()),
+                {name: outline_of(tool) for name, tool in workspace.catalog.tools.items()},
+            )
+            self._context = Identities().digest([conversation.prompt, task.output.written, *tools])
             # A resumed run goes on as it began, whatever the cache has learnt or lost since.
             found = self._cache.find(self._context, self._task) or ""
             self.plan = workspace.hooks.journal.decide(workspace.namer.numbered("cache"), found)

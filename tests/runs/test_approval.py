@@ -105,7 +105,10 @@ async def test_a_decision_does_not_cover_other_arguments(tmp_path, shop, tools):
 
     (request,) = (await run(2)).pending
     (again,) = (await run(200, decisions={request.node: True})).pending
-    assert (again.node, again.args["amount"], shop.writes) == (request.node, 200, [])
+    assert (again.node, again.args["amount"], shop.writes) == (f"{request.node}@2", 200, [])
+    assert (await run(200, decisions={request.node: True})).pending == [again]
+    await run(200, decisions={again.node: True})
+    assert shop.writes == [["refund", 1, 200]]
 
 
 @pytest.mark.parametrize("name", WITH_TOOLS)

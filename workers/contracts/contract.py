@@ -46,7 +46,10 @@ class Contract(Protocol):
     def check_argument(self, name: str, value: Any) -> Any:
         """The value as the tool should get it. Raises `Misfit`."""
 
-    def check_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
+    def check_arguments(
+        self, arguments: Mapping[str, Any], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """`known` has what `check_argument` gave for some of them."""
 
     def check_result(self, value: Any) -> Any:
         """The value with nothing outside the contract. Raises `Misfit`."""

@@ -49,9 +49,17 @@ class SchemaContract:
         _check(self._input.evolve(schema=schema), value, name, quote=True)
         return value
 
-    def check_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        checked = {name: _as_json(value, name) for name, value in arguments.items()}
-        _check(self._input, checked, quote=True)
+    def check_arguments(
+        self, arguments: Mapping[str, Any], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        known, validator = known or {}, self._input
+        checked = {
+            name: known[name] if name in known else _as_json(value, name) for name, value in arguments.items()
+        }
+        if known:
+            unchecked = {name: name in known or part for name, part in self.parameters["properties"].items()}
+            validator = validator.evolve(schema={**self.parameters, "properties": unchecked})
+        _check(validator, checked, quote=True)
         return checked
 
     def check_result(self, value: Any) -> Any:

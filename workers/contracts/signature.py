@@ -127,10 +127,12 @@ class SignatureContract:
             problem = misfit(error, quote=True)
             raise Misfit(str(problem), name, *problem.path) from None
 
-    def check_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def check_arguments(
+        self, arguments: Mapping[str, Any], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
         checked = {}
         for name, value in arguments.items():
-            checked[name] = self.check_argument(name, value)
+            checked[name] = known[name] if known and name in known else self.check_argument(name, value)
         for name, field in self._fields.items():
             if name not in checked:
                 checked[name] = field.get_default(call_default_factory=True, validated_data=checked)

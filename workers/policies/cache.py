@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.scheduler.errors import LimitExceeded
-from planstream.workers.identity import identity
 from planstream.workers.isolation import IMMUTABLE, detach
 from planstream.workers.job import Job, RunJob
 from planstream.workers.signals import Signal, shared_time
@@ -84,7 +83,7 @@ class Cache:
     async def __call__(self, job: Job) -> Any:
         deps, owner = job.host.deps, getattr(job.tool.function, "__self__", None)
         whose = (type(deps), deps) if type(deps) in IMMUTABLE else id(deps)
-        key = whose, id(owner), identity(job.tool.contract, job.arguments)
+        key = whose, id(owner), job.identities.of_call(job.tool.contract, job.arguments, "exact")
         while True:
             signal = None
             with self._lock:
