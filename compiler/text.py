@@ -1,28 +1,63 @@
 """Writes values as JSON or as text, for a model or a person to read."""
 
+import dataclasses
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Set
+from contextlib import suppress
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from planstream.compiler.compute.fields import as_mapping, field_names
+from planstream.workers.scalars import is_missing, is_numpy_scalar, python_scalar
+
+MAX_DEPTH = 100  # of a value that has to be written part by part
 
 
 def jsonable(value: Any) -> Any:
-    """Any value as JSON data, as nearly as it can be."""
+    """Any value as JSON data, as nearly as it can be. This never raises."""
+    with suppress(Exception):
+        return _whole(value)
+    return _by_parts(value, ())
+
+
+def _whole(value: Any) -> Any:
     try:
         return to_jsonable_python(
             value, by_alias=False, bytes_mode="utf8", inf_nan_mode="strings", fallback=_other
         )
-    except ValueError:  # bytes that are not text, or a cycle
-        try:
-            return to_jsonable_python(value, by_alias=False, bytes_mode="base64", fallback=_other)
-        except ValueError:
-            return _written(value, repr)
+    except ValueError:  # bytes that are not text
+        return to_jsonable_python(value, by_alias=False, bytes_mode="base64", fallback=_other)
+
+
+def _by_parts(value: Any, within: tuple[int, ...]) -> Any:
+    """For a value that pydantic refuses whole, so that one odd part, such as `NaT`, spoils no other."""
+    if len(within) > MAX_DEPTH or id(value) in within:
+        return "..."
+    within = (*within, id(value))
+    if isinstance(value, dict):
+        return {_key(key): _by_parts(item, within) for key, item in value.items()}
+    if isinstance(value, list | tuple | Set):
+        return [_by_parts(item, within) for item in value]
+    with suppress(Exception):
+        return _whole(value)
+    with suppress(Exception):
+        if isinstance(value, BaseModel):  # which alone knows the fields that it leaves out
+            return _by_parts(value.model_dump(by_alias=False, warnings=False), within)
+        if dataclasses.is_dataclass(value):
+            return _by_parts(as_mapping(value), within)
+    return _written(value, str)
+
+
+def _key(key: Any) -> str:
+    return key if type(key) is str else as_text(key)
 
 
 def _other(value: Any) -> Any:
+    if is_numpy_scalar(value) and not is_missing(value):
+        return python_scalar(value)
     has_own_text = any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])
     return dict(as_mapping(value)) if field_names(value) and not has_own_text else _written(value, str)
 
@@ -35,13 +70,44 @@ def _written(value: Any, write: Callable[[Any], str]) -> str:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(jsonable(value), ensure_ascii=False)
+    return _dumped(jsonable(value))
 
 
 def as_text(value: Any) -> str:
     """A string as it is, and any other value as JSON."""
     plain = jsonable(value)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return plain if isinstance(plain, str) else _dumped(plain)
+
+
+def _dumped(data: Any) -> str:
+    try:
+        return json.dumps(data, ensure_ascii=False)
+    except ValueError:  # Python will not write a number of thousands of digits in decimal
+        return json.dumps(strictly_json(data), ensure_ascii=False)
+
+
+def strictly_json(data: Any) -> Any:
+    """JSON data as any reader takes it, with no NaN and no number of 5,000 digits."""
+    if isinstance(data, dict):
+        return {key: strictly_json(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return list(map(strictly_json, data))
+    if isinstance(data, float) and not math.isfinite(data):
+        return json.dumps(data)
+    return hex(data) if isinstance(data, int) and data.bit_length() > 10_000 else data
+
+
+def encodable(data: Any) -> Any:
+    """Text or JSON data that can be sent as UTF-8.
+
+    A file's name that is not UTF-8 holds a lone surrogate. It is written as the escape that gives it back,
+    in a plan and in JSON alike.
+    """
+    if isinstance(data, str):
+        return data if data.isascii() else data.encode(errors="backslashreplace").decode()
+    if isinstance(data, dict):
+        return {encodable(key): encodable(item) for key, item in data.items()}
+    return list(map(encodable, data)) if isinstance(data, list) else data
 
 
 def cut(text: str, limit: int) -> str:

@@ -17,6 +17,7 @@ from planstream.scheduler.events import CallEnded, CallStarted, Event, Listener
 from planstream.scheduler.fetch_unit import FetchUnit
 from planstream.scheduler.node import CANCELLED, DONE, PENDING, Call, Node, Wait
 from planstream.scheduler.pool import Pool
+from planstream.scheduler.secrets import hide_keys_in
 from planstream.scheduler.tasks import background_tasks
 
 T = TypeVar("T")
@@ -260,6 +261,7 @@ class Driver:
         except BaseException as error:
             # If the run is not being cancelled, even CancelledError is just this call's failure.
             await self._backend.checkpoint_if_cancelled()
+            hide_keys_in(error)
             if self.on_outcome:
                 self.on_outcome(call, None, error)
             call.work_failed(self, error)

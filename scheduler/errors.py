@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from planstream.scheduler.secrets import without_keys
+
 
 class PlanstreamError(Exception):
     """The base of all planstream errors. `result` is what the run had done by then."""
@@ -57,5 +59,5 @@ class Rejected(Exception):
 def describe(error: BaseException) -> str:
     """An exception as a person or a replanning model should read it."""
     if isinstance(error, PlanstreamError):
-        return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+        return without_keys(str(error))
+    return without_keys(f"{type(error).__name__}: {error}".removesuffix(": "))

@@ -15,6 +15,7 @@ from planstream.asking.notes import bare
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import encodable
 from planstream.models.profile import profile_of
 from planstream.models.protocol import (
     BrokenStream,
@@ -57,7 +58,7 @@ async def read_reply(
         return hear(chunk)
 
     while True:
-        messages = [_as_sent(message, trust) for message in compacted(request.messages, room)]
+        messages = [encodable(_as_sent(message, trust)) for message in compacted(request.messages, room)]
         sent = replace(request, messages=messages if request.tools else list(words_of(messages)))
         try:
             return await _read(workspace.driver, call, model, sent, note)

@@ -22,6 +22,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from planstream.resume.scalars import decode_scalar, encode_scalar
+from planstream.scheduler.secrets import without_keys
 from planstream.workers.contracts.narrowing import bare, field_hints
 from planstream.workers.images import Image
 
@@ -47,7 +49,7 @@ class Unstorable(Exception):
 
 def encode(value: Any) -> Any:
     try:
-        return _encode(value, _by_pydantic)
+        return _encode(value, _by_library)
     except RecursionError:
         raise Unstorable("a value that contains itself") from None
 
@@ -128,6 +130,13 @@ def _fields(value: Any) -> dict[str, Any] | None:
 _adapter = functools.lru_cache(256)(TypeAdapter)
 
 
+def _by_library(value: Any) -> Any:
+    """The types that only the journal knows. Stored digests count these by their appearance."""
+    if type(value) is bytearray:
+        return {"$": "bytearray", "value": _encode(bytes(value), _by_library)}
+    return encode_scalar(value) or _by_pydantic(value)
+
+
 def _by_pydantic(value: Any) -> Any:
     """Dates, decimals, paths, URLs and the like. A secret does not come back equal, so it is never stored."""
     kind: Any = type(value)
@@ -171,6 +180,8 @@ def decode(data: Any, hint: Any = None) -> Any:
             return _instance(
                 tag, _class_named(data["module"], data["class"], hint), value, data.get("unset", [])
             )
+        if tag in ("numpy", "pandas"):
+            return decode_scalar(data)
         if tag in ("datetime", "time"):
             moment = getattr(datetime, tag).fromisoformat(value[0])
             return moment.replace(
@@ -183,7 +194,12 @@ def decode(data: Any, hint: Any = None) -> Any:
         raise Unstorable(f"a value of type {data.get('class', tag)}, which has changed since") from error
 
 
-_OTHERS = {"int": lambda text: int(text, 16), "bytes": base64.b64decode, "image": lambda parts: Image(*parts)}
+_OTHERS = {
+    "int": lambda text: int(text, 16),
+    "bytes": base64.b64decode,
+    "bytearray": bytearray,
+    "image": lambda parts: Image(*parts),
+}
 
 
 def _instance(tag: str, kind: Any, value: Any, unset: list[str]) -> Any:
@@ -231,7 +247,7 @@ def _classes_in(hint: Any, seen: set[type]) -> Iterator[type]:
 
 
 def encode_error(error: BaseException) -> dict[str, Any]:
-    return {**_name(type(error)), "text": str(error)}
+    return {**_name(type(error)), "text": without_keys(str(error))}
 
 
 def decode_error(data: Mapping[str, Any]) -> Exception:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
 from typing import Any, Generic, NoReturn
 
 import anyio
@@ -10,8 +9,8 @@ import anyio
 from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
 from planstream.runs.start import result_of
+from planstream.scheduler.detached import Detached
 from planstream.scheduler.events import Event
-from planstream.scheduler.tasks import background_tasks
 
 # With this many unread, the run starts no call and reads no model until half of them have been.
 MAX_UNREAD = 1024
@@ -110,23 +109,18 @@ class Streamed(Generic[Output]):
     """The async context manager that `Agent.stream` returns. Entering it starts the run and gives a `Run`."""
 
     def __init__(self, start: Callable[[Watcher], Awaitable[Result[Output]]]) -> None:
-        self._block = _streamed(start)
+        self._start = start
 
     async def __aenter__(self) -> Run[Output]:
-        return await self._block.__aenter__()
+        watcher = Watcher()
+        self._task = Detached(lambda: watcher.watch(self._start))
+        return Run(watcher)
 
-    async def __aexit__(self, *exception: Any) -> bool | None:
-        return await self._block.__aexit__(*exception)
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._task.scope.cancel()
+        await self._task.join(error)
 
     def __aiter__(self) -> NoReturn:
         raise TypeError(
             "write `async with agent.stream(...) as run:`, and inside it `async for event in run:`"
         )
-
-
-@asynccontextmanager
-async def _streamed(start: Callable[[Watcher], Awaitable[Result[Output]]]) -> AsyncIterator[Run[Output]]:
-    watcher = Watcher()
-    async with background_tasks() as tasks:
-        tasks.start_soon(watcher.watch, start)
-        yield Run(watcher)

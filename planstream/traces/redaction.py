@@ -7,11 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
+from planstream.scheduler.secrets import REDACTED, Secrets, keys_in_environment
 from planstream.traces.trace import Trace
-
-REDACTED = "[redacted]"
-SHORTEST_SECRET = 4  # a shorter value would be found all over, by chance
-PREFIX = 12  # an error may quote only the start of a secret
 
 _KEY_LIKE = re.compile(
     r"(?:api|access|private)_?key|secret|pass(?:word|wd|phrase)|authorization|credential|cookie|token$",
@@ -33,12 +30,9 @@ def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
     def is_hidden(field: str) -> bool:
         return field.casefold() in names or bool(_KEY_LIKE.search(field.replace("-", "_")))
 
-    secrets = {key for name, key in os.environ.items() if name.endswith("_API_KEY")}
+    secrets = {key for name, key in os.environ.items() if name.endswith("_API_KEY")} | keys_in_environment()
     _each_value(trace, lambda field, value: secrets.update(_hidden_in(value, is_hidden, False)))
-    texts = {form for s in secrets if len(s) >= SHORTEST_SECRET for form in (s, repr(s)[1:-1])}
-    patterns = [re.escape(text) for text in sorted(texts, key=len, reverse=True)]
-    patterns += [re.escape(text[:PREFIX]) + r"[^\s'\"]*" for text in texts if len(text) > 2 * PREFIX]
-    anywhere = re.compile("|".join(patterns) or "(?!)")
+    known = Secrets(secrets)
 
     def hide(value: Any) -> Any:
         if isinstance(value, dict):
@@ -46,8 +40,10 @@ def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
         if isinstance(value, list):
             return list(map(hide, value))
         if isinstance(value, str):
-            return anywhere.sub(REDACTED, value)
-        return REDACTED if texts and type(value) in (int, float) and str(value) in texts else value
+            return known.hidden(value)
+        return (
+            REDACTED if known.texts and type(value) in (int, float) and str(value) in known.texts else value
+        )
 
     return _each_value(trace, lambda field, value: hide(value))
 

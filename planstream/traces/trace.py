@@ -1,12 +1,10 @@
 """Turns a run into its trace, which is JSON data. docs/tracing.md lists the fields."""
 
 import dataclasses
-import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from planstream.compiler.text import jsonable
+from planstream.compiler.text import jsonable, strictly_json
 from planstream.scheduler.errors import describe
 from planstream.traces.records import Record, Records
 from planstream.traces.trees import Found
@@ -31,17 +29,7 @@ def trace_of(records: Records, searches: Sequence[Found[Any]] = (), **about: Any
 
 def strict(value: Any) -> Any:
     """As JSON that any reader takes, which has no NaN and no number of 5,000 digits."""
-    return _finite(jsonable(value))
-
-
-def _finite(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _finite(item) for key, item in data.items()}
-    if isinstance(data, list):
-        return list(map(_finite, data))
-    if isinstance(data, float) and not math.isfinite(data):
-        return json.dumps(data)
-    return hex(data) if isinstance(data, int) and data.bit_length() > 10_000 else data
+    return strictly_json(jsonable(value))
 
 
 def _node(record: Record, records: Records) -> Trace:
