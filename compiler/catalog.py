@@ -50,6 +50,7 @@ class Catalog:
                 )
         self.supplied = {tool.name: tool for tool in supplied if self.tools.get(tool.name, tool) is tool}
         self.has_writes = any(tool.effect == "write" for tool in self.tools.values())
+        self.has_ordered = any(tool.order_effect == "write" for tool in self.tools.values())
         self.has_cluster = any(tool.policy.on_cluster for tool in self.tools.values())
         self.may_be_untrusted = any(tool.may_be_untrusted for tool in self.tools.values())
         self._all = self.tools | self.supplied

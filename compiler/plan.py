@@ -87,7 +87,7 @@ class Plan:
         symbols.tellings = Tellings(workspace.bindings.tellings) if workspace.catalog.has_writes else None
         self._follows: Follows | None = follows  # None once it has begun
         self.parser = Parser(symbols, dialect)
-        self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
+        self._order = Order(self._driver, has_writes=workspace.catalog.has_ordered)
         self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
         frame = Frame(workspace.bindings.variables, self._order.root, control=after)
         self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Self, Unpack
 
 from anyio.lowlevel import current_token
@@ -27,6 +27,7 @@ from planstream.runs.result import Result
 from planstream.runs.scope import Scope, Strategy
 from planstream.runs.start import RunOptions, check_options, check_task, start_run
 from planstream.runs.streaming import Run, Streamed
+from planstream.scheduler.detached import Shared
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
 from planstream.strategies.names import as_strategy, name_of
@@ -84,7 +85,7 @@ class Agent(Generic[Output]):
         self._raw = raw
         own, self._toolsets = split(tools)
         self._catalog = Catalog(own, MODEL_TOOLS)
-        self._held: list[tuple[object, Catalog, AsyncExitStack]] = []  # each with its event loop
+        self._held: dict[object, Shared[Catalog]] = {}  # by event loop
         self._output_type = output_type
         self._output = OutputType(output_type)
 
@@ -93,19 +94,20 @@ class Agent(Generic[Output]):
 
     async def __aenter__(self) -> Self:
         """Keep connections to MCP servers open for all runs on this event loop."""
-        stack = AsyncExitStack()
-        self._held.append((current_token(), await stack.enter_async_context(self._connected()), stack))
+        await self._held.setdefault(current_token(), Shared(self._connect)).__aenter__()
         return self
 
     async def __aexit__(self, *exception: Any) -> None:
-        held = next(held for held in reversed(self._held) if held[0] == current_token())
-        self._held.remove(held)
-        await held[2].__aexit__(*exception)
+        held = self._held[current_token()]
+        if held.users == 1:  # or else a run is still using the connections, and closes them when it ends
+            del self._held[current_token()]
+        await held.__aexit__(*exception)
 
     def _connected(self) -> AbstractAsyncContextManager[Catalog]:
-        for loop, catalog, _ in self._held:
-            if loop == current_token():
-                return nullcontext(catalog)
+        held = self._held.get(current_token())
+        return held if held and held.users else self._connect()
+
+    def _connect(self) -> AbstractAsyncContextManager[Catalog]:
         return self._catalog.with_toolsets(self._toolsets, self.limits)
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
@@ -154,7 +156,10 @@ class Agent(Generic[Output]):
             work = functools.partial(self._work, task=job.arguments["task"], history=[])
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
-                return await run_within(job, catalog, work, self.limits)
+                answer = await run_within(job, catalog, work, self.limits)
+            return (
+                job.accept(answer) if job.tool.returns else job.tool.screen(answer)
+            )  # it was validated once
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
             options.setdefault("effect", "write")

@@ -7,6 +7,8 @@ An option that is not given adds no step.
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -27,7 +29,11 @@ class CallOptions(TypedDict, total=False):
     """The keyword options that say how a tool's calls are made. `tool` describes each."""
 
     effect: Effect
+    ordered: bool
     resource: str | None
+    returns: Any
+    example: Any
+    fails_if: Callable[[Any], object] | Literal[False] | None
     timeout: float | None
     retries: int
     idempotent: bool
@@ -80,7 +86,7 @@ class Policy:
             worker, "scheduler_info"
         )
         run, machine = self._worker(worker)
-        if effect == "write":
+        if effect == "write" or (effect is None and options.get("ordered")):
             run = invalidating(run)
         if timeout := options.get("timeout"):
             run = timed(run, timeout)
@@ -138,7 +144,12 @@ def _check(options: ToolOptions) -> None:
         raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
     if not isinstance(options.get("limiter"), Limiter | None):
         raise TypeError('limiter must be a Limiter, such as Limiter(rate="10/s")')
-    for name in ("idempotent", "repeatable", "reflect", "approval", "untrusted"):
+    fails_if = options.get("fails_if")
+    if not (fails_if in (None, False) or callable(fails_if)) or inspect.iscoroutinefunction(fails_if):
+        raise TypeError(f"fails_if must be a plain function of the result, or False, not {fails_if!r:.60}")
+    if isinstance(returns := options.get("returns"), str | list | tuple | int):
+        raise TypeError(f"returns must be a type, such as list[Order], or a JSON Schema, not {returns!r:.60}")
+    for name in ("ordered", "idempotent", "repeatable", "reflect", "approval", "untrusted"):
         if not isinstance(flag := options.get(name, False), bool):
             raise TypeError(f"{name} must be True or False, not {flag!r:.60}")
     for name in ("timeout", "hedge", "cache"):

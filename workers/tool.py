@@ -13,9 +13,11 @@ from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, Unpack, overload
 
 from planstream.scheduler.errors import ContractError
 from planstream.workers.context import Context
-from planstream.workers.contracts.contract import Contract, Misfit, Schema
+from planstream.workers.contracts.contract import Contract, Misfit, Schema, is_unknown
+from planstream.workers.contracts.results import DeclaredResult
 from planstream.workers.contracts.signature import SignatureContract
-from planstream.workers.options import CallOptions, Policy, ToolOptions
+from planstream.workers.options import CallOptions, Effect, Policy, ToolOptions
+from planstream.workers.returned_errors import ReturnedError, without_quoted_keys
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,6 +53,12 @@ class Tool(Generic[P, R]):
         except (TypeError, ValueError) as error:
             raise type(error)(f"tool {self.name!r}: {error}") from None
         self.effect = options.get("effect")
+        # How its calls keep their place among the others.
+        self.order_effect: Effect = self.effect or ("write" if options.get("ordered") else None)
+        self.example = options.get("example")
+        self.fails_if = options.get("fails_if")
+        self.returns = options.get("returns") or None
+        self.in_blocks = False  # whether its result is an MCP tool's content
         self.idempotent = options.get("idempotent", False)
         self.repeatable = options.get("repeatable", False)
         self.reflect = options.get("reflect", False)
@@ -71,8 +79,6 @@ class Tool(Generic[P, R]):
         description: str,
         parameters: Schema,
         call: Callable[..., Awaitable[Any]],
-        *,
-        returns: Schema | None = None,
         **options: Unpack[CallOptions],
     ) -> Tool[..., Awaitable[Any]]:
         """A tool from a JSON Schema and an async `call(**arguments)`, which gets JSON values."""
@@ -81,13 +87,34 @@ class Tool(Generic[P, R]):
         made = Tool(call, name=name, **options)
         if made.policy.on_cluster:
             raise ValueError(f"tool {name!r}: a tool on a cluster must be a typed function")
-        made.contract = SchemaContract(name, description, parameters, returns)
+        made.own_contract = SchemaContract(name, description, parameters, None)
+        _ = made.contract  # so that a wrong `returns` is refused here
         return made
 
     @functools.cached_property
-    def contract(self) -> Contract:
+    def own_contract(self) -> Contract:
+        """What the function or the server declares."""
         # Read on first use, when the types that annotations name have all been defined.
         return SignatureContract(self.name, self.function)
+
+    @functools.cached_property
+    def contract(self) -> Contract:
+        if self.returns is None:
+            return self.own_contract
+        raises = self.fails_if is not False
+        return DeclaredResult(
+            self.name, self.own_contract, self.returns, in_blocks=self.in_blocks, raises_errors=raises
+        )
+
+    @property
+    def is_undeclared(self) -> bool:
+        """Whether nothing says what is inside its result. Text counts, since it may be JSON."""
+        if self.returns is not None or self.policy.nested or self.policy.on_cluster:
+            return False
+        schema = self.own_contract.returns
+        return is_unknown(schema) or (
+            schema.get("type") == "string" and not schema.keys() & {"format", "enum"}
+        )
 
     @property
     def description(self) -> str:
@@ -129,7 +156,10 @@ class Tool(Generic[P, R]):
     def with_options(self, **options: Unpack[ToolOptions]) -> Tool[P, R]:
         policy = self.policy if options.keys() <= {"name"} else None  # another name is no way round a limit
         changed: Tool[P, R] = Tool(self.function, policy, **(self._options | options))
-        if "contract" in vars(self):
+        changed.in_blocks = self.in_blocks
+        if "own_contract" in vars(self):
+            changed.own_contract = self.own_contract
+        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if"}:
             changed.contract = self.contract
         return changed
 
@@ -164,10 +194,16 @@ class Tool(Generic[P, R]):
         leading = [arguments.pop(p.name, p.default) for p in contract.positional]
         return functools.partial(self.function, *leading, **arguments)
 
+    def screen(self, result: Any) -> Any:
+        """Raise if `fails_if` says that the result is an error. Otherwise return it."""
+        if self.fails_if and self.fails_if(result):
+            raise ReturnedError.of(result)
+        return without_quoted_keys(result)
+
     def accept(self, result: Any) -> Any:
         """The output contract: the result as all else should get it."""
         try:
-            return self.contract.check_result(result)
+            return self.contract.check_result(self.screen(result))
         except Misfit as misfit:
             raise ContractError(f"{self.name}() broke its contract at {misfit.explain('result')}") from None
 
@@ -185,8 +221,13 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     Args:
         name: What plans call it. The function's own name by default.
         effect: "read" if it changes nothing, "write" if it changes something.
+        ordered: Whether a tool of no stated effect keeps its place in the order, as a write does.
         resource: What it touches, such as "orders" or "order:{order_id}". Calls on different
             resources do not wait for each other.
+        returns: The type or JSON Schema of its result, in place of its own. JSON text is then parsed.
+        example: One sample of its result, for the model.
+        fails_if: Is given each result as it was returned, and says whether that is an error.
+            False says that none is, even if it looks like one.
         timeout: Seconds that one try may take.
         retries: Further tries after a failure. A write gets them only if it is `idempotent`.
         idempotent: Whether calling it again with the same `Context.idempotency_key` is harmless.
@@ -213,13 +254,9 @@ def as_tool(given: Any) -> AnyTool:
         return given
     if not hasattr(given, "ainvoke"):
         return Tool(given)
-    from langchain_core.utils.function_calling import convert_to_openai_tool
+    from planstream.workers.langchain import parts_of
 
-    async def call(**arguments: Any) -> Any:
-        return await given.ainvoke(arguments)
-
-    schema = convert_to_openai_tool(given)["function"]
-    return Tool.from_schema(given.name, schema.get("description", ""), schema.get("parameters", {}), call)
+    return Tool.from_schema(given.name, *parts_of(given))
 
 
 def _own_name(function: Callable[..., Any]) -> str:

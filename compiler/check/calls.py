@@ -99,8 +99,9 @@ def _tool_call(
             except Misfit as misfit:
                 raise symbols.where(source).error(f"{tool.refusal(misfit)}.") from None
     telling = ""
-    if tool.effect == "write":
+    if tool.order_effect == "write":
         symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
+    if tool.effect == "write":
         text = str((tool.name, sorted((key, ast.dump(source)) for key, source in sources.items())))
         if symbols.writes_by_text.setdefault(text, symbols.passage) != symbols.passage:
             raise symbols.where(node).error(

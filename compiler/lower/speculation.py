@@ -159,7 +159,7 @@ class _Arm(Lowering):
 
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
         tool = site.tool
-        self._over |= tool.effect == "write"
+        self._over |= tool.order_effect == "write"
         needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
         if (
             self._over

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from planstream.compiler.compute.functions import BUILTINS
-from planstream.workers.contracts.contract import Schema, resolve
+from planstream.compiler.prompts.notes import notes_on
+from planstream.compiler.text import as_json, without_tags
+from planstream.workers.contracts.contract import Schema, is_unknown, resolve
 from planstream.workers.tool import AnyTool
 
 SYNTAX = f"""\
@@ -47,19 +49,44 @@ To show code in an answer, use answer("""...""").
 
 SHORTEST_NAMED = 24  # characters of a record's fields. A shorter one reads as well in full.
 _TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+UNKNOWN_SHAPE = (
+    'Unknown marks a result whose shape is not known. Look at it first, or index it as x["key"], which fails '
+    "loudly if you are wrong. Never guess with .get."
+)
 
 
-def describe_tools(tools: Iterable[AnyTool], *, brief: bool = False) -> str:
+def describe_tools(
+    tools: Iterable[AnyTool], *, brief: bool = False, spell: Callable[[str], str] = str
+) -> str:
     """Each tool as a signature and a comment, and then the record types that several of them share.
 
-    If `brief`, the comment is only its first line, and every type is written out where it is used.
+    If `brief`, the comment is only its first line, and every type is written out bare where it is used.
+    `spell` gives the name under which a parameter is shown.
     """
     tools, records = list(tools), Records()
-    texts = [_describe_tool(tool, brief, records) for tool in tools]
+    texts = [_describe_tool(tool, brief, records, spell) for tool in tools]
     if not brief and records.name_repeated():
-        texts = [_describe_tool(tool, brief, records) for tool in tools]
+        texts = [_describe_tool(tool, brief, records, spell) for tool in tools]
         texts += ["Types:", *(f"{name} = {fields}" for name, fields in records.defined.items())]
+    if not brief and any(map(_has_unknown_shape, tools)):
+        texts.append(UNKNOWN_SHAPE)
     return "\n".join(texts) or "(none)"
+
+
+def native_description(tool: AnyTool) -> str:
+    """A provider takes no schema of a result, so what was written of that joins the description."""
+    returns = tool.contract.returns
+    written = type_text(returns, returns)
+    notes = [f"Returns {written}"] if written != type_text(returns, returns, bare=True) else []
+    return "\n".join([tool.description, *notes, *_example(tool)]).strip()
+
+
+def _has_unknown_shape(tool: AnyTool) -> bool:
+    return tool.example is None and is_unknown(tool.contract.returns)
+
+
+def _example(tool: AnyTool) -> list[str]:
+    return [] if tool.example is None else [f"A sample result: {without_tags(as_json(tool.example))}"]
 
 
 class Records:
@@ -91,22 +118,24 @@ class Records:
         return in_full if self._counts[in_full] > 1 and not self._names else fields()
 
 
-def _describe_tool(tool: AnyTool, brief: bool, records: Records) -> str:
+def _describe_tool(tool: AnyTool, brief: bool, records: Records, spell: Callable[[str], str]) -> str:
     schema = tool.parameters
     parameters, notes = [], tool.description.splitlines()
     for name, field in schema["properties"].items():
-        field = field if isinstance(field, dict) else {}
-        default = repr(field["default"]) if "default" in field else "..."
+        field = dict(field) if isinstance(field, dict) else {}
+        default = repr(field.pop("default")) if "default" in field else "..."
         optional = "" if name in schema.get("required", ()) else f" = {default}"
-        parameters.append(f"{name}: {type_text(field, schema, records)}{optional}")
         if "description" in field:
-            notes += f"{name}: {field['description']}".splitlines()
+            notes += f"{spell(name)}: {field.pop('description')}".splitlines()
+        parameters.append(f"{spell(name)}: {type_text(field, schema, records, bare=brief)}{optional}")
     returns = tool.contract.returns
-    signature = f"{tool.name}({', '.join(parameters)})" + (
-        f" -> {type_text(returns, returns, records)}" if returns else ""
-    )
+    result = type_text(returns, returns, records, bare=brief)
+    if not brief and _has_unknown_shape(tool):
+        result = re.sub(r"\bAny\b", "Unknown", result, count=1)
+    signature = f"{tool.name}({', '.join(parameters)})" + ("" if result == "Any" else f" -> {result}")
     if brief:
         return f"{signature}  # {notes[0]}" if notes else signature
+    notes += _example(tool)
     if tool.effect == "write":
         notes.append("Changes something: call it only if the task asks for that.")
     if tool.may_be_untrusted:
@@ -114,15 +143,30 @@ def _describe_tool(tool: AnyTool, brief: bool, records: Records) -> str:
     return "\n".join([signature, *(f"    # {note}" for note in notes if note.strip())])
 
 
-def type_text(schema: Any, root: Schema, records: Records | None = None, within: tuple[int, ...] = ()) -> str:
-    """A schema as a Python type, with the fields of an object written out unless `records` has named it."""
-    schema = resolve(schema, root)
+def type_text(
+    schema: Any,
+    root: Schema,
+    records: Records | None = None,
+    within: tuple[int, ...] = (),
+    *,
+    bare: bool = False,
+) -> str:
+    """A schema as a Python type, with the fields of an object written out unless `records` has named it.
+
+    Unless it is to be `bare`, each type is followed by its description and its bounds, in brackets.
+    """
+    text = _type(resolve(schema, root), root, records, within, bare)
+    notes = [] if bare else notes_on(schema, root)
+    return f"{text} ({'; '.join(notes)})" if notes else text
+
+
+def _type(schema: Schema, root: Schema, records: Records | None, within: tuple[int, ...], bare: bool) -> str:
     if id(schema) in within:
         return "{...}"
-    kind = schema.get("type")
+    kind, inside = schema.get("type"), (*within, id(schema))
 
     def text(part: Any) -> str:
-        return type_text(part, root, records, (*within, id(schema)))
+        return type_text(part, root, records, inside, bare=bare)
 
     if "enum" in schema or "const" in schema:
         return " | ".join(
@@ -131,7 +175,9 @@ def type_text(schema: Any, root: Schema, records: Records | None = None, within:
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(dict.fromkeys(map(text, options)))
     if isinstance(kind, list):
-        return " | ".join(text({**schema, "type": one}) for one in kind)
+        return " | ".join(_type({**schema, "type": one}, root, records, inside, bare) for one in kind)
+    if (parts := schema.get("allOf")) and "properties" not in schema:
+        return " & ".join(map(text, parts))
     if fields := schema.get("properties"):
         optional = fields.keys() - schema.get("required", fields)
 
@@ -140,7 +186,7 @@ def type_text(schema: Any, root: Schema, records: Records | None = None, within:
 
         if records is None:
             return written()
-        return records.text(str(schema.get("title", "")), type_text(schema, root, None, within), written)
+        return records.text(str(schema.get("title", "")), _type(schema, root, None, within, bare), written)
     if kind == "array":
         if "prefixItems" in schema:
             return f"tuple[{', '.join(map(text, schema['prefixItems']))}]"
@@ -149,4 +195,4 @@ def type_text(schema: Any, root: Schema, records: Records | None = None, within:
         return f"dict[str, {text(schema.get('additionalProperties'))}]"
     if schema.get("format") in ("date", "date-time", "time"):
         return str(schema["format"]).replace("-", "")
-    return _TYPE_NAMES.get(str(kind), "Any")
+    return "bytes" if schema.get("format") == "binary" else _TYPE_NAMES.get(str(kind), "Any")

@@ -125,6 +125,7 @@ class Dedupe:
             reads[key] = call
         elif effect == "write":
             self.writes.append(call)
+        if call.callee.order_effect == "write":
             self._written.add(call.resource)
             for resource in list(self._reads) if call.resource is None else (None, call.resource):
                 self._reads.pop(resource, None)

@@ -214,7 +214,9 @@ class ToolCall(Call):
 
     def hold_lanes(self) -> None:
         if self.order.has_writes:
-            self.order.hold(self, self.resource, (self.resource,) if self.callee.effect == "write" else ())
+            self.order.hold(
+                self, self.resource, (self.resource,) if self.callee.order_effect == "write" else ()
+            )
 
     def step(self, driver: Driver) -> None:
         if self.twin:
@@ -225,7 +227,7 @@ class ToolCall(Call):
             return
         if self.checked is None:
             self._check()
-        if self.order.may_start(self, self.callee.effect, self.resource):
+        if self.order.may_start(self, self.callee.order_effect, self.resource):
             self.workspace.dedupe.dispatch(self)
 
     def pass_gates(self, driver: Driver) -> None:

@@ -1,9 +1,11 @@
 """Turns a value or a model's reply into an answer of the type that the caller asked for."""
 
+import copy
 import functools
-import itertools
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ValidationError, WithJsonSchema, model_validator
@@ -11,8 +13,17 @@ from pydantic import BaseModel, ValidationError, WithJsonSchema, model_validator
 from planstream.compiler.prompts.language import type_text
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.text import as_text
-from planstream.workers.contracts.annotations import LenientSchema, adapter_for, misfit
+from planstream.workers.contracts.annotations import (
+    LenientSchema,
+    adapter_for,
+    described,
+    misfit,
+    notes_in,
+    validated,
+)
 from planstream.workers.contracts.contract import Misfit, Schema, resolve
+
+MAX_DEPTH = 100  # of an answer that is validated as JSON, whose parser has a limit too
 
 
 # The base of the structured replies that strategies ask a model for. Its docstring is sent to models.
@@ -37,9 +48,26 @@ class OutputType:
 
     def __init__(self, annotation: Any) -> None:
         self.is_text = annotation is str
+        self.annotation = annotation
         self._adapter = adapter_for(annotation)
-        self.schema = self._adapter.json_schema(schema_generator=LenientSchema)
+        self.schema = described(
+            self._adapter.json_schema(schema_generator=LenientSchema), *notes_in(annotation)
+        )
         self.written = type_text(self.schema, self.schema)
+        self._made: list[Any] | None = None  # the answers that it has validated, for one task
+        self._read: dict[str, Any] = {}  # those of them that were read from a reply, by its text
+
+    def for_one_task(self) -> "OutputType":
+        """A copy that remembers the answers that it makes, so that `final` validates none twice."""
+        if self._made is not None:  # a nested strategy's answer may become that of the one outside it
+            return self
+        remembering = copy.copy(self)
+        remembering._made, remembering._read = [], {}
+        return remembering
+
+    def final(self, value: Any) -> Any:
+        """What a strategy has returned, which it may or may not have validated."""
+        return value if any(value is made for made in self._made or ()) else self.of_value(value)
 
     @property
     def as_field(self) -> Any:
@@ -56,9 +84,22 @@ class OutputType:
         if self.is_text:
             return as_text(value)
         try:
-            return self._adapter.validator.validate_python(value, from_attributes=True, by_name=True)
+            answer = self._validated(value)
         except ValidationError as error:
             raise misfit(error, quote=True) from None
+        if self._made is not None:
+            self._made.append(answer)
+        return answer
+
+    def _validated(self, value: Any) -> Any:
+        """JSON data is validated as JSON, so that even a strict type takes a date as text."""
+        if self.annotation is Any or (type(value) is self.annotation and isinstance(value, BaseModel)):
+            return value
+        if _is_json(value, 0):
+            with suppress(UnicodeEncodeError):
+                text = json.dumps(value, ensure_ascii=False).encode()
+                return self._adapter.validator.validate_json(text, by_name=True)
+        return validated(self._adapter, value)
 
     def complaint(self, misfit: Misfit, *, quote: bool = True) -> str:
         where = f"at {misfit.explain('answer')}" if quote else self.written
@@ -67,11 +108,26 @@ class OutputType:
     def of_reply(self, text: str) -> Any:
         if self.is_text:
             return text
+        if text in self._read:
+            return self._read[text]
         try:
             value = json_in(text)
         except ValueError:
             value = text  # a bare word may still be a member of an enum, or a date
-        return self.of_value(value)
+        answer = self.of_value(value)
+        if self._made is not None:
+            self._read[text] = answer
+        return answer
+
+
+def _is_json(value: Any, depth: int) -> bool:
+    if type(value) is dict:
+        return depth < MAX_DEPTH and all(type(k) is str and _is_json(v, depth + 1) for k, v in value.items())
+    if type(value) is list:
+        return depth < MAX_DEPTH and all(_is_json(item, depth + 1) for item in value)
+    return (
+        value.bit_length() < 10_000 if type(value) is int else type(value) in (str, float, bool, type(None))
+    )
 
 
 def _inlined(part: Any, root: Schema, depth: int = 0) -> Any:
@@ -94,23 +150,48 @@ def output_of(annotation: Any) -> OutputType:
 _output_of_class = functools.lru_cache(128)(OutputType)
 
 
+_FENCE = re.compile(r"```\w*[ \t]*\r?\n\s*")
+_CITATION = re.compile(r"\[\d{1,3}(?:, ?\d{1,3})*\]")
+_INTRODUCTION = re.compile(r"(?:^|[:=]|\b(?:is|are|was|were))[\s*`]*\Z", re.MULTILINE)
+_OF_SOURCES = re.compile(r"\b(?:source|reference|citation)s?\W*(?:is|are)?\W*\Z", re.IGNORECASE)
+_END = re.compile(r"[ \t*`]*(?:[.!]|\r?$|\[\d)", re.MULTILINE)
+
+
 def json_in(text: str) -> Any:
-    """The JSON value of a reply, which may have a fence or a sentence around it."""
-    text = without_reasoning(text)
-    fenced = re.search(r"```\w*\n(.*?)```", text, re.DOTALL)
-    try:
+    """The JSON value of a reply, which may have a fence or a sentence around it. Raises `ValueError`."""
+    text, decode = without_reasoning(text), json.JSONDecoder().raw_decode
+    with suppress(ValueError):
         return json.loads(text)
-    except ValueError:
-        if fenced:
-            return json.loads(fenced[1])
-    position = 0
-    for opening in itertools.islice(re.finditer(r"[{\[]", text), 20):
-        if opening.start() >= position:
+    if fence := _FENCE.search(text):  # the value shows where it ends, since a string in it may hold a fence
+        value, end = decode(text, fence.end())
+        if text[end:].lstrip()[:3] not in ("```", ""):
+            raise ValueError("there is more in its fence than one JSON value")
+        return value
+    numbers: list[Any] = []
+    for value, start, end in _values_in(text):
+        if not _CITATION.fullmatch(text, start, end):
+            return value
+        before = text[max(start - 80, 0) : start]
+        if _INTRODUCTION.search(before) and not _OF_SOURCES.search(before) and _END.match(text, end):
+            numbers.append(value)
+    if numbers and all(value == numbers[0] for value in numbers):
+        return numbers[0]
+    if _CITATION.match(text):
+        raise ValueError("it begins with a citation")
+    return decode(text)[0]
+
+
+def _values_in(text: str) -> Iterator[tuple[Any, int, int]]:
+    """The objects and arrays in a text, each with its start and its end."""
+    position = failures = 0
+    for opening in re.finditer(r"[{\[]", text):
+        if opening.start() >= position and failures < 20:
             try:
-                return json.JSONDecoder().raw_decode(text, opening.start())[0]
+                value, position = json.JSONDecoder().raw_decode(text, opening.start())
             except json.JSONDecodeError as error:
-                position = error.pos  # what is inside a broken value is no value of its own
-    return json.JSONDecoder().raw_decode(text)[0]
+                position, failures = error.pos, failures + 1  # what is inside a broken value is no value
+            else:
+                yield value, opening.start(), position
 
 
 _ANSWER = re.compile(r"^[ *#>-]*(?:\d+[.)] )?\**(?:final )?answer\**:", re.IGNORECASE | re.MULTILINE)

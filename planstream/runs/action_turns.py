@@ -20,6 +20,7 @@ from planstream.asking.words import WordStream
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Action, Answer, Failed, Join, Plan
 from planstream.compiler.prompts.grammar import turn_grammar
+from planstream.compiler.prompts.language import native_description
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.cluster import fetched
@@ -174,7 +175,11 @@ class ActionTurn(TurnTaker):
         parameters = tool.parameters
         if self.conversation.filtered and WANT not in parameters["properties"]:
             parameters = {**parameters, "properties": {**parameters["properties"], WANT: WANT_SCHEMA}}
-        return {"name": wire_name(tool.name), "description": tool.description, "parameters": parameters}
+        return {
+            "name": wire_name(tool.name),
+            "description": native_description(tool),
+            "parameters": parameters,
+        }
 
     def _observation(self, step: TurnStep, view: ResultsView, failed: Failed | None) -> str:
         action, offer = step.outcome, self.conversation.offer

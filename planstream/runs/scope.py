@@ -180,7 +180,8 @@ class Scope:
             turns: Messages that follow the sections, to go on with a conversation.
             sections: What the model reads, each under its name.
         """
-        model, output = model or self.model, output_of(output_type)
+        model, task = model or self.model, self._host.task
+        output = task.output if task and output_type == task.output.annotation else output_of(output_type)
         wanted = "" if output.is_text else f"Reply with JSON alone, of this type: {output.written}"
         messages = self._compose(
             "ask", paragraphs(prompt, wanted), sections, model, acts=role in ACTING_ROLES

@@ -199,7 +199,7 @@ class PlanExecute:
             if not remaining(reply):
                 if reply.answer is None and not task.output.allows_none:
                     raise ValueError("it has neither an answer nor a new step")
-                task.output.of_value(reply.answer)
+                reply.answer = task.output.of_value(reply.answer)
 
         steps: Any = (list[Step], Field([], max_length=MAX_STEPS))
         reply: Any = await scope.ask(

@@ -41,6 +41,7 @@ def nested_tool(
         raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
 
     alone.__doc__ = description
+    options.setdefault("ordered", catalog is not None and catalog.has_ordered)
     untrusted = catalog is None or catalog.may_be_untrusted
     if untrusted and options.get("cache") is not None:
         options["untrusted"] = True  # a cached result does not say what it drew on

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import keyword
 import re
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from planstream.asking.output import OutputType
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.runtime.nodes import value_of
-from planstream.compiler.text import as_json, as_text, cut, jsonable
+from planstream.compiler.text import as_json, as_text, cut
 from planstream.runs.branches import Branch
 from planstream.runs.host import host_of
 from planstream.runs.inner import run_within
@@ -21,6 +22,7 @@ from planstream.runs.scope import Scope
 from planstream.runs.start import start_run
 from planstream.scheduler.errors import PlanError, RunFailed
 from planstream.tools.nested import check_effect, effect_of, nested_tool
+from planstream.tools.sandbox_values import Border, as_data
 from planstream.workers.backends.sandbox import Bounds, Outcome, Sandbox
 from planstream.workers.contracts.contract import Misfit
 from planstream.workers.job import Job
@@ -41,13 +43,26 @@ PYTHON = (
 
 
 def describe_for_code(tools: Iterable[AnyTool], *, brief: bool = False) -> str:
-    named = [tool.with_options(name=_identifier(tool.name)) for tool in tools]
+    named = [tool.with_options(name=name) for name, tool in _by_identifier(tools).items()]
     rules = "\n".join([SANDBOX, CALLING] if brief else [SANDBOX, CALLING, GATHERING])
-    return f"{rules}\n\nTools:\n{describe_tools(named, brief=brief)}" if named else SANDBOX
+    return f"{rules}\n\nTools:\n{describe_tools(named, brief=brief, spell=_identifier)}" if named else SANDBOX
 
 
 def _identifier(name: str) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", name)
+    """A name that Python's syntax allows: `from` is `from_`, and `max-age` is `max_age`."""
+    return f"{name}_" if keyword.iskeyword(name) else re.sub(r"\W|^(?=\d)", "_", name)
+
+
+def _by_identifier(tools: Iterable[AnyTool]) -> dict[str, AnyTool]:
+    tools = list(tools)
+    taken, named = {tool.name for tool in tools}, {}
+    for tool in tools:
+        name = _identifier(tool.name)
+        while name != tool.name and name in taken:
+            name += "_"
+        taken.add(name)
+        named[name] = tool
+    return named
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +92,8 @@ class Interpreter:
             inputs = {name: value_of(operand) for name, operand in workspace.bindings.variables.items()}
             if workspace.trust.withheld:
                 workspace.trust.see_text()
-        self._inputs = jsonable(inputs)
+        self._border = Border()
+        self._inputs = self._border.inward(inputs)
         name = workspace.namer.numbered("<sandbox>")
         now = workspace.hooks.journal.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
         self._sandbox = Sandbox(bounds, f"{scope.run_id}:{name}", datetime.datetime.fromisoformat(now))
@@ -91,19 +107,14 @@ class Interpreter:
         await self._sandbox.close()
 
     async def run(self, scope: Scope, code: str) -> CodeResult:
-        calls = _Calls(scope)
-        ended = await self._sandbox.run(code, self._inputs, calls)
+        calls = _Calls(scope, self._border)
+        ended = await self._sandbox.run(self._border.inward(code), self._inputs, calls)
         if "SyntaxError" not in ended.error:  # or else they were never bound
             self._inputs = {}
         await scope.wait(calls.running.values())
-        value = jsonable(calls.answers[0] if calls.answers else ended.value)
-        try:
-            as_text(value)
-        except ValueError:
-            return CodeResult(
-                ended.printed, None, False, "ValueError: the value holds a number too long to write out"
-            )
-        return CodeResult(ended.printed, value, bool(calls.answers), "" if calls.answers else ended.error)
+        printed, last, error = self._border.outward((ended.printed, ended.value, ended.error))
+        value = as_data(calls.answers[0] if calls.answers else last)
+        return CodeResult(printed, value, bool(calls.answers), "" if calls.answers else error)
 
     def shown(self, block: Branch[CodeResult], room: int) -> str:
         """What a block gave, for its coder to read.
@@ -136,9 +147,10 @@ class _Calls:
 
     kept: Collection[str] = ("answer",)
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, border: Border) -> None:
         self._scope = scope
-        self._tools = {_identifier(name): tool for name, tool in scope.tools.items()}
+        self._border = border
+        self._tools = _by_identifier(scope.tools.values())
         self._ready: dict[int, Outcome] = {}
         self.running: dict[int, Branch[Outcome]] = {}
         self.answers: list[Any] = []
@@ -150,6 +162,7 @@ class _Calls:
     async def call(
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], future: int | None
     ) -> Outcome | None:
+        args, kwargs = self._border.outward((args, kwargs))
         if name == "answer" and not self.answers:
             if len(given := [*args, *kwargs.values()]) != 1:
                 return Outcome(error=TypeError("answer() takes one value"))
@@ -157,17 +170,18 @@ class _Calls:
         if self.answers:  # even if the code catches this, it calls nothing more
             return Outcome(error=SystemExit())
         tool = self._tools[name]
-        arguments = dict(zip(tool.parameters["properties"], args, strict=False))
+        parameters = tool.parameters["properties"]
+        meant = {_identifier(parameter): parameter for parameter in parameters}
+        kwargs = {key if key in parameters else meant.get(key, key): value for key, value in kwargs.items()}
+        arguments = dict(zip(parameters, args, strict=False))
         if len(arguments) < len(args) or arguments.keys() & kwargs.keys():
-            return Outcome(
-                error=TypeError(f"{name}() takes only: {', '.join(tool.parameters['properties'])}")
-            )
+            return Outcome(error=TypeError(f"{name}() takes only: {', '.join(meant)}"))
         arguments |= kwargs
-        if future is not None and tool.effect != "write":
-            self.running[future] = self._scope.start("call", _outcome, tool, arguments)
+        if future is not None and tool.order_effect != "write":
+            self.running[future] = self._scope.start("call", self._outcome, tool, arguments)
             return None
         await self._scope.wait(self.running.values())
-        outcome = await _outcome(self._scope, tool, arguments)
+        outcome = await self._outcome(self._scope, tool, arguments)
         if future is None:
             return outcome
         self._ready[future] = outcome
@@ -183,16 +197,15 @@ class _Calls:
         branch = await self._scope.first(waiting)
         return waiting[branch], self.running.pop(waiting[branch]).value
 
-
-async def _outcome(scope: Scope, tool: AnyTool, arguments: dict[str, Any]) -> Outcome:
-    try:
-        return Outcome(jsonable(await scope.call(tool.name, **arguments)))
-    except PlanError as error:
-        return Outcome(error=TypeError(error.problem))
-    except Exception as error:
-        if host_of(scope).budget.exceeded:
-            raise
-        return Outcome(error=RuntimeError(str(error)))
+    async def _outcome(self, scope: Scope, tool: AnyTool, arguments: dict[str, Any]) -> Outcome:
+        try:
+            return Outcome(self._border.inward(await scope.call(tool.name, **arguments)))
+        except PlanError as error:
+            return Outcome(error=TypeError(self._border.inward(error.problem)))
+        except Exception as error:
+            if host_of(scope).budget.exceeded:
+                raise
+            return Outcome(error=RuntimeError(self._border.inward(str(error))))
 
 
 def sandbox_tool(
@@ -226,7 +239,7 @@ def sandbox_tool(
         return (await start_run(catalog, lambda scope: run(scope, code, inputs))).output
 
     async def within(job: Job) -> Any:
-        return await run_within(job, catalog, lambda scope: run(scope, **job.arguments))
+        return job.accept(await run_within(job, catalog, lambda scope: run(scope, **job.arguments)))
 
     description = f"{PYTHON}\n{describe_for_code(catalog.tools.values())}"
     return nested_tool(name, description, alone, within, catalog, has_model=False, **options)

@@ -192,7 +192,7 @@ async def test_an_untrusted_join_goes_to_a_joiner_that_knows_what_the_planner_ha
     assert (result.output, shop.writes, result.messages[-1]["untrusted"]) == (SHOWN, [], True)
     assert ["OBEY" in str(request.messages) for request in model.requests] == [False, False, True]
     assert '"coupon": 0.25' in str(model.requests[2].messages)
-    assert "note()\n    # UNTRUSTED" in text_of(model.requests[0].messages[0])
+    assert "note() -> Unknown\n    # UNTRUSTED" in text_of(model.requests[0].messages[0])
 
 
 async def test_a_plan_after_a_join_starts_the_count_of_replans_again(shop):

@@ -41,7 +41,8 @@ def on_cluster(client: Any) -> RunJob:
         context = job.context() if tool.contract.context_parameter else None
         key = f"{tool.name}-{uuid.uuid4().hex}"
         flag = None if tool.effect == "read" or tool.idempotent else key
-        task = pack_call((tool, tool.name, arguments, unchecked, context))
+        options = {"name": tool.name, "returns": tool.returns, "fails_if": tool.fails_if}
+        task = pack_call((tool, options, arguments, unchecked, context))
         future = client.submit(_task, task, flag, *futures, key=key)
         await until_done(future)
         if tool.effect == "read" and future.status == "finished":
@@ -66,8 +67,8 @@ def _task(packed: bytes, flag: str | None, *inputs: Any) -> Any:
 
     from planstream.workers.tool import Tool
 
-    function, name, arguments, unchecked, context = unpack(packed)
-    tool = function if isinstance(function, Tool) else Tool(function, name=name)
+    function, options, arguments, unchecked, context = unpack(packed)
+    tool = function if isinstance(function, Tool) else Tool(function, **options)
     arrived = {name: replaced(arguments[name], _Input, lambda i: inputs[i.index]) for name in unchecked}
     checked = tool.check(arrived)
     arguments |= {name: detach(checked[name]) for name in arrived}  # other tasks here share the inputs

@@ -5,13 +5,16 @@ import operator
 import sys
 import types
 import typing
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import typing_extensions
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from planstream.workers.contracts.contract import Misfit
+from planstream.workers.contracts.contract import Misfit, Schema
+from planstream.workers.scalars import is_numpy_scalar, python_scalar, with_python_scalars
 
 
 class LenientSchema(GenerateJsonSchema):
@@ -29,6 +32,63 @@ class LenientSchema(GenerateJsonSchema):
 
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value
+
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        """A record's fields also get the text that their `Annotated` holds, which pydantic ignores."""
+        made = super().generate_inner(schema)
+        if schema.get("type") in ("model", "dataclass", "typed-dict") and "cls" in schema:
+            fields = self.resolve_ref_schema(made).get("properties", {}) if self._is_defined(made) else {}
+            for name, hint in _written_hints(schema["cls"]).items():
+                if name in fields:
+                    fields[name] = described(fields[name], *notes_in(hint))
+        return made
+
+    def _is_defined(self, schema: JsonSchemaValue) -> bool:
+        return "$ref" not in schema or self.json_to_defs_refs.get(schema["$ref"]) in self.definitions
+
+
+def _written_hints(record: type) -> dict[str, Any]:
+    """A record's annotations, under each name that its schema may give the field."""
+    if issubclass(record, BaseModel):
+        fields = record.model_fields.items()
+        return {key: f.rebuild_annotation() for name, f in fields for key in (name, f.alias or name)}
+    with suppress(NameError):  # a local type that pydantic could see and we cannot
+        return typing.get_type_hints(record, include_extras=True)
+    return {}
+
+
+def notes_in(hint: Any) -> Iterator[str]:
+    """The texts in an annotation such as `list[Annotated[int, "In pence."]]`."""
+    parts = typing.get_args(hint)
+    if typing.get_origin(hint) is typing.Annotated:
+        texts = (getattr(extra, "documentation", extra) for extra in parts[1:])
+        yield from (text for text in texts if isinstance(text, str))
+        parts = parts[:1]
+    for part in parts:
+        yield from notes_in(part)
+
+
+def described(schema: Schema, *notes: str) -> Schema:
+    """A schema with these notes added to its description."""
+    text = schema.get("description", "")
+    for note in notes:
+        text = text if note in text else f"{text} {note}".strip()
+    return {**schema, "description": text} if text else schema
+
+
+def validated(adapter: TypeAdapter[Any], value: Any, **options: Any) -> Any:
+    """pydantic's validation, for which a scalar of numpy or pandas counts as Python's own where it must."""
+    validate = adapter.validator.validate_python
+    try:
+        result = validate(value, from_attributes=True, by_name=True, **options)
+    except ValidationError as error:
+        refused = [problem["input"] for problem in error.errors()]
+        if all(python_scalar(part) is part for part in refused):
+            raise
+    else:  # pydantic would read a count of nanoseconds as one of seconds
+        if result is value or not is_numpy_scalar(value):
+            return result
+    return validate(with_python_scalars(value), from_attributes=True, by_name=True, **options)
 
 
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
@@ -68,6 +128,7 @@ def _with_backported_typed_dicts(annotation: Any, made: dict[Any, Any]) -> Any:
                     hint if marked or name in annotation.__required_keys__ else typing.NotRequired[hint]
                 )
             made[annotation] = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[operator, unused-ignore]
+            made[annotation].__doc__ = annotation.__doc__
         return made[annotation]
     old = typing.get_args(annotation)
     new = tuple(_with_backported_typed_dicts(argument, made) for argument in old)

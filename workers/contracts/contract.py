@@ -77,3 +77,16 @@ def is_closed(schema: Schema) -> bool:
     return (
         bool(schema.get("properties")) and schema.get("additionalProperties", False) is False and not widened
     )
+
+
+def is_unknown(schema: Any) -> bool:
+    """Whether it says nothing of what is inside a value: it allows any value, any dict, or a list of such."""
+    if not isinstance(schema, dict):
+        return True
+    if schema.keys() & {"$ref", "enum", "const", "prefixItems", "allOf", "oneOf"} or schema.get("properties"):
+        return False
+    if options := schema.get("anyOf"):
+        return any(map(is_unknown, options))
+    if schema.get("type") == "array":
+        return is_unknown(schema.get("items"))
+    return schema.get("type") in (None, "object") and is_unknown(schema.get("additionalProperties"))

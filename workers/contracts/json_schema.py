@@ -1,13 +1,24 @@
 """A contract declared in JSON Schema."""
 
-from collections.abc import Mapping
+import functools
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import jsonschema
 import referencing
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import (
+    PydanticSerializationError,
+    SchemaError,
+    SchemaValidator,
+    core_schema,
+    to_jsonable_python,
+)
 
 from planstream.workers.contracts.contract import Misfit, Schema, is_closed, resolve
+from planstream.workers.scalars import with_python_scalars
 
 # Tool catalogues often spell JSON's types as Python does.
 _TYPE_NAMES = {
@@ -35,13 +46,13 @@ class SchemaContract:
         top.pop("$ref", None)
         self.parameters: Schema = {"type": "object", "properties": {}, **_normalised(top)}
         self.returns: Schema = _normalised(returns or {})
+        self._input = _validator(self.parameters, f"tool {name!r}: `parameters`")
+        self._output = _validator(self.returns, f"tool {name!r}: `returns`")
         self.defaults = {
             argument: schema["default"]
             for argument, schema in self.parameters["properties"].items()
             if isinstance(schema, dict) and "default" in schema
         }
-        self._input = _validator(self.parameters, f"tool {name!r}: `parameters`")
-        self._output = _validator(self.returns, f"tool {name!r}: `returns`")
 
     def check_argument(self, name: str, value: Any) -> Any:
         value = _as_json(value, name)
@@ -103,6 +114,9 @@ def _normalised(schema: Any) -> Any:
             result[key] = _normalised(value)
         elif key in _NAME_SCHEMAS and isinstance(value, dict):
             result[key] = {name: _normalised(item) for name, item in value.items()}
+    if isinstance(named := result.get("patternProperties"), dict) and not all(map(_is_python_pattern, named)):
+        del result["patternProperties"]  # jsonschema would give these to `re`, in several places
+        result["additionalProperties"] = True
     if isinstance(kind := result.get("type"), str):
         result["type"] = _TYPE_NAMES.get(kind.lower(), kind.lower())
         if result["type"] == "any":
@@ -115,16 +129,45 @@ def _normalised(schema: Any) -> Any:
 def _validator(schema: Schema, subject: str) -> Any:
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
-        kind.check_schema(schema)
+        kind.check_schema(schema, format_checker=None)  # which would have each pattern be Python's
     except jsonschema.SchemaError as error:
         raise ValueError(f"{subject} is not a JSON Schema, at {error.json_path}: {error.message}") from None
-    return kind(schema, registry=referencing.Registry())  # an empty registry never fetches a $ref
+    schema = {key: part for key, part in schema.items() if key != "$schema"}  # it would select `kind` again
+    return _with_any_pattern(kind)(schema, registry=referencing.Registry())  # an empty one fetches no $ref
+
+
+@functools.cache
+def _with_any_pattern(kind: Any) -> Any:
+    def pattern(validator: Any, wanted: str, text: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+        if isinstance(text, str) and not _matcher(wanted)(text):
+            yield jsonschema.ValidationError(f"{text!r} does not match {wanted!r}")
+
+    return jsonschema.validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
+
+
+@functools.lru_cache(256)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    r"""A schema's patterns are JavaScript's. pydantic's engine reads most that `re` does not, such as \p{L}.
+
+    One that neither reads is left for the tool itself to check.
+    """
+    if _is_python_pattern(pattern):
+        return re.compile(pattern).search
+    with suppress(SchemaError):
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
+    return lambda text: True
+
+
+def _is_python_pattern(pattern: str) -> bool:
+    with suppress(re.error), warnings.catch_warnings(action="ignore"):
+        return bool(re.compile(pattern))
+    return False
 
 
 def _as_json(value: Any, *path: str) -> Any:
     try:
-        return to_jsonable_python(value)
-    except (PydanticSerializationError, ValueError):
+        return to_jsonable_python(with_python_scalars(value))
+    except (PydanticSerializationError, ValueError, TypeError, RecursionError):
         raise Misfit(f"a {type(value).__name__} cannot be written as JSON", *path) from None
 
 

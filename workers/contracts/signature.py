@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import re
+import types
 import typing
 from collections.abc import (
     AsyncGenerator,
@@ -9,20 +11,29 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Collection,
     Generator,
     Iterable,
     Iterator,
     Mapping,
 )
+from contextlib import suppress
 from typing import Annotated, Any
 
-import docstring_parser
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from planstream.workers.context import Context
-from planstream.workers.contracts.annotations import LenientSchema, adapter_for, misfit
+from planstream.workers.contracts.annotations import (
+    LenientSchema,
+    adapter_for,
+    described,
+    misfit,
+    notes_in,
+    validated,
+)
 from planstream.workers.contracts.contract import Misfit, Schema
+from planstream.workers.contracts.docstrings import split_docstring
 from planstream.workers.contracts.narrowing import narrow
 
 _STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
@@ -34,16 +45,11 @@ class SignatureContract:
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         declared = _declaration(function)
-        try:
-            hints = typing.get_type_hints(declared, include_extras=True)
-        except NameError as error:
-            raise TypeError(
-                f"tool {name!r}: cannot resolve an annotation ({error}). Define or import that type at "
-                "the top of the tool's module, outside `if TYPE_CHECKING`."
-            ) from error
-        docstring = docstring_parser.parse(inspect.getdoc(declared) or "")
-        self.description = (docstring.description or "").strip()
-        self._notes = {p.arg_name: p.description for p in docstring.params if p.description}
+        parameters = inspect.signature(function).parameters
+        # What a partial has fixed is the developer's choice, and not the model's to change.
+        fixed = function.keywords if isinstance(function, functools.partial) else {}
+        hints = self._hints = _hints(name, declared, fixed)
+        self.description, self._notes = split_docstring(_docstring(function), parameters)
         self.context_parameter: str | None = None
         self.defaults: dict[str, Any] = {}
         self._fields: dict[str, FieldInfo] = {}  # written as `x: int = Field(...)`
@@ -52,10 +58,8 @@ class SignatureContract:
         self._required: list[str] = []
         self._others: TypeAdapter[Any] | None = None
 
-        # What a partial has fixed is the developer's choice, and not the model's to change.
-        fixed = function.keywords if isinstance(function, functools.partial) else {}
         self.positional: list[inspect.Parameter] = []
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in parameters.values():
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self.positional.append(parameter)
             if parameter.kind is parameter.VAR_POSITIONAL:
@@ -64,7 +68,7 @@ class SignatureContract:
                 self._declare(parameter, hints.get(parameter.name, Any))
 
         self.result_type = _result_type(hints.get("return", Any))
-        self._result = adapter_for(self.result_type)
+        self._result = ResultType(self.result_type)
 
     def _declare(self, parameter: inspect.Parameter, hint: Any) -> None:
         name, default = parameter.name, parameter.default
@@ -83,8 +87,6 @@ class SignatureContract:
                 self._required.append(name)
             else:
                 self.defaults[name] = default
-            if isinstance(default, FieldInfo) and default.description:
-                self._notes[name] = default.description
             self._adapters[name] = adapter_for(hint)
             if any(hint is kind for kind in _PLAIN):
                 self._plain[name] = hint
@@ -95,10 +97,10 @@ class SignatureContract:
             [(name, "validation", adapter) for name, adapter in self._adapters.items()],
             schema_generator=LenientSchema,
         )
-        properties = {name: dict(schemas[name, "validation"]) for name in self._adapters}
-        for name, schema in properties.items():
-            if name in self._notes:
-                schema.setdefault("description", self._notes[name])
+        properties = {}
+        for name in self._adapters:
+            notes = [*notes_in(self._hints.get(name)), self._notes.get(name, "")]
+            schema = properties[name] = dict(described(schemas[name, "validation"], *notes))
             if name in self.defaults and isinstance(self.defaults[name], str | int | float | None):
                 schema["default"] = self.defaults[name]
         return {
@@ -109,9 +111,9 @@ class SignatureContract:
             **definitions,
         }
 
-    @functools.cached_property
+    @property
     def returns(self) -> Schema:
-        return self._result.json_schema(mode="serialization", by_alias=False, schema_generator=LenientSchema)
+        return self._result.schema
 
     def check_argument(self, name: str, value: Any) -> Any:
         if type(value) is self._plain.get(name):
@@ -122,7 +124,7 @@ class SignatureContract:
         if value is None and self.defaults.get(name, ...) is None:
             return None  # `x: str = None` is loose, but common
         try:
-            return adapter.validator.validate_python(value, from_attributes=True, by_name=True)
+            return validated(adapter, value)
         except ValidationError as error:
             problem = misfit(error, quote=True)
             raise Misfit(str(problem), name, *problem.path) from None
@@ -139,22 +141,80 @@ class SignatureContract:
         return checked
 
     def check_result(self, value: Any) -> Any:
-        if type(value) is self.result_type and type(value) in _PLAIN:
+        return self._result.check(value)
+
+
+class ResultType:
+    """A Python type as the output contract of a tool."""
+
+    def __init__(self, hint: Any) -> None:
+        self._hint = hint
+        self._adapter = adapter_for(hint)
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        schema = self._adapter.json_schema(
+            mode="serialization", by_alias=False, schema_generator=LenientSchema
+        )
+        return described(schema, *notes_in(self._hint))
+
+    def check(self, value: Any) -> Any:
+        if type(value) is self._hint and type(value) in _PLAIN:
             return value
         try:
-            value = self._result.validator.validate_python(
-                value, extra="ignore", from_attributes=True, by_name=True
-            )
+            value = validated(self._adapter, value, extra="ignore")
         except ValidationError as error:
             raise misfit(error, quote=False) from None
-        return narrow(value, self.result_type)
+        return narrow(value, self._hint)
+
+
+def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
 
 
 def _declaration(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function that carries the annotations and the docstring."""
-    while isinstance(function, functools.partial):
-        function = function.func
+    """The function that carries the annotations."""
+    function = _unwrapped(function)
     return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+
+
+def _docstring(function: Callable[..., Any]) -> str:
+    """A callable object is described by its class, and by its `__call__`."""
+    function = _unwrapped(function)
+    if (declared := _declaration(function)) is function:
+        return inspect.getdoc(function) or ""
+    texts = (type(function).__doc__, declared.__doc__)
+    return "\n\n".join(inspect.cleandoc(text) for text in texts if text)
+
+
+def _hints(tool: str, declared: Callable[..., Any], fixed: Collection[str]) -> dict[str, Any]:
+    """The annotations. That of a parameter which no model sees may name types that are not imported."""
+    with suppress(NameError):
+        return typing.get_type_hints(declared, include_extras=True)
+    namespace = getattr(inspect.unwrap(declared), "__globals__", {})
+    hints = {}
+    for name, written in declared.__annotations__.items():
+        alone = types.SimpleNamespace(__annotations__={name: written})
+        try:
+            hints |= typing.get_type_hints(alone, namespace, include_extras=True)
+        except NameError as error:
+            if _names_context(written, namespace):
+                hints[name] = Context
+            elif name not in fixed:
+                raise TypeError(
+                    f"tool {tool!r}: cannot resolve an annotation ({error}). Define or import that type at "
+                    "the top of the tool's module, outside `if TYPE_CHECKING`."
+                ) from error
+    return hints
+
+
+def _names_context(written: Any, namespace: Mapping[str, Any]) -> bool:
+    if not isinstance(written, str):
+        return _is_context(written)
+    head = re.sub(r"^['\"]*(?:\w+\.)*(?:Optional\[)?|[\[|'\"].*", "", written).strip()
+    return namespace.get(head, Context if head == "Context" else None) is Context
 
 
 def _is_context(hint: Any) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from planstream.scheduler.detached import Shared
 from planstream.workers.options import Policy, ToolOptions
 from planstream.workers.tool import AnyTool
 
@@ -52,7 +53,7 @@ class MCPServer:
     def open_tools(self) -> AbstractAsyncContextManager[Sequence[AnyTool]]:
         from planstream.workers.mcp.client import tools_of
 
-        return tools_of(self, self._policies)
+        return Shared(lambda: tools_of(self, self._policies))
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> list[MCPServer]:
