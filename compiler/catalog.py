@@ -11,13 +11,15 @@ import math
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
 
 from planstream.compiler.shapes import Shape, shape_of_schema
 from planstream.scheduler.limits import Budget, Limits
+from planstream.workers.contracts.contract import Schema
+from planstream.workers.shape_file import with_shape
 from planstream.workers.tool import AnyTool
 from planstream.workers.toolsets import Tools, Toolset, opened, split
 
@@ -69,6 +71,12 @@ class Catalog:
                 yield Catalog(tools, self.supplied.values())
             return
         raise Budget(limits).exceed("seconds")
+
+    def with_shapes(self, shapes: Mapping[str, Schema]) -> Catalog:
+        """This catalog, with a learned shape for each tool that declares no result."""
+        if not shapes:
+            return self
+        return Catalog([with_shape(tool, shapes) for tool in self.tools.values()], self.supplied.values())
 
     def only(self, names: Iterable[str]) -> Catalog:
         """Return a catalog that is limited to the named tools.

@@ -18,6 +18,7 @@ from planstream.compiler.runtime.dedupe import Follows
 from planstream.compiler.runtime.frames import UNBOUND, Frame
 from planstream.compiler.runtime.nodes import ToolCall, has_value, value_of
 from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.unheeded import UnheededErrors
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
@@ -94,6 +95,10 @@ class Plan:
         self._unfinished: set[str] = set()
         self._passed = True
         self._actions = 0
+        self._unheeded: UnheededErrors | None = None
+        if workspace.hooks.heeds_errors and workspace.catalog.has_ordered:
+            self.parser.syntax = []
+            self._unheeded = UnheededErrors(workspace, self._order, self.parser.syntax)
 
     @property
     def complete(self) -> bool:
@@ -221,9 +226,11 @@ class Plan:
         await self._driver.wait(self._order.finished)
         if exceeded := self._workspace.budget.exceeded:  # even inside an attempt()
             raise exceeded
+        ending = self._blocks.ending
+        if self._unheeded and (ending is None or ending.kind == "join"):
+            self._unheeded.excuse([value_of(operand) for _, operand in ending.values] if ending else [])
         if failed := self.failed:
             return failed
-        ending = self._blocks.ending
         if ending is None:
             return Join([])
         values = [(label, value_of(operand)) for label, operand in ending.values]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Generic, Self, Unpack
 
 from anyio.lowlevel import current_token
@@ -36,6 +37,7 @@ from planstream.tools.extract import MODEL_TOOLS
 from planstream.tools.nested import check_effect, nested_tool
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
+from planstream.workers.shape_file import read_shapes
 from planstream.workers.tool import Tool
 from planstream.workers.toolsets import Tools, split
 
@@ -58,6 +60,7 @@ class Agent(Generic[Output]):
         approve: Decides on each call that needs approval. With none but a `store`, the run pauses.
         name: What `as_tool` calls it by default.
         raw: Keep each tool's result as it was before its contract, for the trace alone.
+        shapes: The path of a file from `planstream shapes`, for the tools that declare no result.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Agent(Generic[Output]):
         approve: Approver | None = None,
         name: str = "agent",
         raw: bool = False,
+        shapes: str | os.PathLike[str] | None = None,
     ) -> None:
         check_options(limits, approve)
         self.model = as_model(model)
@@ -84,7 +88,8 @@ class Agent(Generic[Output]):
         self._approve = approve
         self._raw = raw
         own, self._toolsets = split(tools)
-        self._catalog = Catalog(own, MODEL_TOOLS)
+        self._shapes = {} if shapes is None else read_shapes(shapes)
+        self._catalog = Catalog(own, MODEL_TOOLS).with_shapes(self._shapes)
         self._held: dict[object, Shared[Catalog]] = {}  # by event loop
         self._output_type = output_type
         self._output = OutputType(output_type)
@@ -107,8 +112,10 @@ class Agent(Generic[Output]):
         held = self._held.get(current_token())
         return held if held and held.users else self._connect()
 
-    def _connect(self) -> AbstractAsyncContextManager[Catalog]:
-        return self._catalog.with_toolsets(self._toolsets, self.limits)
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Catalog]:
+        async with self._catalog.with_toolsets(self._toolsets, self.limits) as catalog:
+            yield catalog.with_shapes(self._shapes) if self._toolsets else catalog
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
         """Do a task.
@@ -157,9 +164,7 @@ class Agent(Generic[Output]):
             async with self._connected() as catalog:
                 check_effect(job.tool.name, catalog, job.tool.effect)
                 answer = await run_within(job, catalog, work, self.limits)
-            return (
-                job.accept(answer) if job.tool.returns else job.tool.screen(answer)
-            )  # it was validated once
+            return job.accept(answer) if job.tool.returns else job.tool.screen(answer)
 
         if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
             options.setdefault("effect", "write")
@@ -209,5 +214,6 @@ class Agent(Generic[Output]):
         host = host_of(scope)
         host.own_model, host.extractor = self.model, None
         host.workspace.hooks.approve = self._approve or host.workspace.hooks.approve
+        host.workspace.hooks.heeds_errors = True
         review_marked_tools(scope)
         return await perform(scope, self._strategy, Task(task, history, self.instructions, self._output))

@@ -52,6 +52,6 @@ def _refuse_injected_arguments(given: Any, shown: Schema) -> None:
             hidden.append(name)
     if hidden:
         raise TypeError(
-            f"the LangChain tool {given.name!r} takes {hidden[0]!r}, which only LangChain's own agents inject. "
+            f"the LangChain tool {given.name!r} takes {hidden[0]!r}, which only LangChain's agents inject. "
             "Call it from a function that takes planstream's `Context`, and pass that function as the tool."
         )

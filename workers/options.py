@@ -8,7 +8,7 @@ An option that is not given adds no step.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -133,10 +133,16 @@ class Policy:
         raise ValueError(f"worker must be 'process', an Executor or a Dask Client, not {worker!r:.60}")
 
 
-def _check(options: ToolOptions) -> None:
+def check_option_names(options: object) -> None:
+    if not isinstance(options, Mapping):
+        raise TypeError('options must be given by name, such as {"effect": "read"}')
     known = ToolOptions.__annotations__
     if unknown := options.keys() - known.keys():
         raise TypeError(f"unknown tool option {min(unknown)!r}. Use: {', '.join(known)}")
+
+
+def _check(options: ToolOptions) -> None:
+    check_option_names(options)
     effect, retries = options.get("effect"), options.get("retries", 0)
     if effect not in ("read", "write", None):
         raise ValueError(f"effect must be 'read', 'write' or None, not {effect!r}")

@@ -35,6 +35,7 @@ class Parser:
         self.symbols = symbols
         self.root = Block()
         self.open: list[OpenBlock] = []
+        self.syntax: list[tuple[Line, ast.stmt]] | None = None  # each statement and header, if wanted
         self._reader = Reader(symbols.catalog.callables, dialect)
         self.dialects = Dialects(symbols.catalog, symbols.shapes)
         self._checks = Statements(symbols)
@@ -98,6 +99,8 @@ class Parser:
         if self.root.closed:
             return
         self.symbols.line = line
+        if self.syntax is not None:
+            self.syntax.append((line, node))
         block = self.open[-1].block if self.open else self.root
         if isinstance(node, ast.If | ast.For):
             self._open_block(line, node, block)

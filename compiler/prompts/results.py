@@ -11,6 +11,7 @@ from planstream.compiler.runtime.frames import UNBOUND
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import Narrowed, ToolCall, has_value, value_of
 from planstream.compiler.runtime.trust import WITHHELD
+from planstream.compiler.runtime.unheeded import returned_an_error
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json, as_text, cut, without_tags
 from planstream.scheduler.errors import describe
@@ -199,7 +200,8 @@ class ResultsView:
     def write_line(self, write: ToolCall) -> str:
         problem = self.problem(write, write.error) if write.error else "it did not finish"
         outcome = f"{'changed nothing' if write.changed_nothing else 'may have taken effect'} ({problem})"
-        return without_tags(f"{self.heading(write)}: {'done' if write.state == DONE else outcome}")
+        ended = "returned an error" if returned_an_error(write) else "done"
+        return without_tags(f"{self.heading(write)}: {ended if write.state == DONE else outcome}")
 
     def problem(self, call: Call, error: BaseException) -> str:
         return cut(describe(error), 200) if self._may_quote(call) else type(error).__name__

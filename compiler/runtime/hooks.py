@@ -81,12 +81,14 @@ class Hooks:
         gates: A strategy's conditions, which a call must pass once its turn has come.
         last_gates: The run's own, which come after those: approval, and the journal's.
         approve: The nearest agent's callback for approvals.
+        heeds_errors: Whether an error that a write returns stops a plan that does not check it.
     """
 
     gates: Sequence[Gate] = ()
     last_gates: Sequence[Gate] = ()
     rescue: Rescue | None = None
     approve: Callable[..., Any] | None = None
+    heeds_errors: bool = False
     journal: JournalHooks = field(default_factory=JournalHooks)
 
     def add_gate(self, gate: Gate) -> None:

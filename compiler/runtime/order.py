@@ -19,7 +19,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Final, TypeAlias
 
@@ -93,6 +93,7 @@ class Order:
         self._endings: list[tuple[Position, Origin]] = []  # of the conditions under which it may end early
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
+        self.on_leave: Callable[[Node, Place], None] | None = None  # before what waited for it goes on
 
     def enter(self, node: Node, position: Position, guard: Guard, where: Where) -> None:
         if position > self.ended_at:
@@ -185,6 +186,8 @@ class Order:
         place = self.places.pop(node, None)
         if place is None:
             return
+        if self.on_leave and not expanded:
+            self.on_leave(node, place)
         guard = place.guard
         guard.unsettled -= 1
         if guard.quiet and not guard.unsettled:

@@ -156,6 +156,11 @@ def _parser() -> argparse.ArgumentParser:
     ):
         resume.add_argument(option, action="append", default=[], metavar=value, help=meaning)
     resume.set_defaults(command=stored.resume)
+    for command in (run, talk, resume):
+        command.add_argument("--shapes", metavar="SHAPES.json", help="what `planstream shapes` printed")
+    subcommands.add_parser(
+        "shapes", parents=[store], help="print the shapes that undeclared results had in a store's runs"
+    ).set_defaults(command=stored.shapes)
     show = subcommands.add_parser("show", parents=[store, tracing], help="draw a trace or a stored run")
     show.add_argument("source", metavar="TRACE_OR_RUN_ID")
     show.add_argument("--json", action="store_true", help="print the trace")

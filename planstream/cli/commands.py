@@ -56,6 +56,7 @@ def agent_of(arguments: Namespace, store: str | None = None) -> Agent:
             store=store or None,
             approve=ask if at_terminal(arguments) else None,
             raw=getattr(arguments, "raw", False),
+            shapes=arguments.shapes,
         )
         if isinstance(agent.model, LocalModel):
             agent.model.load()
@@ -244,7 +245,9 @@ def _finish(
         arguments.run_id = uuid.uuid4().hex[:12]
         print(f"Run {arguments.run_id}", file=sys.stderr)
     files = {kind: list(map(os.path.abspath, getattr(arguments, kind))) for kind in ("tools", "mcp")}
-    storage = Storage(store, getattr(arguments, "decisions", None), {**files, "model": _model(arguments)})
+    shapes = {"shapes": os.path.abspath(path)} if (path := getattr(arguments, "shapes", None)) else {}
+    command = {**files, **shapes, "model": _model(arguments)}
+    storage = Storage(store, getattr(arguments, "decisions", None), command)
     while True:
         try:
             result = run_blocking(functools.partial(main, storage))

@@ -5,6 +5,7 @@ import datetime
 import json
 import os
 import shlex
+import sys
 from argparse import Namespace
 from typing import TextIO
 
@@ -17,11 +18,13 @@ from planstream.report.terminal import printable, shorten
 from planstream.report.timeline import timeline
 from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.past import Past
+from planstream.resume.shapes import learn_shapes
 from planstream.resume.stored_trace import stored_trace
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.store import Store
 from planstream.strategies.names import STRATEGIES
 from planstream.traces import files
+from planstream.workers.shape_file import text_of_shapes
 
 
 def store_of(arguments: Namespace) -> Store:
@@ -54,6 +57,17 @@ def runs(arguments: Namespace, out: TextIO) -> None:
         print(printable(line), file=out)
 
 
+def shapes(arguments: Namespace, out: TextIO) -> None:
+    store = store_of(arguments)
+    with commands.setting_up(JournalError):
+        learned = learn_shapes(store.entries(run.run_id) for run in store.runs())
+    out.write(text_of_shapes(learned))
+    print(
+        f"Shapes for {len(learned)} of the tools. Check that no key is data before you commit them.",
+        file=sys.stderr,
+    )
+
+
 def show(arguments: Namespace, out: TextIO) -> None:
     check_trace_path(arguments)
     source = arguments.source
@@ -81,6 +95,7 @@ def resume(arguments: Namespace, out: TextIO) -> None:
     if not (arguments.tools or arguments.mcp):
         arguments.tools, arguments.mcp = command.get("tools", []), command.get("mcp", [])
     arguments.model = arguments.model or command.get("model")
+    arguments.shapes = arguments.shapes or command.get("shapes")
     arguments.decisions = given_decisions(arguments)
     if "task" in header:
         if header["strategy"] not in STRATEGIES:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from planstream.compiler.runtime.nodes import ToolCall
 from planstream.resume.past import Past
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.stores.tables import Entry
@@ -23,7 +24,12 @@ def trace_entry(host: ScopeHost, **about: Any) -> Entry:
         record.value = None
     trace = trace_of(records, host.searches, usage=dataclasses.asdict(host.budget.usage), **about)
     trace = shortened(trace, lambda value: fitted(value, LONGEST_ARGUMENT))
-    return {"type": "trace", "trace": trace}
+    called = {call.callee for call in host.driver.calls if isinstance(call, ToolCall) and call.kind == "tool"}
+    for_shapes = {
+        "undeclared": {tool.name: {"in_blocks": tool.in_blocks} for tool in called if tool.is_undeclared},
+        "marked": sorted(host.workspace.trust.marked),
+    }
+    return {"type": "trace", "trace": trace, **for_shapes}
 
 
 def stored_trace(run_id: str, entries: Sequence[Entry]) -> Trace:

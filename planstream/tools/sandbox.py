@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import datetime
 import keyword
 import re
+import warnings
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 from planstream.asking.messages import paragraphs
 from planstream.asking.output import OutputType
 from planstream.compiler.catalog import Catalog
+from planstream.compiler.check.conditions import is_tested, statements_of
 from planstream.compiler.prompts.language import describe_tools
-from planstream.compiler.runtime.nodes import value_of
+from planstream.compiler.runtime.nodes import ToolCall, value_of
+from planstream.compiler.runtime.unheeded import failure_of, returned_an_error
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.runs.branches import Branch
 from planstream.runs.host import host_of
@@ -107,14 +112,16 @@ class Interpreter:
         await self._sandbox.close()
 
     async def run(self, scope: Scope, code: str) -> CodeResult:
-        calls = _Calls(scope, self._border)
+        calls = _Calls(scope, self._border, code)
         ended = await self._sandbox.run(self._border.inward(code), self._inputs, calls)
         if "SyntaxError" not in ended.error:  # or else they were never bound
             self._inputs = {}
         await scope.wait(calls.running.values())
         printed, last, error = self._border.outward((ended.printed, ended.value, ended.error))
         value = as_data(calls.answers[0] if calls.answers else last)
-        return CodeResult(printed, value, bool(calls.answers), "" if calls.answers else error)
+        return CodeResult(
+            printed, value, bool(calls.answers), "" if calls.answers else calls.unheeded or error
+        )
 
     def shown(self, block: Branch[CodeResult], room: int) -> str:
         """What a block gave, for its coder to read.
@@ -147,13 +154,15 @@ class _Calls:
 
     kept: Collection[str] = ("answer",)
 
-    def __init__(self, scope: Scope, border: Border) -> None:
+    def __init__(self, scope: Scope, border: Border, code: str) -> None:
         self._scope = scope
         self._border = border
         self._tools = _by_identifier(scope.tools.values())
         self._ready: dict[int, Outcome] = {}
         self.running: dict[int, Branch[Outcome]] = {}
         self.answers: list[Any] = []
+        self._code = code
+        self.unheeded = ""  # a write's returned error, after which the code may neither write nor answer
 
     @property
     def names(self) -> Collection[str]:
@@ -163,6 +172,8 @@ class _Calls:
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], future: int | None
     ) -> Outcome | None:
         args, kwargs = self._border.outward((args, kwargs))
+        if self.unheeded and (name == "answer" or self._tools[name].order_effect == "write"):
+            return Outcome(error=SystemExit())
         if name == "answer" and not self.answers:
             if len(given := [*args, *kwargs.values()]) != 1:
                 return Outcome(error=TypeError("answer() takes one value"))
@@ -182,10 +193,21 @@ class _Calls:
             return None
         await self._scope.wait(self.running.values())
         outcome = await self._outcome(self._scope, tool, arguments)
+        call = None if outcome.error else host_of(self._scope).workspace.calls[-1]
+        if isinstance(call, ToolCall) and returned_an_error(call) and not self._is_tested(name):
+            self.unheeded = str(failure_of(call))
         if future is None:
             return outcome
         self._ready[future] = outcome
         return None
+
+    def _is_tested(self, name: str) -> bool:
+        """Whether the code has a condition on the result of each call that it makes of this tool."""
+        with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(self._code)
+            calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and ast.unparse(n.func) == name]
+            return bool(calls) and all(is_tested(call, statements_of(tree), self._tools) for call in calls)
+        return False
 
     async def one_of(self, futures: Sequence[int]) -> tuple[int, Outcome]:
         for future in futures:

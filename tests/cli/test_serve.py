@@ -51,3 +51,21 @@ async def test_one_tool_runs_plans_over_own_tools_and_other_servers(transport, o
 def test_exec_takes_mcp_servers_too(options):
     plan = f"answer({TOKYO}.target.datetime[11:16])"
     assert subprocess.check_output([*COMMAND, "exec", "-", *options], input=plan, text=True) == "19:00\n"
+
+
+async def test_every_tool_can_be_found_in_a_host_that_cuts_descriptions(tmp_path):
+    about = "Look up one record in the ledger of a region, by the number that is printed on its invoice."
+    tools = [f"def find_{n}(number: int) -> int:\n    {about!r}\n    return number + {n}" for n in range(30)]
+    (tmp_path / "tools.py").write_text("\n".join([*tools, "def weigh_parcel(label: str) -> float: ..."]))
+    command = [*COMMAND, "serve", "--tools", str(tmp_path / "tools.py")]
+    async with mcp.Client(mcp.StdioServerParameters(command=command[0], args=command[1:])) as client:
+        (tool,) = (await client.list_tools()).tools
+        assert all(f"find_{n}," in tool.description[:2048] for n in range(30))
+        assert "`help`" in tool.description[:2048]
+
+        async def call(**arguments):
+            return (await client.call_tool("run_plan", arguments)).content[0].text
+
+        assert f"find_29(number: int) -> int\n    # {about}" in await call(help="find_29")
+        assert "weigh_parcel(label: str)" in await call(help="how heavy is a parcel")
+        assert await call(plan="answer(find_29(1))") == "30"

@@ -127,7 +127,7 @@ def _normalised(schema: Any) -> Any:
 
 
 def _validator(schema: Schema, subject: str) -> Any:
-    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    kind: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
         kind.check_schema(schema, format_checker=None)  # which would have each pattern be Python's
     except jsonschema.SchemaError as error:

@@ -194,7 +194,7 @@ def _hints(tool: str, declared: Callable[..., Any], fixed: Collection[str]) -> d
     with suppress(NameError):
         return typing.get_type_hints(declared, include_extras=True)
     namespace = getattr(inspect.unwrap(declared), "__globals__", {})
-    hints = {}
+    hints: dict[str, Any] = {}
     for name, written in declared.__annotations__.items():
         alone = types.SimpleNamespace(__annotations__={name: written})
         try:

@@ -1,10 +1,9 @@
-"""Connects to one MCP server through the official SDK, and presents its tools as planstream tools."""
+"""Connects to one MCP server through the official SDK, and lists and calls its tools."""
 
-import base64
-import json
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import anyio
@@ -15,16 +14,59 @@ from mcp.client.streamable_http import streamable_http_client
 
 from planstream.scheduler.errors import RunFailed, describe
 from planstream.scheduler.tasks import background_tasks
-from planstream.workers.images import Image
-from planstream.workers.mcp.server import MCPServer, plain_name
+from planstream.workers.mcp.server import MCPServer
+from planstream.workers.mcp.tools import mended, tools_from
 from planstream.workers.options import Policy
-from planstream.workers.tool import AnyTool, Tool
+from planstream.workers.tool import AnyTool
 
 SECONDS_TO_CLOSE = 10
 
 
 class ToolError(Exception):
     """The error raised when a server ran a tool, and says that it failed."""
+
+
+class HTTPError(Exception):
+    """The error raised when a server answers with an HTTP error. `retries` and limiters read its status."""
+
+    def __init__(self, message: str, status_code: int, retry_after: str | None) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+        self.headers = {"retry-after": retry_after} if retry_after else {}
+
+
+# The SDK's errors leave out the status. It sends each request in its caller's context, so the HTTP client can
+# leave a response here for the one call that is waiting on it.
+_responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")
+
+
+async def _note_response(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _responses.get([])[:] = [response]
+
+
+@contextmanager
+def _saying_the_status(server: MCPServer) -> Iterator[None]:
+    responses: list[httpx2.Response] = []
+    token = _responses.set(responses)
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, HTTPError) or not responses or responses[0].status_code < 300:
+            raise
+        response, cause = responses[0], _innermost(error)
+        said = f": {cause}" if isinstance(cause, mcp.MCPError) and response.status_code >= 400 else ""
+        status = f"HTTP {response.status_code} {response.reason_phrase}"
+        problem = f"the MCP server {server.name!r} answered {status}{said}"
+        raise HTTPError(problem, response.status_code, response.headers.get("retry-after")) from None
+    finally:
+        _responses.reset(token)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 class _Connection:
@@ -55,16 +97,20 @@ class _Connection:
             return self._client
 
     async def call(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
-        client = await self.client()
-        try:
-            return await client.call_tool(name, arguments)
-        except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
-            if self._client is client:
-                self._client = None
-                self._stop.set()
-            raise ConnectionError(
-                f"the MCP server {self._server.name!r} went away during the call"
-            ) from error
+        with _saying_the_status(self._server):
+            client = await self.client()
+            try:
+                result = await client.call_tool(name, arguments)
+            except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
+                if self._client is client:
+                    self._client = None
+                    self._stop.set()
+                _responses.get().clear()  # a lost session's 404 would say that no retry can help
+                problem = f"the MCP server {self._server.name!r} went away during the call"
+                raise ConnectionError(problem) from error
+        if result.is_error:
+            raise ToolError(" ".join(getattr(block, "text", "") for block in result.content).strip())
+        return result
 
     async def close(self) -> None:
         self._stop.set()
@@ -86,12 +132,13 @@ class _Connection:
         try:
             async with AsyncExitStack() as stack:
                 if server.url:
-                    timeout = httpx2.Timeout(
-                        30, read=None
-                    )  # how long a call may take is the tool's `timeout`
-                    http = await stack.enter_async_context(
-                        httpx2.AsyncClient(headers=server.headers, timeout=timeout)
+                    http = httpx2.AsyncClient(
+                        headers=server.headers,
+                        auth=server.auth,
+                        timeout=httpx2.Timeout(30, read=None),  # a call's time is its tool's `timeout`
+                        event_hooks={"response": [_note_response]},
                     )
+                    await stack.enter_async_context(http)
                     transport = streamable_http_client(
                         server.url, http_client=http, keep_open_on_network_error=True
                     )
@@ -104,7 +151,9 @@ class _Connection:
                     )
                     # A notebook's sys.stderr is not a file that a process can write to.
                     transport = self._watched(mcp.stdio_client(command, sys.__stderr__ or sys.stderr))
-                client = await stack.enter_async_context(mcp.Client(transport, validate_tool_results=False))
+                client = await stack.enter_async_context(
+                    mcp.Client(transport, validate_tool_results=False, middleware=[_mending_listings])
+                )
                 task_status.started(client)
                 await stop.wait()
         except Exception:
@@ -120,11 +169,7 @@ async def tools_of(server: MCPServer, policies: dict[str, Policy]) -> AsyncItera
     async with background_tasks() as tasks:
         connection = _Connection(server, tasks)
         try:
-            listed = await _list(server, connection)
-            if unknown := server.options.keys() - {"*", *(spec.name for spec in listed)}:
-                names = ", ".join(spec.name for spec in listed)
-                raise ValueError(f"MCP server {server.name!r} has no tool {min(unknown)!r}. It has: {names}")
-            tools = [_tool(spec, server, connection) for spec in listed]
+            tools = tools_from(await _list(server, connection), server, connection.call)
             for tool in tools:
                 tool.policy = policies.setdefault(tool.name, tool.policy)
             yield tools
@@ -135,7 +180,7 @@ async def tools_of(server: MCPServer, policies: dict[str, Policy]) -> AsyncItera
 async def _list(server: MCPServer, connection: _Connection) -> list[mcp.types.Tool]:
     found: dict[str, mcp.types.Tool] = {}
     try:
-        with anyio.fail_after(server.startup):
+        with _saying_the_status(server), anyio.fail_after(server.startup):
             client, cursor = await connection.client(), None
             while True:
                 page = await client.list_tools(cursor=cursor)
@@ -144,60 +189,25 @@ async def _list(server: MCPServer, connection: _Connection) -> list[mcp.types.To
                     return list(found.values())
                 cursor = page.next_cursor
     except Exception as error:
-        cause: BaseException = error
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        # The text of an HTTP error may quote the address, and a key in it.
+        cause = _innermost(error)
+        if isinstance(cause, HTTPError):
+            status = f"HTTP {cause.status_code} {httpx2.codes.get_reason_phrase(cause.status_code)}".strip()
+            fix = "Check its `headers` or `auth`." if cause.status_code in (401, 403) else "Check its url."
+            raise RunFailed(f"cannot reach the MCP server {server.name!r} ({status}). {fix}") from cause
+        # The text of another error may quote the address, and a key in it.
         problem = type(cause).__name__ if server.url else describe(cause)
         fix = (
-            "Check its url and headers." if server.url else f"Check that {server.command!r} starts by itself."
+            "Check its url, headers and auth."
+            if server.url
+            else f"Check that {server.command!r} starts by itself."
         )
         raise RunFailed(f"cannot reach the MCP server {server.name!r} ({problem}). {fix}") from None
 
 
-def _tool(spec: mcp.types.Tool, server: MCPServer, connection: _Connection) -> AnyTool:
-    returns = spec.output_schema
-    # A structured result is an object, so servers wrap a list or a number as {"result": ...}.
-    wrapped = returns is not None and list(returns.get("properties", ())) == ["result"]
-    if returns and wrapped:
-        returns = {**returns["properties"]["result"], "$defs": returns.get("$defs", {})}
-
-    async def call(**arguments: Any) -> Any:
-        result = await connection.call(spec.name, arguments)
-        if result.is_error:
-            raise ToolError(" ".join(getattr(block, "text", "") for block in result.content).strip())
-        images = [_value(block) for block in result.content if block.type == "image"]
-        if result.structured_content is not None and (returns or not images):
-            return result.structured_content["result"] if wrapped else result.structured_content
-        values = [_value(block) for block in result.content]
-        return values[0] if len(values) == 1 else values or None
-
-    options: dict[str, Any] = {
-        **_hinted(spec),
-        **server.options.get("*", {}),
-        **server.options.get(spec.name, {}),
-    }
-    name = options.pop("name", plain_name(spec.name))
-    return Tool.from_schema(name, spec.description or "", spec.input_schema, call, returns=returns, **options)
-
-
-def _hinted(spec: mcp.types.Tool) -> dict[str, Any]:
-    hints = spec.annotations
-    if hints is None or (hints.read_only_hint, hints.destructive_hint, hints.idempotent_hint) == (
-        None,
-        None,
-        None,
-    ):
-        return {}
-    return {"effect": "read" if hints.read_only_hint else "write", "idempotent": bool(hints.idempotent_hint)}
-
-
-def _value(block: Any) -> Any:
-    if block.type == "image":
-        return Image(base64.b64decode(block.data), block.mime_type)
-    if block.type != "text":
-        return block.model_dump(mode="json", by_alias=True, exclude_none=True)
-    if block.text.lstrip().startswith(("{", "[")):  # so that a plan can use its fields
-        with suppress(ValueError):
-            return json.loads(block.text)
-    return block.text
+async def _mending_listings(message: Any, call_next: Any) -> Any:
+    """Middleware for the SDK, which checks a page of tools as a whole."""
+    result = await call_next(message)
+    if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
+        version = message.context.protocol_version or ""
+        return {**result, "tools": [mended(tool, version) for tool in tools if isinstance(tool, dict)]}
+    return result

@@ -1,9 +1,8 @@
-"""Describes one MCP server, and reads the usual file that describes several."""
+"""Describes one MCP server: how to reach it, and what to make of its tools."""
 
 from __future__ import annotations
 
 import importlib.util
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from planstream.scheduler.detached import Shared
-from planstream.workers.options import Policy, ToolOptions
+from planstream.workers.mcp.config import arguments_of, entries_in, warn
+from planstream.workers.options import Policy, ToolOptions, check_option_names
 from planstream.workers.tool import AnyTool
 
 
@@ -25,7 +25,10 @@ class MCPServer:
 
     Attributes:
         name: Put before a tool's name, if another tool has the same one.
-        options: Tool options by the tool's name, or under "*" for all. They override the server's hints.
+        auth: An `httpx2.Auth` for a `url`, such as one of the SDK's own for OAuth.
+        options: Tool options by the tool's name, or by a pattern such as "get_*". They override its hints.
+        include: The names or patterns of the only tools to take.
+        exclude: Those of the tools to leave out.
         startup: Seconds that it may take to start and list its tools.
     """
 
@@ -36,17 +39,31 @@ class MCPServer:
     cwd: str | os.PathLike[str] | None = None
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] | None = field(default=None, repr=False)
+    auth: Any = field(default=None, repr=False)
     options: Mapping[str, ToolOptions] = field(default_factory=dict)
+    include: Sequence[str] = ("*",)
+    exclude: Sequence[str] = ()
     startup: float = 60
     # A tool's limits and cache outlast each connection.
     _policies: dict[str, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _warned: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self.name = plain_name(self.name)
         if (self.command is None) == (self.url is None):
             raise ValueError(f"MCP server {self.name!r} needs either a `command` or a `url`")
-        if isinstance(self.args, str):
-            raise ValueError(f"MCP server {self.name!r}: `args` must be a list of strings")
+        for name in ("args", "include", "exclude"):
+            if isinstance(getattr(self, name), str):
+                raise ValueError(f"MCP server {self.name!r}: `{name}` must be a list of strings")
+        if self.auth is not None and self.url is None:
+            raise ValueError(
+                f"MCP server {self.name!r}: `auth` is for a `url`. Give a command its key in `env`."
+            )
+        for pattern, options in self.options.items():
+            try:
+                check_option_names(options)
+            except TypeError as error:
+                raise TypeError(f"MCP server {self.name!r}, options for {pattern!r}: {error}") from None
         if importlib.util.find_spec("mcp") is None:
             raise ValueError('MCP needs the `mcp` extra. In a clone of planstream, run: pip install ".[mcp]"')
 
@@ -55,56 +72,31 @@ class MCPServer:
 
         return Shared(lambda: tools_of(self, self._policies))
 
+    def _warn_once(self, message: str) -> None:
+        """Each run may connect anew, and need not hear the same of this server again."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
+
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> list[MCPServer]:
-        """The servers under `mcpServers` in a JSON file. `${NAME}` is an environment variable."""
-        try:
-            config = json.loads(Path(path).read_bytes())
-        except OSError as error:
-            raise ValueError(f"cannot read {path}: {error.strerror}") from error
-        except ValueError as error:
-            raise ValueError(
-                f"{path} is not JSON: {error}. Save it as UTF-8, with no comment or trailing comma."
-            ) from None
-        entries = config.get("mcpServers", config.get("servers")) if isinstance(config, dict) else None
-        if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
-            raise ValueError(
-                f'{path} must look like {{"mcpServers": {{"NAME": {{"command": "...", "args": []}}}}}}'
-            )
-        servers = []
-        for name, entry in entries.items():
-            if entry.get("disabled"):
-                continue
-            if entry.get("type") == "sse":
-                raise ValueError(
-                    f"{path}: server {name!r} uses the old SSE transport. Give its streamable HTTP url."
-                )
-            given = {
-                key: entry[key]
-                for key in ("command", "args", "env", "cwd", "url", "headers")
-                if entry.get(key)
-            }
-            servers.append(cls(name=name, options=entry.get("toolOptions", {}), **_expanded(given, path)))
+        """The servers under `mcpServers` or `servers` in a JSON file. `${NAME}` is an environment variable.
+
+        An entry that cannot be used is left out, with a warning. If none can, this raises `ValueError`.
+        """
+        servers, problems = [], []
+        for name, entry in entries_in(Path(path)).items():
+            try:
+                if not (isinstance(entry, dict) and entry.get("disabled")):
+                    servers.append(cls(name=name, **arguments_of(entry, Path(path))))
+            except (ValueError, TypeError) as error:
+                problems.append(f"{path}: the server {name!r} cannot be used: {str(error).rstrip('.')}.")
+        if problems and not servers:
+            raise ValueError("\n".join(problems))
+        for problem in problems:
+            warn(problem)
         return servers
 
 
 def plain_name(name: str) -> str:
     return re.sub(r"[^\w.-]|^[.-]", "_", name)
-
-
-def _expanded(value: Any, path: object) -> Any:
-    def variable(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1], match[2])
-        if found is None:
-            raise ValueError(f"{path} uses the environment variable {match[1]}, which is not set")
-        return found
-
-    if isinstance(value, dict):
-        return {key: _expanded(item, path) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_expanded(item, path) for item in value]
-    return re.sub(
-        r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}",
-        variable,
-        value if isinstance(value, str) else json.dumps(value),
-    )
