@@ -29,14 +29,13 @@ def notes_on(schema: Any, root: Schema) -> list[str]:
     target = resolve(schema, root)
     whole = {**target, **schema}
     notes = [" ".join(str(part.get("description", "")).split()) for part in (schema, target)]
-    for keyword, bound in _BOUNDS.items():
-        if keyword in whole and not (keyword == "pattern" and _is_decimal(whole["pattern"])):
-            notes.append(bound.format(whole[keyword]))
+    if "prefixItems" not in whole and not _is_decimal(whole.get("pattern")):  # a tuple shows its length
+        notes += [bound.format(whole[keyword]) for keyword, bound in _BOUNDS.items() if keyword in whole]
     if whole.get("uniqueItems"):
         notes.append("no duplicates")
     if "format" in whole and whole["format"] not in _TYPE_FORMATS:
         notes.append(str(whole["format"]))
-    if whole.get("default") is not None:
+    if whole.get("default") not in (None, "", [], {}):
         notes.append(f"default {_written(whole['default'])}")
     if isinstance(examples := whole.get("examples"), list) and examples:
         notes.append(f"such as {', '.join(map(_written, examples))}")
