@@ -330,6 +330,8 @@ class ToolCall(Call):
         if self.checked is None:  # never got its inputs: the record keeps those that exist
             self.args = {name: value_of(operand) for name, operand in self.args.items() if has_value(operand)}
         self.checked = None
+        if self.error and self.callee.effect is None and (place := self.order.places.get(self)):
+            place.writes = ()  # it was only `ordered`, so the calls that waited for it still run
         self.order.leave(self)
 
 
