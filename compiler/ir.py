@@ -2,19 +2,32 @@
 to.
 
 The checks build it, and lowering turns it into nodes. In these classes, `where` is a place in the plan's
-text, and `shape` is what is known of a value before it exists.
+text, `shape` is what is known of a value before it exists, and `kin` says which other values it may be.
 """
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Final, Literal, NamedTuple, TypeAlias
 
+from planstream.compiler.kin import Kin
 from planstream.compiler.shapes import Shape
 from planstream.compiler.source import Where
 from planstream.scheduler.node import Kind
 from planstream.workers.tool import AnyTool
+
+JUMP: Final = "%jump"  # the variable that holds a jump until it lands. No name in a plan has a %.
+
+
+class Exit(enum.Enum):
+    """A way to leave a block before its end."""
+
+    BREAK = enum.auto()
+    CONTINUE = enum.auto()
+    RETURN = enum.auto()
+    END = enum.auto()  # an answer or a join inside a try, which must first get through that try
 
 
 @dataclass(slots=True)
@@ -26,7 +39,11 @@ class Uses:
 
     names: set[str] = field(default_factory=set)
     assigned: set[str] = field(default_factory=set)
+    rebound: set[str] = field(default_factory=set)  # those that may get another object, which += does not
     narrowed: set[str] = field(default_factory=set)  # variables that go into keep() or extract()
+    changes: set[tuple[str | None, Kin]] = field(default_factory=set)  # each with its variable, if it is one
+    exits: set[Exit] = field(default_factory=set)
+    raises: set[type[Exception]] = field(default_factory=set)
     writes: set[str | None] = field(default_factory=set)  # resources; None may be any
     calls: bool = False
     ends: bool = False
@@ -35,11 +52,18 @@ class Uses:
     def include(self, other: Uses) -> None:
         self.names |= other.names
         self.assigned |= other.assigned
+        self.rebound |= other.rebound
         self.narrowed |= other.narrowed
+        self.changes |= other.changes
+        self.exits |= other.exits
+        self.raises |= other.raises
         self.writes |= other.writes
         self.calls |= other.calls
         self.ends |= other.ends
         self.size += other.size
+
+    def may_change(self, kin: Kin | None) -> bool:
+        return kin is not None and any(changed.root is kin.root for _, changed in self.changes)
 
 
 @dataclass(slots=True)
@@ -48,6 +72,7 @@ class Const:
 
     value: Any
     shape: Shape
+    kin: ClassVar[None] = None
 
 
 @dataclass(slots=True)
@@ -57,16 +82,65 @@ class Var:
     name: str
     where: Where
     shape: Shape
+    kin: Kin
 
 
 @dataclass(slots=True)
 class Apply:
-    """An expression that applies a pure function to operands. The function takes the plan's `Cost` first."""
+    """An expression that applies a pure function to operands. The function takes the plan's `Cost` first.
+
+    Attributes:
+        depth: How many levels of its operands the function looks at.
+        view: 1 or -1 if Python would go through the operands lazily, forwards or backwards, as `zip` does.
+    """
 
     function: Callable[..., Any]
     operands: list[Expr]
     where: Where
     shape: Shape
+    depth: int
+    kin: Kin | None
+    view: int = 0
+
+
+@dataclass(slots=True)
+class Change:
+    """An expression that changes its first operand in place, as `xs.pop()` and `d[k] = v` do.
+
+    Attributes:
+        depth: How many levels of the other operands the function looks at.
+        is_update: It is an operator such as `+=`, which gives a new value if the old one cannot change.
+    """
+
+    function: Callable[..., Any]
+    operands: list[Expr]
+    where: Where
+    shape: Shape
+    depth: int
+    kin: Kin | None
+    is_update: bool = False
+
+
+@dataclass(slots=True)
+class Clock:
+    """An expression that reads the clock or, if it has `seconds`, sleeps. `name` is its key in a journal."""
+
+    name: str
+    seconds: Expr | None
+    where: Where
+    shape: Shape
+    kin: ClassVar[None] = None
+
+
+@dataclass(slots=True)
+class Inline:
+    """A call of a function that the plan has defined. Each call has its own copy of the body."""
+
+    arguments: dict[str, Expr]  # by the variable that each is given to
+    body: Block
+    uses: Uses
+    shape: Shape
+    kin: Kin | None
 
 
 @dataclass(slots=True)
@@ -76,6 +150,7 @@ class Keep:
     name: str
     projection: Apply
     shape: Shape
+    kin: ClassVar[None] = None
 
 
 @dataclass(slots=True)
@@ -85,6 +160,7 @@ class Collect:
     items: list[Expr]
     kind: type[list[Any]] | type[tuple[Any, ...]]
     shape: Shape
+    kin: Kin | None
 
 
 @dataclass(slots=True)
@@ -100,6 +176,8 @@ class Invoke:
     after: tuple[str, ...] = ()  # variables to wait for without reading them
     again: bool = False  # it is meant to run although an equal call has
     telling: str = ""  # of a write; see `check.tellings`
+    may_retry: bool = False  # it is in a try or a while, where it could repeat a write that failed
+    kin: ClassVar[None] = None
 
 
 @dataclass(slots=True)
@@ -110,6 +188,7 @@ class Let:
     value: Expr
     body: Expr
     shape: Shape
+    kin: Kin | None
 
 
 @dataclass(slots=True)
@@ -122,6 +201,7 @@ class Choose:
     uses: Uses
     where: Where
     shape: Shape
+    kin: Kin | None
 
 
 @dataclass(slots=True)
@@ -133,6 +213,7 @@ class Attempt:
     uses: Uses
     where: Where
     shape: Shape
+    kin: Kin | None
 
 
 @dataclass(slots=True)
@@ -142,6 +223,15 @@ class Unpack:
     targets: list[Target]
     star: int | None
     where: Where
+    kin: Kin
+
+
+@dataclass(slots=True)
+class Store:
+    """An assignment target that is an item, as in `d[k] = ...`. `change` finds the value in `name`."""
+
+    name: str
+    change: Change
 
 
 @dataclass(slots=True)
@@ -162,10 +252,13 @@ class Each:
     uses: Uses
     where: Where
     shape: Shape
+    kin: Kin | None
 
 
-Expr: TypeAlias = Const | Var | Apply | Keep | Collect | Invoke | Let | Choose | Attempt | Each
-Target: TypeAlias = str | Unpack
+Expr: TypeAlias = (
+    Const | Var | Apply | Change | Keep | Collect | Invoke | Clock | Inline | Let | Choose | Attempt | Each
+)
+Target: TypeAlias = str | Unpack | Store
 
 
 @dataclass(slots=True)
@@ -185,43 +278,91 @@ class Assign:
 
 
 @dataclass(slots=True)
-class Append:
-    """A statement that adds an item to the list in a variable, as in `xs.append(v)`."""
+class Jump:
+    """A `break`, a `continue`, or a `return` with its value."""
 
-    name: str
-    value: Expr
+    exit: Exit
+    value: Expr | None = None
+
+
+@dataclass(slots=True)
+class Raise:
+    """A `raise` statement."""
+
+    error: Expr
     where: Where
 
 
 @dataclass(slots=True)
-class If:
+class Compound:
+    """A statement that has blocks. `uses` is complete once the last of them, `otherwise`, is closed."""
+
+    where: Where
+    uses: Uses
+    body: Block = field(default_factory=Block, kw_only=True)
+    otherwise: Block = field(default_factory=Block, kw_only=True)
+
+
+@dataclass(slots=True)
+class If(Compound):
     """An `if` statement. `otherwise` holds its `elif` or `else`."""
 
     test: Expr
-    where: Where
-    uses: Uses
-    body: Block = field(default_factory=Block)
-    otherwise: Block = field(default_factory=Block)
 
 
 @dataclass(slots=True)
-class For:
-    """A `for` statement."""
+class Rest(Compound):
+    """The statements of a block that follow one which may jump. They run only if it did not."""
+
+
+@dataclass(slots=True)
+class For(Compound):
+    """A `for` statement. If it `may_stop`, each turn waits to learn whether the one before left the loop."""
 
     target: Target
     items: Expr
-    where: Where
-    uses: Uses
-    body: Block = field(default_factory=Block)
+    may_stop: bool = False
+
+
+@dataclass(slots=True)
+class While(Compound):
+    """A `while` statement."""
+
+    test: Expr
+
+
+class Handler(NamedTuple):
+    """An `except` clause: the names of the classes that it catches, and the variables given the error."""
+
+    classes: frozenset[str]
+    variables: list[str]
+    body: Block
+
+
+@dataclass(slots=True)
+class Try(Compound):
+    """A `try` statement. An ending inside it takes effect on leaving the one that `is_outermost`."""
+
+    is_outermost: bool
+    handlers: list[Handler] = field(default_factory=list)
+    final: Block = field(default_factory=Block)
 
 
 @dataclass(slots=True)
 class End:
-    """An `answer(...)` or `join(...)` statement, which ends the plan."""
+    """An `answer(...)` or `join(...)` statement, which ends the plan.
+
+    Attributes:
+        is_jump: It is inside a try, which may yet catch an earlier failure or have a `finally`.
+        rewind: If text may follow it, makes the checks forget what that text told them. It gives the
+            variables whose shapes can no longer be trusted.
+    """
 
     kind: Literal["answer", "join"]
     values: list[tuple[str, Expr]]  # each with the text that named it
     where: Where
+    is_jump: bool = False
+    rewind: Callable[[], set[str]] | None = None
 
 
-Statement: TypeAlias = Assign | Append | If | For | End
+Statement: TypeAlias = Assign | Jump | Raise | If | Rest | For | While | Try | End

@@ -8,14 +8,16 @@ from typing import Any
 
 from planstream.compiler import ir
 from planstream.compiler.check.parser import Parser
+from planstream.compiler.check.refusals import StoredRefusal
 from planstream.compiler.check.symbols import Symbols
 from planstream.compiler.check.tellings import Tellings
 from planstream.compiler.lower.expressions import Lowering
+from planstream.compiler.lower.leaving import rewind, settle
 from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.dedupe import Follows
-from planstream.compiler.runtime.frames import UNBOUND, Frame
+from planstream.compiler.runtime.frames import Frame
 from planstream.compiler.runtime.nodes import ToolCall, has_value, value_of
 from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.unheeded import UnheededErrors
@@ -83,15 +85,18 @@ class Plan:
     ) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
-        symbols = Symbols(workspace.catalog, workspace.bindings.shapes, workspace.namer)
-        symbols.lost = workspace.bindings.lost
-        symbols.tellings = Tellings(workspace.bindings.tellings) if workspace.catalog.has_writes else None
+        bindings = workspace.bindings
+        symbols = Symbols(workspace.catalog, bindings.shapes, workspace.namer)
+        symbols.lost, symbols.definitions = bindings.lost, bindings.definitions
+        symbols.kinship.earlier_value = lambda name: value_of(bindings.variables[name])
+        if workspace.catalog.has_writes:
+            symbols.tellings = Tellings(bindings.tellings, symbols.resolve)
         self._follows: Follows | None = follows  # None once it has begun
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_ordered)
         self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
-        frame = Frame(workspace.bindings.variables, self._order.root, control=after)
-        self._blocks = Blocks(self._lowering, self._driver.unit, self.parser.root, frame)
+        frame = Frame(bindings.variables, self._order.root, control=after)
+        self._blocks = Blocks(self._lowering, workspace, self.parser.root, frame)
         self._unfinished: set[str] = set()
         self._passed = True
         self._actions = 0
@@ -113,6 +118,10 @@ class Plan:
 
     def written_by(self, planner: str | None) -> None:
         self._order.arrived.origin = planner
+
+    def refuse_as_before(self, message: str) -> None:
+        """The text is a stored reply, which was refused with this message."""
+        self.parser.refusal = StoredRefusal(message)
 
     def feed(self, text: str) -> None:
         self._lower(self.parser.feed(text))
@@ -203,6 +212,7 @@ class Plan:
     def _resume(self) -> None:
         if self._follows and self.parser.root.statements:  # a reply with no step is no plan to the next one
             workspace, follows, self._follows = self._workspace, self._follows, None
+            workspace.bindings.settle = self.drop_unset_variables
             workspace.arguments.forget()
             workspace.dedupe.begin_plan(self.parser.symbols.write_sites, workspace.nested_calls(), follows)
         self._blocks.resume()
@@ -213,8 +223,13 @@ class Plan:
             for _ in changes:
                 changed = True
                 self._resume()
+                if late := self._workspace.budget.overtime():
+                    self.abandon()
+                    raise late
         except PlanError:
             self.abandon()
+            if refusal := self.parser.refusal:
+                raise refusal.error from None
             raise
         if changed:
             if self.complete:
@@ -227,17 +242,20 @@ class Plan:
         if exceeded := self._workspace.budget.exceeded:  # even inside an attempt()
             raise exceeded
         ending = self._blocks.ending
-        if self._unheeded and (ending is None or ending.kind == "join"):
-            self._unheeded.excuse([value_of(operand) for _, operand in ending.values] if ending else [])
+        operands = [operand for _, operand in ending.values] if ending else []
+        shows_results = ending is None or ending.statement.kind == "join"
+        if self._unheeded and shows_results and all(map(has_value, operands)):
+            self._unheeded.excuse(list(map(value_of, operands)))
         if failed := self.failed:
             return failed
         if ending is None:
             return Join([])
         values = [(label, value_of(operand)) for label, operand in ending.values]
         origins = [[ending.control, o.origin if isinstance(o, Node) else None] for _, o in ending.values]
-        if ending.kind == "join":
+        if ending.statement.kind == "join":
             return Join(values, list(origins))
-        if untrusted := self._workspace.trust.is_marked(origins[0]):
+        passed = self._order.exits.conditions(self._order.ended_at, self._order.root)
+        if untrusted := self._workspace.trust.is_marked([origins[0], passed]):
             self._workspace.trust.read_withheld()
         return Answer(values[0][1], untrusted)
 
@@ -248,15 +266,16 @@ class Plan:
         return outcome
 
     def drop_unset_variables(self) -> None:
-        """Leave the next plan only those variables that have a value."""
-        bindings = self._workspace.bindings
-        for name in list(bindings.variables):
-            self._lowering.read(name, bindings.variables)
+        """Leave the next plan the variables that Python would have now, if they have a value."""
+        bindings, ending = self._workspace.bindings, self._blocks.ending
+        bindings.settle = None
+        self.abandon()
         self._driver.advance()
-        for name in list(bindings.shapes):
-            operand = bindings.variables[name]
-            if not has_value(operand) or value_of(operand) is UNBOUND or name in self._unfinished:
-                bindings.drop(name)
+        if ending and ending.statement.rewind:
+            rewind(bindings, ending, self._blocks.trail, self._lowering)
+            self._unfinished = set()
+        settle(bindings, self.parser.symbols, self._lowering, self._unfinished)
+        self._driver.advance()
 
 
 def explain_failure(node: Node, where: Where, *, quote: bool = True) -> str:

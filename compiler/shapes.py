@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from planstream.workers.contracts.contract import Schema, is_closed, resolve
 class Shape:
     """The static type of a value in a plan, as far as it is known: its kind, its fields and its items."""
 
-    kind: str = "any"  # a JSON Schema type, or "any"
+    kind: str = "any"  # a JSON Schema type, "defaultdict" or "any"
     fields: dict[str, Shape] | None = None  # all that an object has, where that is known
     item: Shape | None = None
     owner: str = ""  # the tool that returns it, for errors
@@ -37,13 +38,28 @@ def list_of(item: Shape) -> Shape:
 
 
 def shape_of_value(value: Any) -> Shape:
+    if type(value) is defaultdict:
+        return Shape("defaultdict", item=shape_of_value(getattr(value.default_factory, "template", None)))
     return _OF_TYPE.get(type(value), ANY)
 
 
 def either(first: Shape, second: Shape) -> Shape:
     if first is second:
         return first
+    if first.kind == second.kind == "defaultdict":
+        return Shape("defaultdict", item=either(first.item or ANY, second.item or ANY))
+    if NUMBER in (first, second) and {first.kind, second.kind} <= {"integer", "number"}:
+        return NUMBER
     return list_of(ANY) if first.kind == second.kind == "array" else ANY
+
+
+def after_changes(shape: Shape) -> Shape:
+    """What is still known of a value once it, or something inside it, may have been changed."""
+    if shape.kind == "defaultdict":
+        return Shape("defaultdict", item=after_changes(shape.item or ANY))
+    if shape.kind == "array":
+        return list_of(ANY)
+    return ANY if shape.kind == "object" else shape
 
 
 def shape_of_schema(root: Schema, owner: str) -> Shape:

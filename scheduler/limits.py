@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
+import anyio
+
 from planstream.scheduler.errors import LimitExceeded, PlanstreamError
 
 
@@ -70,6 +72,7 @@ class Budget:
         self.usage = Usage()
         self._error: LimitExceeded | None = None
         self._abort: PlanstreamError | None = None
+        self.deadline: float | None = None  # for `Limits.seconds`, on the event loop's clock
         self._chain: tuple[Budget, ...] = (*(outer._chain if outer else ()), self)
         for levels, budget in enumerate(reversed(self._chain)):
             if levels > budget.limits.depth:
@@ -88,6 +91,13 @@ class Budget:
         """End the whole run as a limit would: calls in flight finish, and no other starts."""
         self._chain[0]._abort = self.aborted or error
         return error
+
+    def overtime(self) -> LimitExceeded | None:
+        """The error of a run whose `Limits.seconds` are up, for work that keeps the timer from firing."""
+        for budget in self._chain:
+            if budget.deadline is not None and anyio.current_time() > budget.deadline:
+                return budget.exceed("seconds")
+        return None
 
     def level_of(self, error: LimitExceeded) -> int | None:
         return next((level for level, budget in enumerate(self._chain) if budget._error is error), None)

@@ -1,6 +1,6 @@
-"""The checks for a call: of a tool, of `keep`, `attempt` or `extract`, of a builtin, or of a method.
+"""The checks for a call of a tool, or of `keep`, `attempt`, `again` or `extract`.
 
-This module also turns the types that a plan gives to the fields of `extract` into JSON Schema.
+`check_call` also says what any other name that is called stands for.
 """
 
 from __future__ import annotations
@@ -8,33 +8,37 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import itertools
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from planstream.compiler import ir, kin
 from planstream.compiler.catalog import RESERVED
-from planstream.compiler.compute import fields
-from planstream.compiler.compute.functions import BUILTINS, METHODS, by_key, call_method, with_keywords
-from planstream.compiler.ir import Apply, Attempt, Const, Expr, Invoke, Keep
+from planstream.compiler.check import functions, library, names
+from planstream.compiler.check.extraction import schema_of_fields
+from planstream.compiler.check.literals import const
+from planstream.compiler.check.symbols import OwnFunction
+from planstream.compiler.compute import fields, operators
+from planstream.compiler.compute.copies import unshared
+from planstream.compiler.compute.errors import RAISABLE
+from planstream.compiler.ir import Attempt, Const, Expr, Invoke, Keep
 from planstream.compiler.read.syntax import dotted_name
-from planstream.compiler.shapes import ANY, INTEGER, STRING, Shape, field_shape, list_of, shape_of_schema
-from planstream.compiler.source import Line, Where, suggest
-from planstream.workers.contracts.contract import Misfit, Schema
+from planstream.compiler.shapes import ANY, Shape, field_shape, list_of, shape_of_schema
+from planstream.compiler.source import Where, suggest
+from planstream.workers.contracts.contract import Misfit
 from planstream.workers.tool import AnyTool
 
 if TYPE_CHECKING:
     from planstream.compiler.check.expressions import Expressions
 
-_METHOD_FIXES = {
-    "format": "Use an f-string.",
-    "append": "append() must be a statement of its own, on a variable: xs.append(x).",
-    "extend": "Use xs += [...].",
-    "sort": "Use xs = sorted(xs).",
-    "strftime": 'Use an f-string: f"{day:%Y-%m-%d}".',
-}
+MAX_SPREAD = 16  # optional parameters that a * may fill
 
 
 def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
     symbols = checks.symbols
     callee = dotted_name(node.func)
+    if function := functions.find(checks, callee):
+        return functions.call(checks, node, function)
     tool = symbols.catalog.find(callee) if callee else None
     if tool is not None:
         symbols.uses.calls = True
@@ -46,27 +50,44 @@ def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
         return _keep(checks, node, name)
     if callee == "attempt":
         return _attempt(checks, node, name)
-    if callee == "again" and callee not in symbols.shapes:
+    if callee == "again" and not symbols.is_variable(callee):
         return _again(checks, node, name)
-    if callee in BUILTINS:
-        return _builtin(checks, node, callee)
-    if isinstance(node.func, ast.Attribute) and (not callee or callee.partition(".")[0] in symbols.shapes):
-        return _method(checks, node, node.func)
+    if callee in library.NAMES:
+        return library.builtin(checks, callee, node)
+    if callee in RAISABLE:
+        return library.exception(checks, callee, node)
+    if full_name := names.full_name(symbols, callee):
+        return library.module_call(checks, full_name, node, name)
+    match node:
+        case ast.Call(ast.Lambda() as body):
+            return functions.call(checks, node, OwnFunction(body, symbols.line, symbols.scope))
+        case ast.Call(ast.Attribute() as method) if not callee or symbols.is_variable(
+            callee.partition(".")[0]
+        ):
+            return library.method(checks, node, method)
+        case ast.Call(ast.Attribute(ast.Name("str"), attribute), [first, *rest]):  # as in key=str.lower
+            method = ast.copy_location(ast.Attribute(first, attribute), node.func)
+            return library.method(
+                checks, ast.copy_location(ast.Call(method, rest, node.keywords), node), method
+            )
+    raise symbols.where(node.func).error(names.lack_in_module(symbols, callee) or _why_not(checks, callee))
 
+
+def _why_not(checks: Expressions, callee: str) -> str:
     if callee in ("answer", "join", "print"):
-        problem = f"{callee}() gives no value, so it must be a statement of its own."
-    elif callee == "again":
-        problem = "a variable has the name 'again' here, so it cannot be called."
-    elif callee in ("extract", "LLM"):
-        problem = f"{callee} asks a model, and this run has none. Pass one as `model`."
-    elif callee and hasattr(builtins, callee):
-        problem = f"there is no tool {callee!r}, and the only builtins are: {', '.join(BUILTINS)}."
-    elif callee:
-        hint = suggest(callee.removeprefix("functions."), symbols.catalog.tools or RESERVED, "tools")
-        problem = f"there is no tool {callee!r}. {hint}"
-    else:
-        problem = "only a tool, a builtin or a method can be called."
-    raise symbols.where(node.func).error(problem)
+        return f"{callee}() gives no value, so it must be a statement of its own."
+    if callee and checks.symbols.is_variable(callee):
+        return f"a variable has the name {callee!r} here, so it cannot be called."
+    if callee in ("extract", "LLM"):
+        return f"{callee} asks a model, and this run has none. Pass one as `model`."
+    if callee.endswith(("Error", "Exception")):
+        return f"a plan cannot make a {callee}. {suggest(callee, RAISABLE, 'exceptions')}"
+    if callee and hasattr(builtins, callee):
+        return f"there is no tool {callee!r}, and the only builtins are: {', '.join(library.NAMES)}."
+    if callee:
+        hint = suggest(callee.removeprefix("functions."), checks.symbols.catalog.tools or RESERVED, "tools")
+        return f"there is no tool {callee!r}. {hint}"
+    return "only a tool, a function or a method can be called."
 
 
 def _call_name(checks: Expressions, variable: str | None, stem: str) -> str:
@@ -88,6 +109,44 @@ def _again(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
 def _tool_call(
     checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None, *, again: bool = False
 ) -> Expr:
+    if any(isinstance(argument, ast.Starred) for argument in node.args):
+        return _call_with_spread(checks, node, tool, name, again)
+    return _invocation(checks, node, tool, name, again)
+
+
+def _call_with_spread(
+    checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None, again: bool
+) -> Expr:
+    """`tool(*values)`: a choice among calls of one name, by how many values there turn out to be."""
+    symbols, where, parameters = checks.symbols, checks.symbols.where(node), tool.parameters["properties"]
+    named = {keyword.arg for keyword in node.keywords}
+    free = list(itertools.takewhile(lambda parameter: parameter not in named, parameters))
+    least = max((i + 1 for i, p in enumerate(free) if p in tool.parameters.get("required", ())), default=0)
+    del free[least + MAX_SPREAD :]
+    listed = ast.copy_location(ast.List(node.args), node)
+    bounds = const(least), const(len(free))
+    counted = checks.apply(node, operators.count_arguments, checks.check(listed), *bounds, access=kin.COPY)
+
+    def body(values: ast.Name) -> Expr:
+        parts: list[ast.expr] = [ast.Subscript(values, ast.Constant(i)) for i in range(len(free))]
+        with symbols.recording() as uses:
+            whole = ast.copy_location(ast.Call(node.func, parts, node.keywords), node)
+            call = _invocation(checks, whole, tool, name, again)
+            result: Expr = call
+            for count in range(least, len(free)):
+                fewer = replace(
+                    call, arguments={k: v for k, v in call.arguments.items() if k not in free[count:]}
+                )
+                test = checks.apply(
+                    node, operators.has_length, checks.check(values), const(count), access=kin.NONE
+                )
+                result = ir.Choose(test, fewer, result, uses, where, call.shape, None)
+        return result
+
+    return checks.let(counted, body, listed)
+
+
+def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None, again: bool) -> Invoke:
     symbols = checks.symbols
     arguments: dict[str, Expr] = {}
     sources = _bind_arguments(checks, node, tool)
@@ -103,13 +162,13 @@ def _tool_call(
         symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
     if tool.effect == "write":
         text = str((tool.name, sorted((key, ast.dump(source)) for key, source in sources.items())))
-        if symbols.writes_by_text.setdefault(text, symbols.passage) != symbols.passage:
+        if symbols.writes_by_text.setdefault(text, symbols.passage) != symbols.passage and not checks.calling:
             raise symbols.where(node).error(
                 "this write is also in an earlier part of the reply, so it would run twice. "
                 "Write the plan once, with no prose between its steps."
             )
         telling = symbols.tellings.of_call(tool.name, sources) if symbols.tellings else ""
-        symbols.write_sites.add(symbols.line.number, tool.name, telling, again=again)
+        symbols.write_sites.add(symbols.step_number, tool.name, telling, again=again)
     return Invoke(
         _call_name(checks, name, tool.name),
         tool,
@@ -119,6 +178,7 @@ def _tool_call(
         symbols.catalog.result_shape(tool),
         again=again,
         telling=telling,
+        may_retry=symbols.may_retry,
     )
 
 
@@ -164,10 +224,15 @@ def _narrowed(checks: Expressions, node: ast.expr) -> Expr:
 
 def _extract(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None) -> Expr:
     where = checks.symbols.where(node)
-    if len(node.args) != 1 or not node.keywords:
-        raise where.error("extract() takes one value, then the fields to read from it: extract(x, year=int).")
+    if len(node.args) not in (1, 2) or not node.keywords:
+        raise where.error(
+            "extract() takes one value, an instruction if it needs one, and then the fields to read: "
+            "extract(x, year=int)."
+        )
     schema = schema_of_fields(node.keywords, checks.symbols.line)
     arguments = {"value": _narrowed(checks, node.args[0]), "fields": Const(schema, ANY)}
+    if node.args[1:]:
+        arguments["instruction"] = checks.check(node.args[1])
     shape = shape_of_schema(schema, "extract")
     return Invoke(_call_name(checks, name, "extract"), tool, "model", arguments, where, shape)
 
@@ -197,7 +262,7 @@ def _keep(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
 
 def _project(cost: Any, value: Any, tree: dict[str, Any]) -> Any:
     cost.read(value)
-    return fields.project(value, tree)
+    return unshared(fields.project(value, tree))
 
 
 def _kept_shape(shape: Shape, tree: dict[str, Any], where: Where) -> Shape:
@@ -214,114 +279,30 @@ def _attempt(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
     arguments = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg == "default")]
     if len(arguments) != 2 or len(node.args) + len(node.keywords) != 2:
         raise where.error("attempt() takes an expression and a default: attempt(get(...), None).")
-    body = checks.check(arguments[0], name)
-    with checks.symbols.recording() as uses:
+    symbols = checks.symbols
+    with symbols.recording() as tried:
+        body = checks.check(arguments[0], name)
+    with symbols.recording() as uses:
         default = checks.check(arguments[1])
+    if tried.ends:
+        raise where.error("attempt() cannot hold a function that ends the plan. Have it return the value.")
     # A default of None or [] is there to be tested for or looped over, and adds no fields.
     empty = isinstance(default, Const) and not default.value
-    return Attempt(body, default, uses, where, body.shape if empty or default.shape is body.shape else ANY)
+    shape = body.shape if empty or default.shape is body.shape else ANY
+    attempt = Attempt(body, default, uses, where, shape, kin.any_of(body.kin, default.kin))
+    return _as_try(attempt, tried) if tried.changes else attempt
 
 
-def _keywords(checks: Expressions, keywords: list[ast.keyword]) -> tuple[list[str], list[Expr]]:
-    for keyword in keywords:
-        if keyword.arg is None:
-            raise checks.symbols.where(keyword).error("a plan cannot pass **arguments. Write each one out.")
-    return [keyword.arg or "" for keyword in keywords], [checks.check(keyword.value) for keyword in keywords]
+def _as_try(attempt: Attempt, tried: ir.Uses) -> Expr:
+    """Only a try can take back the changes that follow a failure."""
 
+    def returning(value: Expr) -> ir.Block:
+        return ir.Block([ir.Jump(ir.Exit.RETURN, value)], closed=True)
 
-def _builtin(checks: Expressions, node: ast.Call, function: str) -> Expr:
-    key = next((keyword for keyword in node.keywords if keyword.arg == "key"), None)
-    if key and node.args and function in ("sorted", "min", "max"):
-        return _keyed(checks, node, function, key)
-    operands = [
-        checks.comprehension(argument, argument.elt, argument.generators, None, lazy=True)
-        if function in ("any", "all", "next") and isinstance(argument, ast.GeneratorExp)
-        else checks.iterable(argument)
-        for argument in node.args
-    ]
-    names, options = _keywords(checks, node.keywords)
-    shape = {"len": INTEGER, "int": INTEGER, "str": STRING}.get(function, ANY)
-    if function in ("sorted", "list", "reversed") and operands:
-        shape = list_of(operands[0].shape.element)
-    return checks.apply(node, with_keywords(BUILTINS[function], names), *operands, *options, shape=shape)
-
-
-def _keyed(checks: Expressions, node: ast.Call, function: str, key: ast.keyword) -> Expr:
-    """The keys are a comprehension over the items, so a key may call tools, all at once."""
-    variable: ast.Name = ast.Name(checks.symbols.temporary())
-    body: ast.expr
-    match key.value:
-        case ast.Lambda(ast.arguments(args=[parameter], defaults=[]), body):
-            variable = ast.Name(parameter.arg)
-        case ast.Attribute(ast.Name("str"), method):
-            body = ast.Call(ast.Attribute(variable, method), [], [])
-        case ast.Name() | ast.Attribute():
-            body = ast.Call(key.value, [variable], [])
-        case _:
-            raise checks.symbols.where(key).error(
-                "key= must be a function of one item: key=lambda x: x.price."
-            )
-
-    def pick(values: ast.Name) -> Expr:
-        keys = checks.comprehension(node, body, [ast.comprehension(variable, values, [], 0)], None)
-        names, options = _keywords(checks, [keyword for keyword in node.keywords if keyword is not key])
-        operation = with_keywords(functools.partial(by_key, function), names)
-        shape = listed.shape if function == "sorted" else ANY if names else listed.shape.element
-        return checks.apply(node, operation, checks.check(values), keys, *options, shape=shape)
-
-    source = checks.iterable(node.args[0] if len(node.args) == 1 else ast.List(node.args))
-    listed: Apply = checks.apply(node, BUILTINS["list"], source, shape=list_of(source.shape.element))
-    return checks.let(listed, pick)
-
-
-def _method(checks: Expressions, node: ast.Call, method: ast.Attribute) -> Expr:
-    value = checks.check(method.value)
-    if method.attr not in METHODS:
-        fix = _METHOD_FIXES.get(method.attr) or suggest(method.attr, sorted(METHODS), "methods")
-        raise checks.symbols.where(method).error(f"a plan cannot call the method {method.attr}(). {fix}")
-    operands = [checks.iterable(argument) for argument in node.args]
-    names, options = _keywords(checks, node.keywords)
-    operation = with_keywords(functools.partial(call_method, method.attr), names)
-    return checks.apply(node, operation, value, *operands, *options)
-
-
-_PLAIN = {
-    "str": "string",
-    "int": "integer",
-    "float": "number",
-    "bool": "boolean",
-    "list": "array",
-    "dict": "object",
-}
-_USAGE = 'give each field a type: str, int, float, bool, list[str], Literal["a", "b"], or int | None.'
-
-
-def schema_of_fields(keywords: list[ast.keyword], line: Line) -> Schema:
-    fields = {}
-    for keyword in keywords:
-        if keyword.arg is None:
-            raise Where.of(line, keyword).error(_USAGE)
-        fields[keyword.arg] = _schema(keyword.value, line)
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-
-def _schema(node: ast.expr, line: Line) -> Schema:
-    match node:
-        case ast.Name(name) if name in _PLAIN:
-            return {"type": _PLAIN[name]}
-        case ast.Constant(None):
-            return {"type": "null"}
-        case ast.BinOp(left, ast.BitOr(), right):
-            return {"anyOf": [_schema(left, line), _schema(right, line)]}
-        case ast.Subscript(ast.Name("Optional"), inner):
-            return {"anyOf": [_schema(inner, line), {"type": "null"}]}
-        case ast.Subscript(ast.Name("list" | "List"), inner):
-            return {"type": "array", "items": _schema(inner, line)}
-        case ast.Subscript(ast.Name("Literal"), inner):
-            options = inner.elts if isinstance(inner, ast.Tuple) else [inner]
-            values = [
-                o.value for o in options if isinstance(o, ast.Constant) and isinstance(o.value, str | int)
-            ]
-            if values and len(values) == len(options):
-                return {"enum": values}
-    raise Where.of(line, node).error(_USAGE)
+    uses = ir.Uses(assigned={ir.JUMP}, exits={ir.Exit.RETURN})
+    uses.include(tried)
+    uses.include(attempt.uses)
+    handler = ir.Handler(frozenset({"Exception"}), [], returning(attempt.default))
+    statement = ir.Try(attempt.where, uses, False, [handler], body=returning(attempt.body))
+    statement.otherwise.closed = True
+    return ir.Inline({}, ir.Block([statement], closed=True), uses, attempt.shape, attempt.kin)

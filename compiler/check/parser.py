@@ -1,31 +1,22 @@
-"""The parser, which builds a plan's checked blocks from its lines as they arrive. It calls no tool."""
+"""The parser, which follows a plan's lines and their indents as they arrive. It calls no tool."""
 
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
-from planstream.compiler.check.statements import Statements
+from planstream.compiler.check.blocks import Arm, Builder, Header
+from planstream.compiler.check.expressions import Expressions
+from planstream.compiler.check.refusals import StoredRefusal
 from planstream.compiler.check.symbols import Symbols
-from planstream.compiler.ir import Block, End, For, If
+from planstream.compiler.ir import End, If
 from planstream.compiler.read.dialects import Dialects
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.read.reader import Break, Reader
 from planstream.compiler.source import Line, Where
 
-MAX_BLOCK_DEPTH = 50
-_OTHER_ARM = re.compile(r"(elif|else)\b")
-
-
-@dataclass(slots=True)
-class OpenBlock:
-    """A block whose end has not been seen."""
-
-    statement: If | For
-    block: Block
-    header: Line
-    indent: str | None = None  # of its body, once that begins
-    inline: bool = False  # its body is on the header's line, or is an elif
+_OTHER_ARM = re.compile(r"(elif|else|except|finally)\b")
+_ARMS: dict[str, Arm] = {"elif": "else", "else": "else", "except": "except", "finally": "finally"}
+_NO_BODY = "this block has no body. Indent its steps below it."
 
 
 class Parser:
@@ -33,13 +24,15 @@ class Parser:
 
     def __init__(self, symbols: Symbols, dialect: Dialect = "auto") -> None:
         self.symbols = symbols
-        self.root = Block()
-        self.open: list[OpenBlock] = []
         self.syntax: list[tuple[Line, ast.stmt]] | None = None  # each statement and header, if wanted
         self._reader = Reader(symbols.catalog.callables, dialect)
         self.dialects = Dialects(symbols.catalog, symbols.shapes)
-        self._checks = Statements(symbols)
+        self._builder = Builder(symbols, Expressions(symbols, self.dialects.syntax))
+        self.root = self._builder.root
+        self.open = self._builder.open
         self._indent: str | None = None
+        self.refusal: StoredRefusal | None = None
+        self._function: list[Line] = []  # the lines of a def, which is taken once it is whole
 
     @property
     def mid_step(self) -> bool:
@@ -65,9 +58,14 @@ class Parser:
     def _finish(self) -> Iterator[None]:
         self.dialects.close()
         self._close_blocks_from(None)
-        self._reader.check_prose(self.symbols.called)
-        self.root.closed = True
+        self._end()
         yield
+
+    def _end(self) -> None:
+        self._reader.check_prose(self.symbols.called)
+        if self.refusal:
+            raise self.refusal.error
+        self.root.closed = True
 
     def _take(self, lines: Iterable[Line | Break]) -> Iterator[None]:
         for line in lines:
@@ -75,10 +73,12 @@ class Parser:
                 self._close_blocks_from(None)
                 self.symbols.passage += 1
                 self._indent = None if line is Break.FENCE else self._indent
+            elif self._function and _is_deeper(line.indent, self._function[0].indent):
+                self._function.append(line)
             elif line.style == "python" and (keyword := _OTHER_ARM.match(line.code)):
                 self._other_arm(line, keyword[1])
             else:
-                if self.open:
+                if self.open or self._function:
                     self._close_blocks_from(line.indent)
                     yield  # what waited for those blocks to end goes on, even if this line is wrong
                 self._check_indent(line)
@@ -91,32 +91,32 @@ class Parser:
     def add_action(self, line: Line, node: ast.expr, variable: str) -> None:
         """Take an expression that is no part of the text, and so of no block."""
         self._close_blocks_from(None)
-        self.symbols.line = line
-        self.root.statements.append(self._checks.action(node, variable))
+        self._come_to(line)
+        self.root.statements.append(self._builder.statements.action(node, variable))
 
     def add(self, line: Line, node: ast.stmt) -> None:
         """Check one statement, and put it in the innermost open block."""
         if self.root.closed:
             return
-        self.symbols.line = line
-        if self.syntax is not None:
+        self._come_to(line)
+        refusal = self.refusal
+        node = refusal.restore(line, node) if refusal else node
+        if self.syntax is not None and not _is_bare_def(node):
             self.syntax.append((line, node))
-        block = self.open[-1].block if self.open else self.root
-        if isinstance(node, ast.If | ast.For):
-            self._open_block(line, node, block)
-        elif statement := self._checks.check(node):
-            if isinstance(statement, End) and block is self.root:
-                self._reader.check_prose(self.symbols.called)
-                block.closed = True
-            block.statements.append(statement)
+        if isinstance(node, Header):
+            self._builder.begin(node)
+            self._add_inline(line, node.body)
+        elif _is_bare_def(node):
+            self._function = [line]
+        elif statement := self._builder.check(node):
+            if refusal and refusal.comes_after(line):
+                raise refusal.error
+            if isinstance(statement, End) and not self.open:
+                self._end()
+            self._builder.add(statement)
 
-    def _open_block(self, line: Line, node: ast.If | ast.For, parent: Block) -> None:
-        if len(self.open) >= MAX_BLOCK_DEPTH:
-            raise Where(line).error(f"blocks and elifs are nested more than {MAX_BLOCK_DEPTH} deep.")
-        statement = self._checks.open_block(node)
-        parent.statements.append(statement)
-        self.open.append(OpenBlock(statement, statement.body, line))
-        self._add_inline(line, node.body)
+    def _come_to(self, line: Line) -> None:
+        self.symbols.line, self.symbols.step_number = line, line.number
 
     def _add_inline(self, line: Line, body: list[ast.stmt]) -> None:
         self.open[-1].inline = bool(body)
@@ -124,22 +124,22 @@ class Parser:
             self.add(line, statement)
 
     def _other_arm(self, line: Line, keyword: str) -> None:
+        self._end_function()
         while self.open and _is_deeper(self.open[-1].header.indent, line.indent):
             self._close_block()
-        top = self.open[-1] if self.open else None
-        if not (top and isinstance(top.statement, If) and top.block is top.statement.body):
-            raise Where(line, end=4).error(f"this {keyword} follows no if. Line it up under one.")
-        if top.header.indent != line.indent:
-            raise Where(line, end=4).error(f"this {keyword} is not indented like its if.")
-        self._end_body(top)
-        self.symbols.switch_arm()
-        self.open[-1] = OpenBlock(top.statement, top.statement.otherwise, line)
-        # As long as the keyword, so that columns stay right.
-        header = self.dialects.syntax.parse(line, ("if  " if keyword == "elif" else "if 1") + line.code[4:])[
-            0
-        ]
-        assert isinstance(header, ast.If)
-        self._add_inline(line, [header] if keyword == "elif" else header.body)
+        where = Where(line, end=len(keyword))
+        opener = "try" if keyword in ("except", "finally") else "if"
+        if not (self.open and self._builder.allows(_ARMS[keyword], is_elif=keyword == "elif")):
+            raise where.error(f"this {keyword} follows no {opener}. Line it up under one.")
+        if self.open[-1].header.indent != line.indent:
+            raise where.error(f"this {keyword} is not indented like its {opener}.")
+        if self.refusal and not isinstance(self.open[-1].statement, If):
+            raise self.refusal.error
+        self._check_has_body()
+        self._come_to(line)
+        header = self.dialects.syntax.parse_arm(line, keyword)
+        self._builder.begin_arm(_ARMS[keyword], header if isinstance(header, ast.ExceptHandler) else None)
+        self._add_inline(line, [header] if keyword == "elif" and isinstance(header, ast.If) else header.body)
 
     def _check_indent(self, line: Line) -> None:
         if self.open:
@@ -155,21 +155,41 @@ class Parser:
             )
 
     def _close_blocks_from(self, indent: str | None) -> None:
+        self._end_function()
         while self.open and (indent is None or not _is_deeper(indent, self.open[-1].header.indent)):
             self._close_block()
 
     def _close_block(self) -> None:
-        top = self.open[-1]
-        self._end_body(top)
-        self._checks.close_block(top.statement)
-        if isinstance(top.statement, If):
-            top.statement.otherwise.closed = True
-        self.open.pop()
+        self._check_has_body()
+        self._builder.end()
 
-    def _end_body(self, top: OpenBlock) -> None:
+    def _check_has_body(self) -> None:
+        top = self.open[-1]
         if top.indent is None and not top.inline:
-            raise Where(top.header).error("this block has no body. Indent its steps below it.")
-        top.block.closed = True
+            raise Where(top.header).error(_NO_BODY)
+
+    def _end_function(self) -> None:
+        if not self._function:
+            return
+        lines, self._function = self._function, []
+        whole = _joined(lines)
+        function = self.dialects.syntax.parse(whole, whole.code)[0]
+        if not getattr(function, "body", None):
+            raise Where(lines[-1]).error(_NO_BODY)
+        self.add(whole, function)
+
+
+def _is_bare_def(node: ast.stmt) -> bool:
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.body
+
+
+def _joined(lines: list[Line]) -> Line:
+    """The lines of a function as one, in which each row keeps its number."""
+    header, pieces, number = lines[0], [], lines[0].number
+    for line in lines:
+        pieces += ["\n" * (line.number - number), line.indent.removeprefix(header.indent), line.code]
+        number = line.number + line.code.count("\n")
+    return header._replace(code="".join(pieces))
 
 
 def _is_deeper(indent: str, other: str) -> bool:

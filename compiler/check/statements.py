@@ -1,162 +1,205 @@
-"""Checks a statement, or the header of a block, and reduces it to the IR."""
+"""Checks a statement that has no blocks, and reduces it to the IR."""
 
 import ast
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from planstream.compiler.check.aliases import Aliases
-from planstream.compiler.check.expressions import Expressions, collect
-from planstream.compiler.check.symbols import Symbols
-from planstream.compiler.compute import operators
-from planstream.compiler.ir import Append, Apply, Assign, End, Expr, For, If, Statement, Target, Uses
+from planstream.compiler import ir
+from planstream.compiler.check import changes, functions, names
+from planstream.compiler.check.expressions import Expressions
+from planstream.compiler.check.literals import collect
+from planstream.compiler.check.targets import assign_to
+from planstream.compiler.compute.errors import RAISABLE
+from planstream.compiler.kin import Kin, inside
 from planstream.compiler.read.syntax import dotted_name
-from planstream.compiler.shapes import ANY, Shape, list_of
+from planstream.compiler.shapes import ANY
 
+_NO_OUTER_ASSIGNMENT = "a function cannot assign a variable outside it. Return the value, or change a dict."
 _REFUSED: dict[type, str] = {
-    ast.Import: "a plan cannot import anything. Use the tools and the builtins.",
-    ast.ImportFrom: "a plan cannot import anything. Use the tools and the builtins.",
-    ast.While: "a plan has no while loop. Use for, or end with join() and plan again.",
-    ast.FunctionDef: "a plan cannot define functions. Write the steps out.",
-    ast.AsyncFunctionDef: "a plan cannot define functions. Write the steps out.",
-    ast.Return: "a plan has no return. End it with answer(...).",
-    ast.Try: "a plan has no try. Use attempt(expression, default).",
-    ast.Break: "a plan has no break. Filter the list first, or end the plan with answer(...).",
-    ast.Continue: "a plan has no continue. Put the rest of the loop under an if.",
+    ast.ClassDef: "a plan cannot define a class. Use a dict.",
+    ast.Global: _NO_OUTER_ASSIGNMENT,
+    ast.Nonlocal: _NO_OUTER_ASSIGNMENT,
+    ast.Match: "a plan has no match. Use if and elif.",
 }
 
 
+class Context(NamedTuple):
+    """What a statement is inside, which decides where it may jump to.
+
+    Attributes:
+        in_block: It may not run, or may run again, when the plan or the function around it runs once.
+        in_callers_try: It is in a function that was called inside a try.
+        handled: Inside an `except`, the variable that holds the error.
+    """
+
+    is_top_level: bool = True
+    in_block: bool = False
+    in_loop: bool = False
+    in_function: bool = False
+    in_try: bool = False
+    in_callers_try: bool = False
+    may_retry: bool = False
+    handled: str | None = None
+
+
 class Statements:
-    """The checker for statements and block headers. It turns each into the IR, or raises `PlanError`."""
+    """The checker for simple statements. It turns each into the IR, or raises `PlanError`."""
 
-    def __init__(self, symbols: Symbols) -> None:
-        self._symbols = symbols
-        self._expressions = Expressions(symbols)
-        self._aliases = Aliases()
+    def __init__(self, expressions: Expressions) -> None:
+        self._symbols = expressions.symbols
+        self._expressions = expressions
 
-    def _value(self, node: ast.expr, name: str | None = None) -> Expr:
-        """Check one of a statement's outermost expressions."""
-        if self._symbols.tellings:
-            self._symbols.tellings.outermost = node
-        result = self._expressions.check(node, name)
-        self._aliases.read(node, self._symbols.line)
-        return result
-
-    def _bind(self, target: ast.expr, shape: Shape, source: ast.expr, *, part: bool = False) -> Target:
-        bound: dict[str, Shape] = {}
-        result = self._expressions.bind(target, shape, bound)
-        for name, bound_shape in bound.items():
-            self._symbols.assign(name, bound_shape)
-        self._symbols.tell(bound, source)
-        self._aliases.bind(bound, source, part=part or not isinstance(result, str))
-        return result
-
-    def open_block(self, node: ast.If | ast.For) -> If | For:
-        source = node.test if isinstance(node, ast.If) else node.iter
-        value, where, uses = self._value(source), self._symbols.where(source), Uses()
-        self._symbols.enter_region(uses)
-        if isinstance(node, ast.If):
-            return If(value, where, uses)
-        self._aliases.enter_loop(source)
-        return For(self._bind(node.target, value.shape.element, source, part=True), value, where, uses)
-
-    def close_block(self, statement: If | For) -> None:
-        if isinstance(statement, For):
-            self._aliases.leave_loop()
-        self._symbols.leave_region()
-
-    def action(self, node: ast.expr, variable: str) -> Statement:
+    def action(self, node: ast.expr, variable: str) -> ir.Statement:
         """An assignment whose calls are named after their tools, and not after the variable."""
-        value = self._value(node)
-        return Assign([self._bind(ast.Name(variable), value.shape, node)], value)
+        value = self._expressions.check(node)
+        target = assign_to(self._expressions, ast.Name(variable), value.shape, value.kin, node)
+        return ir.Assign([target], value)
 
-    def check(self, node: ast.stmt) -> Statement | None:
+    def bind_item(self, target: ast.expr, items: ir.Expr, source: ast.expr) -> ir.Target:
+        return assign_to(self._expressions, target, items.shape.element, inside(items.kin), source)
+
+    def check(self, node: ast.stmt, context: Context) -> ir.Statement | None:
+        checks = self._expressions
         self._symbols.uses.size += 1
         match node:
+            case ast.Assign([ast.Name(name)], ast.Lambda() as function):
+                functions.define(checks, name, function, in_block=context.in_block)
             case ast.Assign(targets, value):
                 return self._assign(targets, value)
+            case ast.Expr(value):
+                return self._bare(value, context)
             case ast.AnnAssign(target, _, ast.expr() as value):
                 return self._assign([target], value)
             case ast.AugAssign():
-                return self._update(node)
-            case ast.Expr(value):
-                return self._bare(value)
+                return changes.update(checks, node)
+            case ast.Delete(targets):
+                return ir.Assign([], collect([changes.delete(checks, target) for target in targets], tuple))
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                functions.define(checks, node.name, node, in_block=context.in_block)
+            case ast.Import() | ast.ImportFrom():
+                names.take_import(self._symbols, node, in_block=context.in_block)
+            case ast.Break() | ast.Continue() | ast.Return():
+                return self._jump(node, context)
+            case ast.Raise():
+                return self._raise(node, context)
+            case ast.Assert():
+                return self._assert(node, context)
             case ast.Pass():
-                return None
-        raise self._symbols.where(node).error(
-            _REFUSED.get(type(node), "a plan cannot use this kind of statement.")
-        )
+                pass
+            case _:
+                problem = _REFUSED.get(type(node), "a plan cannot use this kind of statement.")
+                raise self._symbols.where(node).error(problem)
+        return None
 
-    def _assign(self, targets: list[ast.expr], source: ast.expr) -> Statement:
-        first = targets[0]
-        if (
-            isinstance(first, ast.Tuple)
-            and isinstance(source, ast.Tuple)
-            and len(first.elts) == len(source.elts)
-        ):
-            names = [getattr(target, "id", None) for target in first.elts]  # a, b = f(), g()
-            value = collect(list(map(self._value, source.elts, names)), tuple)
+    def _assign(self, targets: list[ast.expr], source: ast.expr) -> ir.Statement:
+        checks, first = self._expressions, targets[0]
+        if not isinstance(first, ast.Tuple | ast.List):
+            value = checks.check(source, first.id if isinstance(first, ast.Name) else None)
+        elif isinstance(first, ast.Tuple) and isinstance(source, ast.Tuple) and _pair_up(first, source):
+            labels = [getattr(target, "id", None) for target in first.elts]  # a, b = f(), g()
+            parts = list(map(checks.check, source.elts, labels))
+            if len(targets) == 1 and all(labels):
+                return self._assign_each(first, parts, source)
+            value = collect(parts, tuple)
         else:
-            value = self._value(source, first.id if isinstance(first, ast.Name) else None)
-        bound = [self._bind(target, value.shape, source) for target in targets]
-        for other in bound[1:]:
-            if isinstance(other, str) and isinstance(bound[0], str):
-                self._aliases.share(other, bound[0])
-        return Assign(bound, value)
+            value = checks.iterable(source)
+        kin = value.kin or Kin()
+        return ir.Assign([assign_to(checks, target, value.shape, kin, source) for target in targets], value)
 
-    def _update(self, node: ast.AugAssign) -> Statement:
-        where = self._symbols.where(node)
-        if not isinstance(node.target, ast.Name):
-            self._expressions.bind(node.target, ANY, {})  # refuses it
-        name: str = getattr(node.target, "id", "")
-        old = ast.copy_location(ast.Name(name), node.target)
-        value = self._value(ast.copy_location(ast.BinOp(old, node.op, node.value), node))
-        assert isinstance(value, Apply)
-        kinds = {operand.shape.kind for operand in value.operands}
-        if isinstance(node.op, ast.Add):
-            value.function = operators.add_in_place
-        if "array" in kinds:
-            self._aliases.change(name, node.value, where)
-        elif value.operands[0].shape.kind in ("any", "object") and (others := self._aliases.sharing(name)):
-            value.function = operators.unless_shared(value.function, name, min(others))
-        self._symbols.assign(name, value.shape)
-        self._symbols.tell([name], ast.BinOp(old, node.op, node.value))
-        return Assign([name], value)
+    def _assign_each(self, target: ast.Tuple, parts: list[ir.Expr], source: ast.Tuple) -> ir.Statement:
+        """`a, b = x, y`, in which each variable has the kin of its own value, and not that of the tuple's."""
+        symbols, variables = self._symbols, []
+        for name, part in zip(target.elts, parts, strict=True):
+            assert isinstance(name, ast.Name)
+            variables.append(self._expressions.variable_to_assign(name))
+            symbols.assign(variables[-1], part.shape if part.shape.kind == "defaultdict" else ANY, part.kin)
+        symbols.tell(variables, source)
+        literals = all(isinstance(part, ir.Const) for part in parts)
+        values = collect(parts, tuple) if literals else ir.Collect(parts, tuple, ANY, None)
+        return ir.Assign([ir.Unpack([*variables], None, symbols.where(target), Kin())], values)
 
-    def _bare(self, node: ast.expr) -> Statement:
+    def _bare(self, node: ast.expr, context: Context) -> ir.Statement:
         if isinstance(node, ast.Await):
-            return self._bare(node.value)
-        if isinstance(node, ast.Call) and not self._symbols.catalog.find(callee := dotted_name(node.func)):
-            match callee.removeprefix("functions."), node:
-                case (("answer" | "join") as kind, _):
-                    return self._end("answer" if kind == "answer" else "join", node)
-                case "print", ast.Call(args=[only]):
-                    return self._bare(only)
-                case "print", _:
-                    return Assign([], self._value(ast.copy_location(ast.Tuple(node.args), node)))
-                case _, ast.Call(ast.Attribute(ast.Name(name) as whole, "append"), [item], []):
-                    return self._append(name, whole, item)
-        return Assign([], self._value(node))
+            return self._bare(node.value, context)
+        if isinstance(node, ast.Call):
+            callee = dotted_name(node.func)
+            if not (self._symbols.catalog.find(callee) or functions.find(self._expressions, callee)):
+                match callee.removeprefix("functions."), node.args:
+                    case (("answer" | "join") as kind, _):
+                        return self._end("answer" if kind == "answer" else "join", node, context)
+                    case "print", [only] if not isinstance(only, ast.Starred):
+                        return self._bare(only, context)
+                    case "print", _:
+                        node = ast.copy_location(ast.Tuple(node.args), node)
+        return ir.Assign([], self._expressions.check(node))
 
-    def _append(self, name: str, whole: ast.expr, item: ast.expr) -> Statement:
-        where = self._symbols.where(whole)
-        self._value(whole)
-        value = self._value(item)
-        self._aliases.change(name, item, where)
-        self._symbols.assign(name, list_of(ANY))
-        self._symbols.tell([name], whole, item)
-        return Append(name, value, where)
+    def _leave_by(self, exit: ir.Exit) -> None:
+        self._symbols.uses.exits.add(exit)
+        self._symbols.uses.assigned.add(ir.JUMP)
 
-    def _end(self, kind: Literal["answer", "join"], node: ast.Call) -> Statement:
+    def _jump(self, node: ast.Break | ast.Continue | ast.Return, context: Context) -> ir.Statement:
         where = self._symbols.where(node)
+        if isinstance(node, ast.Return):
+            if not context.in_function:
+                raise where.error("a plan has no return outside a def. End it with answer(...).")
+            value = self._expressions.check(node.value or ast.Constant(None))
+            self._expressions.returned[-1].append(value)
+            self._leave_by(ir.Exit.RETURN)
+            return ir.Jump(ir.Exit.RETURN, value)
+        exit = ir.Exit.BREAK if isinstance(node, ast.Break) else ir.Exit.CONTINUE
+        if not context.in_loop:
+            raise where.error(f"this {exit.name.lower()} is in no loop. Indent it under one.")
+        self._leave_by(exit)
+        return ir.Jump(exit)
+
+    def _raise(self, node: ast.Raise, context: Context) -> ir.Raise:
+        symbols, source = self._symbols, node.exc
+        where = symbols.where(node)
+        if source is None:
+            if context.handled is None:
+                raise where.error("a bare raise belongs inside an except. Write raise ValueError(...).")
+            symbols.uses.names.add(context.handled)
+            symbols.uses.raises.add(Exception)
+            return ir.Raise(ir.Var(context.handled, where, ANY, Kin()), where)
+        if isinstance(source, ast.Name) and source.id in RAISABLE and not symbols.is_variable(source.id):
+            source = ast.copy_location(ast.Call(source, [], []), source)
+        callee = dotted_name(source.func) if isinstance(source, ast.Call) else ""
+        symbols.uses.raises.add(RAISABLE.get(callee, Exception))
+        return ir.Raise(self._expressions.check(source), where)
+
+    def _assert(self, node: ast.Assert, context: Context) -> ir.Statement:
+        test, where = self._expressions.check(node.test), self._symbols.where(node)
+        error = ast.Call(ast.Name("AssertionError"), [node.msg] if node.msg else [], [])
+        with self._symbols.recording() as uses:
+            failure = self._raise(ast.copy_location(ast.Raise(error), node), context)
+        passed, failed = ir.Block(closed=True), ir.Block([failure], closed=True)
+        return ir.If(where, uses, test, body=passed, otherwise=failed)
+
+    def _end(self, kind: Literal["answer", "join"], node: ast.Call, context: Context) -> ir.Statement:
+        symbols = self._symbols
+        where = symbols.where(node)
         if kind == "answer" and (len(node.args) != 1 or node.keywords):
             raise where.error(
                 "answer() takes exactly one value. For several, pass a list, a dict or an f-string."
             )
-        named = [(None, value) for value in node.args] + [
-            (keyword.arg, keyword.value) for keyword in node.keywords
-        ]
-        values = [(label, source, self._value(source)) for label, source in named]
-        self._symbols.uses.ends = True
-        labelled = [
-            (label or (ast.unparse(source) if kind == "join" else ""), v) for label, source, v in values
-        ]
-        return End(kind, labelled, where)
+        if context.in_callers_try:
+            raise where.error(f"a function that is called inside a try cannot {kind}(). Return the value.")
+        named = [(None, value) for value in node.args] + [(k.arg, k.value) for k in node.keywords]
+        values = [(label, source, self._expressions.check(source)) for label, source in named]
+        symbols.uses.ends = True
+        if context.in_try:
+            self._leave_by(ir.Exit.END)
+        labelled = [(label or (_text_of(source) if kind == "join" else ""), v) for label, source, v in values]
+        rewind = None if context.is_top_level else symbols.checkpoint()
+        return ir.End(kind, labelled, where, is_jump=context.in_try, rewind=rewind)
+
+
+def _pair_up(targets: ast.Tuple, sources: ast.Tuple) -> bool:
+    has_star = any(isinstance(source, ast.Starred) for source in sources.elts)
+    return len(targets.elts) == len(sources.elts) and not has_star
+
+
+def _text_of(node: ast.expr) -> str:
+    try:
+        return ast.unparse(node)
+    except ValueError:  # Python cannot write out every f-string or integer that it can read
+        return "value"

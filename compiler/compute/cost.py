@@ -3,42 +3,68 @@
 One unit is about a byte made or a nanosecond spent. An operation pays before it runs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from planstream.compiler.compute.errors import Unsupported
 from planstream.compiler.compute.fields import field_names
 from planstream.workers.isolation import IMMUTABLE
 
 BUDGET = 1_000_000_000
 MAX_LENGTH = 10_000_000  # of a string or a list that one operation grows
 MAX_BITS = 14_000  # about the 4,300 digits that Python will print
+MAX_SLEEP = 3600  # seconds, for all of a plan's sleeps
+MAX_TURNS = 1000  # of a while loop that calls a tool or sleeps
+MAX_PURE_TURNS = 100_000  # of any other while loop
+BETWEEN_LOOKS = 1_000_000  # at the clock
 PER_COPY = 8  # an item that Python's own code copies or compares
 PER_VISIT = 100  # an item that we look at
 PER_STEP = 1000  # one expression, in one turn of a loop
 
 
-class TooCostly(ValueError):
+class TooCostly(Unsupported):
     """The error raised when an expression would compute or build more than a plan is allowed to."""
 
 
 class Cost:
-    """The computing budget that a plan's pure expressions draw on."""
+    """The computing budget that a plan's pure expressions draw on.
 
-    def __init__(self) -> None:
+    No timer can fire while they run, so it also looks at the clock now and then. `overtime` gives the error
+    of a run whose time is up.
+    """
+
+    def __init__(self, overtime: Callable[[], Exception | None] = lambda: None) -> None:
+        self._overtime = overtime
         self._left = BUDGET
-        self.exhausted = False
+        self._next_look = BUDGET - BETWEEN_LOOKS
+        self._slept = 0.0
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the next `spend` will raise. A loop asks before each turn."""
+        if self._overtime():
+            self._left = -1
+        return self._left < 0
 
     def spend(self, units: int) -> None:
-        if units > self._left or self.exhausted:
-            self.exhausted = True
-            raise TooCostly("this is more computing than a plan may do. Do it in a tool")
         self._left -= units
+        if self._left < self._next_look:
+            if self.exhausted:
+                raise self._overtime() or TooCostly(
+                    "this is more computing than a plan may do. Do it in a tool"
+                )
+            self._next_look = max(self._left - BETWEEN_LOOKS, 0)
 
     def grow(self, length: int, each: int = 1) -> None:
         """Pay for a new string or list of this length."""
         if length > MAX_LENGTH:
             raise TooCostly(f"the result would be longer than the {MAX_LENGTH:,} that a plan may build")
         self.spend(max(length, 0) * each)
+
+    def sleep(self, seconds: float) -> None:
+        if self._slept + seconds > MAX_SLEEP:
+            raise TooCostly(f"a plan may sleep for {MAX_SLEEP:,} seconds in all. End it with join()")
+        self._slept += seconds
 
     def read(self, *values: Any) -> None:
         """Pay for an operation that looks at every part of these values."""
@@ -76,6 +102,8 @@ def weigh(value: Any, seen: dict[int, int] | None = None) -> int:
         parts: Any = value
         if isinstance(value, Mapping):
             parts = [*value, *value.values()]
+        elif isinstance(value, BaseException):
+            parts = value.args
         elif not isinstance(value, list | tuple | set | frozenset):
             parts = [
                 part for name in field_names(value) if (part := getattr(value, "__dict__", {}).get(name))

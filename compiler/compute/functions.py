@@ -1,14 +1,24 @@
-"""The builtins and the methods that a plan may call. All are pure."""
+"""The builtins that a plan may call. All are pure."""
 
-import datetime
 import decimal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from planstream.compiler import kin
 from planstream.compiler.compute import fields
-from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost, check_bits, weigh
+from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost, check_bits
+from planstream.compiler.compute.errors import in_python
 from planstream.compiler.compute.operators import Operation
+from planstream.workers.isolation import IMMUTABLE
+
+
+class Function(NamedTuple):
+    """A function that a plan may call, and what it does with the containers that it is given."""
+
+    operation: Operation
+    access: kin.Access = kin.READ
+    view: int = 0  # as for `ir.Apply`
 
 
 @dataclass(slots=True)
@@ -16,25 +26,6 @@ class Failure:
     """A placeholder for an item of a generator that failed, and that Python might never have reached."""
 
     error: BaseException
-
-
-class _View(list[Any]):
-    """A dict's keys or items: a list, so that it can be passed on, that compares like a set."""
-
-    def __eq__(self, other: object) -> bool:
-        return set(self) == set(other) if isinstance(other, _View | set) else list.__eq__(self, other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __and__(self, other: Any) -> set[Any]:
-        return set(self).intersection(other)
-
-    def __or__(self, other: Any) -> set[Any]:
-        return set(self).union(other)
-
-    def __sub__(self, other: Any) -> set[Any]:
-        return set(self).difference(other)
 
 
 def _until_failure(value: Any) -> Iterator[Any]:
@@ -56,7 +47,7 @@ def _first(values: Iterator[Any], *default: Any) -> Any:
     for value in values:
         return value
     if not default:
-        raise ValueError("next() found no item. Give it a default")
+        raise in_python(StopIteration(), ValueError("next() found no item. Give it a default"))
     return default[0]
 
 
@@ -71,31 +62,35 @@ def _listing(function: Callable[..., Any], kind: Callable[[Any], Any] = list) ->
     return operation
 
 
-def _reducing(function: Callable[..., Any]) -> Operation:
+def reducing(function: Callable[..., Any]) -> Operation:
     """A function that looks inside the items of its first argument."""
 
     def operation(cost: Cost, values: Any = (), **options: Any) -> Any:
         values = fields.items(values)
         cost.spend(len(values) * PER_VISIT)
         cost.read(values)
+        if options.get("key") is not None:  # the checks turn a key that is written out into a comprehension
+            raise TypeError("key= must be a lambda or the name of a function")
+        if function in (sorted, min, max) and not IMMUTABLE.issuperset(map(type, values)):
+            options["key"] = fields.all_as_shown
         return function(values, **options)
 
     return operation
 
 
-def _converting(function: Callable[..., Any]) -> Operation:
+def converting(function: Callable[..., Any]) -> Operation:
     def operation(cost: Cost, *arguments: Any, **options: Any) -> Any:
         cost.read(*arguments)
         for argument in arguments:
             if isinstance(argument, decimal.Decimal) and argument.is_finite():
                 check_bits(abs(argument.adjusted()))
-        return function(*arguments, **options)
+        return function(*map(fields.all_as_shown, arguments), **options)
 
     return operation
 
 
 def _extreme(function: Callable[..., Any]) -> Operation:
-    reduce = _reducing(function)
+    reduce = reducing(function)
     return lambda cost, first, *rest, **options: reduce(cost, (first, *rest) if rest else first, **options)
 
 
@@ -116,7 +111,7 @@ def _range(cost: Cost, *bounds: int) -> list[int]:
 
 def _round(cost: Cost, number: Any, ndigits: int | None = None) -> Any:
     check_bits(abs(ndigits or 0))
-    return _converting(round)(cost, number, ndigits)
+    return converting(round)(cost, number, ndigits)
 
 
 def _zip(cost: Cost, *values: Any, strict: bool = False) -> list[Any]:
@@ -133,90 +128,61 @@ def _dict(cost: Cost, source: Any = (), /, **named: Any) -> dict[Any, Any]:
 def by_key(name: str, cost: Cost, values: Sequence[Any], keys: list[Any], **options: Any) -> Any:
     """`sorted`, `min` or `max` with `key=`, whose keys have been worked out like a comprehension."""
     cost.read(keys)
+    keys = fields.all_as_shown(keys)
     if name == "sorted":
         return [values[i] for i in sorted(range(len(keys)), key=keys.__getitem__, **options)]
     pick: Callable[..., Any] = min if name == "min" else max
     return values[pick(range(len(keys)), key=keys.__getitem__)] if keys else pick((), **options)
 
 
-BUILTINS: dict[str, Operation] = {
-    "abs": _converting(abs),
-    "all": _scanning(all),
-    "any": _scanning(any),
-    "bool": lambda cost, value=False: bool(value),
-    "dict": _dict,
-    "divmod": _converting(divmod),
-    "enumerate": _listing(enumerate),
-    "float": _converting(float),
-    "int": _converting(int),
-    "len": lambda cost, value: len(value),
-    "list": _listing(iter),
-    "max": _extreme(max),
-    "min": _extreme(min),
-    "next": _scanning(_first),
-    "range": _range,
-    "repr": _converting(repr),
-    "reversed": _listing(reversed),
-    "round": _round,
-    "set": _reducing(set),
-    "sorted": _reducing(sorted),
-    "str": _converting(str),
-    "sum": _sum,
-    "tuple": _listing(iter, tuple),
-    "zip": _zip,
+def is_instance(classes: frozenset[str], cost: Cost, value: Any) -> bool:
+    """`isinstance`, by the names of classes. A value is also of the class that a model is shown for it."""
+    shown = dict if fields.is_record(value) else type(fields.as_shown(value))
+    return any(kind.__name__ in classes for kind in (*type(value).__mro__, *shown.__mro__))
+
+
+def class_name(cost: Cost, value: Any) -> str:
+    return type(value).__name__
+
+
+def _length(cost: Cost, value: Any) -> int:
+    return len(value if isinstance(value, Sized) else fields.as_shown(value))
+
+
+def _has_attribute(cost: Cost, value: Any, name: str) -> bool:
+    """A plan can read a key as an attribute, but only a record's fields are attributes to Python."""
+    if type(value).__module__ == "builtins":
+        return hasattr(value, name)
+    return name in fields.field_names(value) or hasattr(type(value), name)
+
+
+BUILTINS: dict[str, Function] = {
+    "abs": Function(converting(abs)),
+    "all": Function(_scanning(all), kin.READ._replace(depth=2)),
+    "any": Function(_scanning(any), kin.READ._replace(depth=2)),
+    "bool": Function(lambda cost, value=False: bool(value), kin.GLANCE),
+    "dict": Function(_dict, kin.ANYTHING._replace(depth=2)),
+    "divmod": Function(converting(divmod)),
+    "enumerate": Function(_listing(enumerate), kin.PAIRS, view=1),
+    "float": Function(converting(float)),
+    "hasattr": Function(_has_attribute, kin.GLANCE),
+    "int": Function(converting(int)),
+    "len": Function(_length, kin.GLANCE),
+    "list": Function(_listing(iter), kin.COPY),
+    "max": Function(_extreme(max), kin.PICK),
+    "min": Function(_extreme(min), kin.PICK),
+    "next": Function(_scanning(_first), kin.PICK._replace(depth=1)),
+    "range": Function(_range),
+    "repr": Function(converting(repr)),
+    "reversed": Function(_listing(reversed), kin.COPY, view=-1),
+    "round": Function(_round),
+    "set": Function(reducing(set)),
+    "sorted": Function(reducing(sorted), kin.SORT),
+    "str": Function(converting(str)),
+    "sum": Function(_sum, kin.FLATTEN),
+    "tuple": Function(_listing(iter, tuple), kin.COPY),
+    "zip": Function(_zip, kin.PAIRS, view=1),
 }
-
-_STRING_METHODS = """capitalize casefold center count endswith find index isalnum isalpha isdigit islower
-    isnumeric isspace isupper join ljust lower lstrip partition removeprefix removesuffix replace rfind rjust
-    rpartition rsplit rstrip split splitlines startswith strip title upper zfill"""
-_DICT_METHODS = ("get", "items", "keys", "values", "copy")
-_METHODS_OF: list[tuple[type, Sequence[str]]] = [
-    (str, _STRING_METHODS.split()),
-    (list, ("count", "index", "copy")),
-    (tuple, ("count", "index")),
-    (bytes, ("hex",)),
-    (datetime.datetime, ("date", "isoformat", "time", "timestamp", "weekday")),
-    (datetime.date, ("isoformat", "weekday")),
-    (datetime.time, ("isoformat",)),
-    (datetime.timedelta, ("total_seconds",)),
-]
-METHODS = frozenset(_DICT_METHODS).union(*(names for _, names in _METHODS_OF))
-
-
-def call_method(name: str, cost: Cost, value: Any, /, *arguments: Any, **options: Any) -> Any:
-    for kind, names in _METHODS_OF:
-        if isinstance(value, kind) and name in names:
-            if name == "join" and len(arguments) == 1:
-                arguments = (fields.items(arguments[0]),)
-            _pay_for_method(cost, name, value, arguments)
-            # The builtin type's own method, never a subclass's.
-            return getattr(kind, name)(value, *arguments, **options)
-    if name not in _DICT_METHODS or not (isinstance(value, Mapping) or fields.field_names(value)):
-        raise TypeError(f"{fields.kind_of(value)} has no method {name}()")
-    mapping = fields.as_mapping(value)
-    if name == "get":
-        cost.read(arguments[:1])
-        return mapping.get(*arguments, **options)
-    cost.spend(len(mapping) * PER_VISIT)
-    result = getattr(dict(mapping), name)(*arguments, **options)
-    return result if name == "copy" else list(result) if name == "values" else _View(result)
-
-
-def _pay_for_method(cost: Cost, name: str, value: Any, arguments: tuple[Any, ...]) -> None:
-    cost.read(value, *arguments)
-    if not isinstance(value, str):
-        return
-    match name, arguments:
-        case (("center" | "ljust" | "rjust" | "zfill"), (int(width), *_)):
-            cost.grow(width)
-        case "replace", (str(old), str(new), *_):
-            cost.grow(value.count(old) * (len(new) - len(old)))
-        case "join", (parts,):
-            cost.grow(len(value) * len(parts))
-        case (("split" | "rsplit" | "splitlines"), _):
-            cost.spend(len(value) * PER_COPY)
-        case (("strip" | "lstrip" | "rstrip" | "rfind" | "rpartition"), (other, *_)):
-            cost.spend(len(value) * weigh(other) // PER_COPY)
 
 
 def with_keywords(function: Operation, names: Sequence[str]) -> Operation:
@@ -227,3 +193,8 @@ def with_keywords(function: Operation, names: Sequence[str]) -> Operation:
     return lambda cost, *values: function(
         cost, *values[:split], **dict(zip(names, values[split:], strict=True))
     )
+
+
+def with_spread(function: Operation, leading: int) -> Operation:
+    """Lets one operand of an `Apply`, after the `leading` ones, be the list of its further arguments."""
+    return lambda cost, *values, **options: function(cost, *values[:leading], *values[leading], **options)

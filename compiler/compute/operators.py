@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
 from planstream.compiler.compute import fields
-from planstream.compiler.compute.cost import PER_COPY, Cost, check_bits, weigh
+from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost, check_bits, weigh
+from planstream.compiler.compute.patterns import Match
 
 Operation: TypeAlias = Callable[..., Any]
 _GROWABLE = (str, bytes, list, tuple)
@@ -19,29 +20,16 @@ def _each(value: Any) -> int:
 
 
 def add(cost: Cost, left: Any, right: Any) -> Any:
+    if isinstance(left, str) != isinstance(right, str):
+        left, right = fields.as_shown(left), fields.as_shown(right)
     if isinstance(left, _GROWABLE) and isinstance(right, _GROWABLE):
         cost.grow(len(left) + len(right), _each(left))
+    elif isinstance(left, dict):  # a Counter
+        cost.read(left, right)
     result = left + right
     if isinstance(result, int):
         check_bits(result.bit_length())
     return result
-
-
-def add_in_place(cost: Cost, left: Any, right: Any) -> Any:
-    return add(cost, left, list(fields.items(right)) if isinstance(left, list) else right)
-
-
-def unless_shared(update: Operation, name: str, other: str) -> Operation:
-    """For `x += y` where only the value can show whether Python would change it in place."""
-
-    def operation(cost: Cost, left: Any, right: Any) -> Any:
-        if isinstance(left, list | dict | set):
-            raise ValueError(
-                f"{name!r} may share its value with {other!r}. Write {name} = {name} + ... instead"
-            )
-        return update(cost, left, right)
-
-    return operation
 
 
 def multiply(cost: Cost, left: Any, right: Any) -> Any:
@@ -68,6 +56,7 @@ def modulo(cost: Cost, left: Any, right: Any) -> Any:
             raise ValueError("a width of * is not supported. Use an f-string")
         cost.grow(sum(map(_widths, specs)))
         cost.spend(len(left) + weigh(right) * (len(specs) if isinstance(right, Mapping) else 1))
+        right = fields.all_as_shown(right)
     return left % right
 
 
@@ -79,14 +68,30 @@ def _reading(function: Callable[[Any, Any], Any]) -> Operation:
     return operation
 
 
+def _comparing(function: Callable[[Any, Any], Any]) -> Operation:
+    return _reading(lambda left, right: function(fields.all_as_shown(left), fields.all_as_shown(right)))
+
+
+def _of_sets(function: Callable[[Any, Any], Any]) -> Operation:
+    """An operator that matches up the members of sets, or the keys of dicts."""
+
+    def members(value: Any) -> Any:
+        return fields.as_shown(value) if isinstance(value, set | dict) else value
+
+    return _reading(lambda left, right: function(members(left), members(right)))
+
+
 def contains(cost: Cost, item: Any, container: Any) -> bool:
+    cost.read(item)
+    if fields.has_shown_items(container):
+        cost.spend(len(container) * PER_VISIT)
+    item, container = fields.all_as_shown(item), fields.as_shown(container)
     if isinstance(container, str | bytes):
         cost.spend(len(container))
     elif isinstance(container, Sequence):
         cost.spend(len(container) * (PER_COPY + weigh(item) // PER_COPY))
     elif not isinstance(container, Mapping | Set):
         container = fields.as_mapping(container)
-    cost.read(item)
     return item in container
 
 
@@ -98,6 +103,7 @@ def format_value(cost: Cost, value: Any, conversion: int, spec: str) -> str:
     cost.read(value)
     cost.grow(_widths(spec))
     convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(conversion)
+    value = fields.all_as_shown(value)
     return format(convert(value) if convert else value, spec)
 
 
@@ -116,13 +122,34 @@ def field(cost: Cost, value: Any, name: str) -> Any:
 
 def index(cost: Cost, value: Any, key: Any) -> Any:
     cost.read(key)
-    return fields.index(value, key)
+    return value.group(key) if isinstance(value, Match) else fields.index(value, key)
 
 
 def section(cost: Cost, value: Any, start: Any, stop: Any, step: Any) -> Any:
     part = fields.index(value, slice(start, stop, step))
     cost.spend(len(part) * _each(part))
     return part
+
+
+def make_slice(cost: Cost, start: Any, stop: Any, step: Any) -> slice:
+    return slice(start, stop, step)
+
+
+def count_arguments(cost: Cost, values: list[Any], least: int, most: int) -> list[Any]:
+    """The values that a `*` passes, if there are as many as the callee takes."""
+    if not least <= len(values) <= most:
+        wanted = least if least == most else f"{least} to {most}"
+        raise TypeError(f"this call takes {wanted} positional arguments, and was given {len(values)}")
+    return list(values)
+
+
+def fill_arguments(cost: Cost, values: list[Any], count: int, defaults: tuple[Any, ...]) -> list[Any]:
+    least = count - len(defaults)
+    return [*count_arguments(cost, values, least, count), *defaults[len(values) - least :]]
+
+
+def has_length(cost: Cost, values: list[Any], length: int) -> bool:
+    return len(values) == length
 
 
 def splice(cost: Cost, *parts: Any) -> list[Any]:
@@ -149,21 +176,21 @@ def unpack(cost: Cost, value: Any, count: int, star: int | None) -> Sequence[Any
     if extra < -1 or (star is None and extra):
         raise ValueError(f"expected {count} values to unpack, got {len(values)}")
     if star is None:
-        return values
+        return tuple(values)
     cost.spend(len(values) * PER_COPY)
     return [*values[:star], list(values[star : star + extra + 1]), *values[star + extra + 1 :]]
 
 
 BINARY: dict[type[ast.operator], Operation] = {
     ast.Add: add,
-    ast.Sub: _reading(operator.sub),
+    ast.Sub: _of_sets(operator.sub),
     ast.Mult: multiply,
     ast.Div: _reading(operator.truediv),
     ast.FloorDiv: _reading(operator.floordiv),
     ast.Mod: modulo,
     ast.Pow: power,
-    ast.BitAnd: _reading(operator.and_),
-    ast.BitOr: _reading(operator.or_),
+    ast.BitAnd: _of_sets(operator.and_),
+    ast.BitOr: _of_sets(operator.or_),
 }
 UNARY: dict[type[ast.unaryop], Operation] = {
     ast.Not: lambda cost, value: not value,
@@ -171,12 +198,12 @@ UNARY: dict[type[ast.unaryop], Operation] = {
     ast.UAdd: lambda cost, value: +value,
 }
 COMPARISONS: dict[type[ast.cmpop], Operation] = {
-    ast.Eq: _reading(operator.eq),
-    ast.NotEq: _reading(operator.ne),
-    ast.Lt: _reading(operator.lt),
-    ast.LtE: _reading(operator.le),
-    ast.Gt: _reading(operator.gt),
-    ast.GtE: _reading(operator.ge),
+    ast.Eq: _comparing(operator.eq),
+    ast.NotEq: _comparing(operator.ne),
+    ast.Lt: _comparing(operator.lt),
+    ast.LtE: _comparing(operator.le),
+    ast.Gt: _comparing(operator.gt),
+    ast.GtE: _comparing(operator.ge),
     ast.Is: lambda cost, left, right: left is right,
     ast.IsNot: lambda cost, left, right: left is not right,
     ast.In: contains,

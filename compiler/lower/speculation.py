@@ -8,13 +8,16 @@ as any two equal reads do. So a guess changes no value and no write.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, assert_never
 
 from anyio.lowlevel import checkpoint
 
 from planstream.compiler import ir
+from planstream.compiler.kin import Kin
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.runtime.frames import Frame, Variables
+from planstream.compiler.runtime.heap import Heap
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.order import Order, Position
 from planstream.compiler.runtime.workspace import Workspace
@@ -41,7 +44,7 @@ class Speculating(Lowering):
         position = (*frame.prefix, frame.count + 0.5)  # after all that is earlier, and before the branch
         driver = self._aside.driver
         arms = [
-            _Arm(self._aside, _Turns(driver, self.order, position, test), position, frame, taken)
+            _Arm(self._aside, self.heap, _Turns(driver, self.order, position, test), position, frame, taken)
             for taken in (True, False)
         ]
 
@@ -107,14 +110,18 @@ class _Arm(Lowering):
     """The lowering of one arm of an undecided branch, done aside from the plan to start the arm's reads."""
 
     def __init__(
-        self, aside: Workspace, order: _Turns, position: Position, frame: Frame, taken: bool
+        self, aside: Workspace, heap: Heap, order: _Turns, position: Position, frame: Frame, taken: bool
     ) -> None:
         super().__init__(aside, order)
         self.taken = taken
         self.calls: list[ToolCall] = []
-        self.frame = Frame(Variables(frame.variables), order.root, control=frame.control, suffix=frame.suffix)
+        self.frame = Frame(Variables(frame.variables), order.root, (), frame.control, frame.suffix, frame.lap)
+        self.heap = heap
+        self.inline = lambda call, frame: self._skip(call.uses, frame)
+        self._position = position
         self._mark = "?" + ".".join(str(int(part)) for part in position) + ("" if taken else "-else")
         self._over = False  # what comes after a write would have to see it
+        self._changed: list[Kin] = []  # a guess changes nothing, so it cannot read what the arm would have
         self._unknown = Node()
         self._unit.skip(self._unknown)
 
@@ -134,28 +141,53 @@ class _Arm(Lowering):
                 operand = self.lower(statement.value, frame)
                 for target in statement.targets:
                     self.bind(target, operand, frame)
-            elif isinstance(statement, ir.Append):
-                self.lower(statement.value, frame)
-                frame.variables[statement.name] = self._unknown
             elif isinstance(statement, ir.End):
                 for _, expression in statement.values:
                     self.lower(expression, frame)
                 return
-            elif isinstance(statement, ir.If | ir.For):
+            elif isinstance(statement, ir.Jump | ir.Raise | ir.Rest):
+                return
+            elif isinstance(statement, ir.If | ir.For | ir.While | ir.Try):
                 yield from self._inner_block(statement, frame)
             else:
                 assert_never(statement)
 
-    def _inner_block(self, statement: ir.If | ir.For, frame: Frame) -> Iterator[None]:
-        """Both arms of an inner branch, such as an elif, and nothing of a loop's body."""
-        blocks = [statement.body, statement.otherwise] if isinstance(statement, ir.If) else []
-        self.lower(statement.test if isinstance(statement, ir.If) else statement.items, frame)
-        for block in blocks:
-            yield from self.walk(block, frame.child(Variables(frame.variables)))
-        while not (blocks[-1] if blocks else statement.body).closed:
+    def _inner_block(self, statement: ir.Compound, frame: Frame) -> Iterator[None]:
+        """Both arms of an inner branch, such as an elif, and nothing of a loop's body or a try's."""
+        if isinstance(statement, ir.For):
+            self.lower(statement.items, frame)
+        elif isinstance(statement, ir.If):
+            self.lower(statement.test, frame)
+            for block in (statement.body, statement.otherwise):
+                yield from self.walk(block, frame.child(Variables(frame.variables)))
+        while not statement.otherwise.closed:
             yield
-        self._over |= bool(statement.uses.writes)
-        frame.variables.update(dict.fromkeys(statement.uses.assigned, self._unknown))
+        self._skip(statement.uses, frame)
+
+    def _skip(self, uses: ir.Uses, frame: Frame) -> Node:
+        self._over |= bool(uses.writes)
+        frame.variables.update(dict.fromkeys(uses.assigned, self._unknown))
+        self._changed += [kin for _, kin in uses.changes]
+        return self._unknown
+
+    def change(self, change: ir.Change, operands: list[Any], frame: Frame) -> Any:
+        self._changed += filter(None, [change.operands[0].kin])
+        return self._unknown
+
+    def variable(self, expression: ir.Var, frame: Frame) -> Any:
+        is_stale = any(kin.root in expression.kin.levels() for kin in self._changed)
+        return self._unknown if is_stale else super().variable(expression, frame)
+
+    def tick(self, clock: ir.Clock, frame: Frame) -> Any:
+        self._over |= clock.seconds is not None
+        return self._unknown
+
+    def hold(self, region: Node, uses: ir.Uses, inner: Frame) -> None:
+        self._changed += [kin for _, kin in uses.changes]
+        super().hold(region, replace(uses, changes=set()), inner)
+
+    def now(self, frame: Frame) -> Position:
+        return self._position
 
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
         tool = site.tool
@@ -173,7 +205,7 @@ class _Arm(Lowering):
         if any(call.name == name for call in self.calls):  # both arms of an inner branch may assign one name
             name += f"#{len(self.calls) + 1}"
         call = ToolCall(name, site, arguments, [], frame.control, self.order, self._workspace)
-        call.guessed = True
+        call.guessed, call.lap = True, frame.lap
         self.order.enter(call, frame.next_position(), frame.guard, site.where)
         self.calls.append(call)
         return self._workspace.add_call(call)

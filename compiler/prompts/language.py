@@ -7,18 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from planstream.compiler.compute.functions import BUILTINS
+from planstream.compiler.compute.modules import MODULES
 from planstream.compiler.prompts.notes import notes_on
 from planstream.compiler.text import as_json, without_tags
 from planstream.workers.contracts.contract import Schema, is_unknown, resolve
 from planstream.workers.tool import AnyTool
 
 SYNTAX = f"""\
-A plan may not use import, def, while, try, break, continue, or assignment to a field or an item.
-It may use:
-- assignment, if/elif/else, for, xs.append(x), +=, comprehensions, conditionals, operators, f-strings
-- x.field, x[key], slices, the methods of str, and get, keys, values and items of dict
-- {", ".join(BUILTINS)}; a lambda only as key=
+It is Python, with these modules: {", ".join(name for name in MODULES if name != "asyncio")}.
+It has no class and no recursion. A result has only fields: x.field or x["field"]. There is also:
 - attempt(expression, default): the default if the expression fails
 - keep(x, "id", "items.sku"): only those fields of x, through lists too
 """

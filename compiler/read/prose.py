@@ -23,11 +23,15 @@ _TARGET = r"[\w.*]++(?:\[[^=\]]*+\]++)*+"
 _ASSIGNMENT = re.compile(
     rf"[(\[]?{_TARGET}(?:\)? *+, *+\(?{_TARGET})*+,?[)\]]*+\s*+(?:[-+*/%|&]|//|\*\*)?=(?!=)"
 )
+# A call of an item's method, or an assignment to an item, whose key may hold brackets: `d[u["id"]].add(`.
+_ON_ITEM = re.compile(
+    r"[a-z][\w.]*+\[.*(?:\](?:\.\w++)++\(|\](?:\.\w++)*+ *+(?:[-+*/%|&]|//)?=(?!=)|\([^()\]]*+(?<=[,(])$)"
+)
 _ANNOTATED = re.compile(r"[a-z_]\w*+ ?: *+[\w.\"']++(?:\[[^=]*\])?(?: *+\| *+\w++)*+ *+=(?!=)")
 _CALL = re.compile(r"(?:await ++)?[^\W\d][\w.-]*+(?:\[[^\]]*+\][\w.]*+)*+\(")
 _HEADER = re.compile(r"(?:if|elif|else|for|while|def|class|try|except|finally|with|async|match)\b")
 _SIMPLE = re.compile(
-    r"(?:import [\w., ]+\w|from [\w.]+ import .+|(?:return|raise|del|assert|global)\b.*(?<!\.)"
+    r"(?:import [\w., ]+\w(?: *+#.*)?|from [\w.]+ import .+|(?:return|raise|del|assert|global)\b.*(?<!\.)"
     r"|pass|break|continue|(?:\"\"\"|''').*)$"
 )
 _CODE_MARKS = re.compile(r":\s*+(?:#|$)|^else\b|[=<>\[_]|\w\(")
@@ -181,7 +185,7 @@ class StepFinder:
             return True
         if self._fence and _OTHER_LANGUAGES.fullmatch(self._fence):
             return False  # code that a reply only shows
-        if _ASSIGNMENT.match(code) or _ANNOTATED.match(code) or _SIMPLE.match(code):
+        if _ASSIGNMENT.match(code) or _ANNOTATED.match(code) or _SIMPLE.match(code) or _ON_ITEM.match(code):
             return True
         if _HEADER.match(code) and (self._last or _CODE_MARKS.search(code)):
             return True
@@ -196,7 +200,7 @@ class StepFinder:
         calls = any(name.removeprefix("functions.") in self._callables for name, _ in _CALLED.findall(code))
         if code[0] in "([{" and (calls or (self.begun and not code[1:].strip())):
             return True
-        return (calls or "=" in code) and _acts_as_python(code, calls)
+        return (calls or "=" in code or ")." in code) and _acts_as_python(code, calls)
 
 
 def _acts_as_python(code: str, calls_tool: bool) -> bool:
@@ -206,4 +210,11 @@ def _acts_as_python(code: str, calls_tool: bool) -> bool:
             statements = ast.parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError, SystemError):
         return False
-    return calls_tool or any(isinstance(node, ast.Assign | ast.AugAssign) for node in statements)
+    return calls_tool or any(map(_has_effect, statements))
+
+
+def _has_effect(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign() | ast.AugAssign() | ast.Expr(ast.Call(ast.Attribute())):
+            return True
+    return False

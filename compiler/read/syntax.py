@@ -6,12 +6,14 @@ import keyword
 import re
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.source import Line, Where
 
 _STRING = r"""'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'\n])*+'|"(?:\\.|[^\\"\n])*+\""""
 _NO_CONTEXT = contextlib.nullcontext()
+_TRY = "try: pass\n"
 _HEADER = re.compile(r"(?:if|for|while|def|class|with|try|async)\b")
 
 
@@ -70,6 +72,21 @@ class Syntax:
                 self._restore_names(statement)
         return statements
 
+    def parse_arm(self, line: Line, keyword: str) -> ast.If | ast.ExceptHandler:
+        """A line that begins with `elif`, `else`, `except` or `finally`. All but `except` read as an `if`."""
+        if keyword != "except":  # the stand-in is as long as the keyword, so that columns stay right
+            stand_in = ("if" if keyword == "elif" else "if 1").ljust(len(keyword))
+            header = self.parse(line, stand_in + line.code[len(keyword) :])[0]
+        else:
+            with_try = line._replace(number=line.number - 1, code=_TRY + line.code)
+            header = ast.increment_lineno(self.parse(with_try, with_try.code)[0], -1)
+        match header:
+            case ast.If():
+                return header
+            case ast.Try(handlers=[handler]):
+                return handler
+        raise Where(line).error(f"a plan cannot use this kind of {keyword}.")
+
     def _restore_names(self, statement: ast.stmt) -> None:
         for node in ast.walk(statement):
             if isinstance(node, ast.Name):
@@ -111,12 +128,14 @@ def _parse(code: str) -> list[ast.stmt]:
 def _parse_header(code: str) -> list[ast.stmt] | None:
     if not _HEADER.match(code):
         return None
-    try:
-        header = _parse(code + ("\n pass\nfinally: pass" if code.startswith("try") else "\n pass"))[0]
-    except (SyntaxError, RecursionError, MemoryError):
-        return None
-    header.body.clear()  # type: ignore[attr-defined]
-    return [header]
+    is_try = code.startswith("try") and not code.startswith(_TRY)
+    for body in ("\n pass", "") if is_try else ("\n pass",):  # `try: step` has a body, and is not whole
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            header: Any = _parse(code + body + "\nfinally: pass" * is_try)[0]
+            if body:
+                (header.handlers[0] if code.startswith(_TRY) else header).body.clear()
+            return [header]
+    return None
 
 
 def _refuse(line: Line, code: str, error: SyntaxError) -> list[ast.stmt]:

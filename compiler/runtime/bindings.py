@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from planstream.compiler.check.symbols import Definition
 from planstream.compiler.runtime.frames import Variables
 from planstream.compiler.shapes import Shape, shape_of_value
 from planstream.scheduler.node import Origin
@@ -19,17 +20,21 @@ class Bindings:
         variables: The operand of each: a value, or the node that gives it.
         shapes: What the checks know of each.
         tellings: A digest of the text that gave each its value.
+        definitions: The functions and the imports.
         lost: Those that an earlier plan assigned, but left without a value.
         kept: The operand that each `keep` gave, and the conditions under which it ran.
         narrowed: The origins of what went into `keep` and `extract`. A model sees only what came out.
+        settle: While a plan is going on, brings the variables up to date with all that it has done.
     """
 
     variables: Variables = field(default_factory=Variables)
     shapes: dict[str, Shape] = field(default_factory=dict)
     tellings: dict[str, str] = field(default_factory=dict)
+    definitions: dict[str, Definition] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
     kept: dict[str, tuple[Any, Origin]] = field(default_factory=dict)
     narrowed: list[Origin] = field(default_factory=list)
+    settle: Callable[[], None] | None = None
 
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))
@@ -37,10 +42,11 @@ class Bindings:
 
     def saved(self) -> Callable[[], None]:
         """A function that gives the variables back what they have now."""
-        tables: list[dict[str, Any]] = [self.variables, self.shapes, self.tellings]
+        tables: list[dict[str, Any]] = [self.variables, self.shapes, self.tellings, self.definitions]
         copies = [dict(table) for table in tables]
 
         def restore() -> None:
+            self.settle = None
             for table, copy in zip(tables, copies, strict=True):
                 table.clear()
                 table.update(copy)

@@ -1,7 +1,7 @@
 """Decides whether a call that may start has to run at all.
 
-Within a plan, equal reads with no write between them run once. Across plans, it depends on what the model
-knew when it wrote the later one:
+Within a plan, equal reads with no write between them run once, unless a loop or a sleep may be waiting for
+them to change. Across plans, it depends on what the model knew when it wrote the later one:
 
     the plan follows    an equal read, or call of no stated effect    an equal write that finished
     a failure           reuses the result                             reuses the result
@@ -17,6 +17,7 @@ The same holds between a plan and the recipes and agents that any plan has calle
 new or retold, it fails uncalled and says why: skipping it could lose it, and making it could double it.
 """
 
+from collections.abc import Hashable
 from typing import Literal, TypeAlias
 
 from planstream.compiler.check.write_sites import WriteSites
@@ -28,6 +29,7 @@ from planstream.compiler.runtime.history import (
     identity_of,
     is_in_doubt,
     is_same_call,
+    keys_of,
 )
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import ToolCall
@@ -51,6 +53,7 @@ OTHER_WORK = (
     "If it is needed once more, write again(...) around it."
 )
 IN_DOUBT = "an earlier plan started this same write, as {}, and it may have taken effect. It is not repeated"
+FAILED_BEFORE = "it was not called, because this same write failed as {}, and may have taken effect."
 
 
 class Dedupe:
@@ -77,6 +80,8 @@ class Dedupe:
         self._joined = Joined()
         self._written: set[str | None] = set()  # the resources that this plan has changed
         self._sites = WriteSites()
+        self._failed: dict[Hashable, ToolCall] = {}  # the writes of this plan that started and failed
+        self._has_waited = False
 
     def begin_plan(self, sites: WriteSites, nested: list[ToolCall], follows: Follows) -> None:
         """`sites` fills as the plan arrives. `nested` are the calls that recipes and agents have made."""
@@ -98,7 +103,8 @@ class Dedupe:
             for calls in (log, nested)
         )
         self._written.clear()
-        self._sites = sites
+        self._failed.clear()
+        self._sites, self._has_waited = sites, False
 
     @property
     def reads(self) -> Reads:
@@ -117,8 +123,9 @@ class Dedupe:
         if effect == "read":
             mine = identity_of(call)
             reads = self.reads.setdefault(call.resource, {})
-            twin = reads.get(key := hash(mine))
+            twin = reads.get(key := hash((mine, call.lap)))
             shares = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
+            shares = twin and shares and twin.lap == call.lap
             if twin and shares and not call.workspace.hooks.journal.has_outcome(call):
                 self._follow(call, twin)
                 return
@@ -131,6 +138,11 @@ class Dedupe:
                 self._reads.pop(resource, None)
         call.order.places[call].committed = True
         call.pass_gates(self._driver)
+
+    def forget_reads(self) -> None:
+        """Time has passed on purpose, so no earlier read stands for a later one."""
+        self.reads.clear()
+        self._has_waited = True
 
     def has_made(self, call: ToolCall) -> bool:
         """Whether an earlier plan or turn started an equal call."""
@@ -166,6 +178,13 @@ class Dedupe:
 
     def reuse_write(self, call: ToolCall) -> bool:
         """Settle a write that must not run, or have it follow its twin. False if it is to be made."""
+        if call.may_retry and (failed := self._failed_twin(call)):
+            if is_in_doubt(failed):
+                self._refuse(call, failed, FAILED_BEFORE)
+                return True
+            if call.callee.idempotent:
+                call.key, failed.superseded = failed.key, True
+                return False
         for history in self.histories:
             if twin := history.claim_earlier_call(call, self._callers_within(history, call)):
                 return self._settle_by(twin, history, call)
@@ -176,6 +195,16 @@ class Dedupe:
         if told:
             self._refuse(call, told, IN_DOUBT if is_in_doubt(told) else RETOLD)
         return told is not None
+
+    def _failed_twin(self, call: ToolCall) -> ToolCall | None:
+        """The last equal write of the same plan that started and failed, and has not been tried again."""
+        failures = call.order.failed_writes
+        for failed in failures:
+            if isinstance(failed, ToolCall) and failed.started is not None and not failed.twin:
+                self._failed.update(dict.fromkeys(keys_of(failed), failed))
+        failures.clear()
+        twins = (self._failed.get(key) for key in keys_of(call)) if self._failed else ()
+        return next((twin for twin in twins if twin and not twin.superseded), None)
 
     def _callers_within(self, history: History, call: ToolCall) -> list[ToolCall]:
         return callers_of(call) if history in self.inherited else []
@@ -240,7 +269,8 @@ class Dedupe:
             call.order.await_arrival(call)  # only the whole plan shows whether it retells the write
             return True
         twin = self._read_before_retold_write(call, overtaken) if overtaken else None
-        if not twin and self._history and (twin := self._history.fresh_read(call)):
+        wants_news = call.lap or self._has_waited
+        if not (twin or wants_news) and self._history and (twin := self._history.fresh_read(call)):
             self.log.append(call)
         if twin:
             self._follow(call, twin)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from planstream.compiler.runtime.order import Guard, Position
+from planstream.compiler.ir import Uses
+from planstream.compiler.runtime.order import Guard, Position, Trail
 from planstream.scheduler.node import Origin
 
 UNBOUND: Final = object()  # a variable that only a branch not taken assigns
@@ -26,25 +26,12 @@ class Variables(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         return UNBOUND if self.outer is None else self.outer[name]
 
-    def capture(self, names: Iterable[str]) -> Variables:
-        """These variables as they are now, whatever later statements assign to them."""
+    def capture(self, uses: Uses) -> Variables:
+        """What a part of a plan needs of these variables, as they are now, whatever is assigned later."""
         captured = Variables()
-        for name in names:
-            operand = self[name]
-            captured[name] = operand.frozen() if isinstance(operand, Growing) else operand
+        for name in (*uses.names, *uses.assigned):
+            captured[name] = self[name]
         return captured
-
-
-@dataclass(slots=True)
-class Growing:
-    """A list and what was appended to it since it was last read, so that appending stays linear."""
-
-    base: Any
-    added: list[Any]
-    owner: Variables | None
-
-    def frozen(self) -> Growing:
-        return Growing(self.base, self.added.copy(), None)
 
 
 @dataclass(slots=True)
@@ -58,6 +45,7 @@ class Frame:
     prefix: Position = ()
     control: Origin = None  # the calls that decided that this part of the plan runs
     suffix: str = ""  # the turns of the loops around it, as in `prices[2]`
+    lap: Position = ()  # the turn that it is in, of a loop that may be waiting for a read to change
     count: int = 0
 
     def next_position(self) -> Position:
@@ -72,4 +60,22 @@ class Frame:
             self.next_position(),
             self.control if control is None else [self.control, control],
             self.suffix if turn is None else f"{self.suffix}[{turn}]",
+            self.lap,
         )
+
+    def assign(self, name: str, operand: Any) -> None:
+        if self.guard.trails:
+            step = self.next_position(), (name, self.variables[name], operand)
+            for trail in self.guard.trails:
+                trail.append(step)
+        self.variables[name] = operand
+
+
+def operands_at(trail: Trail, position: Position) -> dict[str, Any]:
+    """What each variable that was assigned along this trail stood for at one position in it."""
+    operands: dict[str, Any] = {}
+    for at, step in sorted(trail, key=lambda entry: entry[0]):
+        if isinstance(step, tuple):
+            name, old, new = step
+            operands[name] = new if at < position else operands.get(name, old)
+    return operands

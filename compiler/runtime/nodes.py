@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from planstream.compiler.compute.copies import unshared
 from planstream.compiler.ir import Invoke
-from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.order import Order, Position
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ContractError, Rejected
 from planstream.scheduler.node import DONE, Call, Node, Origin
@@ -82,7 +83,7 @@ class Gather(Compute):
 
 
 class Expand(Node):
-    """A node that adds more of the plan once its need settles. It is the one mechanism of control flow.
+    """A node that adds the rest of an expression once its need settles.
 
     Its value is that of the operand which `body` returns. `parts` is as for `Gather`, but may itself
     be a node, when the length of the list is not known yet.
@@ -138,6 +139,8 @@ class ToolCall(Call):
         "identity",
         "inner",
         "key",
+        "lap",
+        "may_retry",
         "order",
         "resource",
         "stopped_short",
@@ -165,6 +168,8 @@ class ToolCall(Call):
         self.callee = site.tool
         self.again = site.again
         self.telling = site.telling
+        self.may_retry = site.may_retry
+        self.lap: Position = ()  # as for `Frame`
         self.key = name
         self.earlier_key: str | None = None  # if it tries again what another run began
         self.tried_before = False  # by a process that stopped before it knew the outcome
@@ -288,7 +293,7 @@ class ToolCall(Call):
 
     def _check(self) -> None:
         trust = self.workspace.trust
-        self.derived = bool(trust.marked) and trust.is_marked(self.parents)
+        self.derived = bool(trust.marked) and trust.is_derived(self.parents)
         if self.derived or self.callee.untrusted:
             self.mark()
         for name, operand in self.args.items():
@@ -332,6 +337,11 @@ class ToolCall(Call):
         self.checked = None
         if self.error and self.callee.effect is None and (place := self.order.places.get(self)):
             place.writes = ()  # it was only `ordered`, so the calls that waited for it still run
+        if type(self.value) not in IMMUTABLE:  # the heap goes by identity, so no two results may share a part
+            if self.twin:
+                self.value = detach(self.value)
+            elif not self.workspace.catalog.has_writes:  # or else `work` has copied it
+                self.value = unshared(self.value)
         self.order.leave(self)
 
 

@@ -8,9 +8,9 @@ conflicts with is held from an earlier position. A branch or a loop holds the la
 might do, until it has added the nodes that hold them instead.
 
     lane             held by                                  waited for by
-    WRITES, r        writes                                   reads, and calls with no stated effect
-    ALL, r           everything                               writes
-    ENDINGS          branches that may answer() or join()     calls with no stated effect
+    WRITES, r        writes, sleeps and while loops           reads, and calls with no stated effect
+    ALL, r           everything                               writes, sleeps and the clock
+    ENDINGS          branches that may answer, join or raise  calls with no stated effect
 
 `r` is a resource, None for "may be any", or EVERY, which all holders join.
 """
@@ -21,8 +21,9 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
+from planstream.compiler.runtime.exits import Exits
 from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.source import Where
 from planstream.scheduler.driver import Driver
@@ -30,6 +31,7 @@ from planstream.scheduler.node import DONE, FAILED, Call, Node, Origin
 from planstream.workers.options import Effect
 
 Position: TypeAlias = tuple[float, ...]
+Trail: TypeAlias = list[tuple[Position, Any]]  # of assignments and changes, so that they can be taken back
 NEVER: Final[Position] = (float("inf"),)
 
 WRITES, ALL, ENDINGS = "writes", "all", "endings"
@@ -37,9 +39,19 @@ EVERY: Final = "\0every"
 
 
 class Guard:
-    """The region that a failure reaches: the plan as a whole, or the inside of one `attempt`."""
+    """The region that a failure reaches: the plan as a whole, or the inside of one `attempt` or `try`.
 
-    __slots__ = ("failed_at", "failures", "lost_writes", "outer", "quiet", "unsettled")
+    Attributes:
+        trails: What has been assigned or changed in the plan, and in each try that this is in.
+        origins: Of a try, those of all the nodes in it, any of which could have failed.
+        judged: Of a try, is done once all that followed its first failure has been taken back.
+        end: Of a try, a position after all that is in it.
+    """
+
+    __slots__ = (
+        "end", "failed_at", "failures", "judged", "lost_writes", "origins", "outer", "quiet", "trails",
+        "unsettled",
+    )  # fmt: skip
 
     def __init__(self, outer: Guard | None = None) -> None:
         self.outer = outer
@@ -48,6 +60,17 @@ class Guard:
         self.failed_at = NEVER
         self.failures: list[tuple[Position, Node, Where]] = []
         self.lost_writes: dict[str | None, Position] = {}  # the first on each resource not to succeed
+        self.trails: tuple[Trail, ...] = outer.trails if outer else ()
+        self.origins: list[Origin] | None = None
+        self.judged: Node | None = None
+        self.end = NEVER
+
+    def fail(self, position: Position, node: Node, where: Where) -> None:
+        self.failed_at = min(self.failed_at, position)
+        self.failures.append((position, node, where))
+
+    def has_failed_before(self, position: Position) -> bool:
+        return any(guard.failed_at < position for guard in self.chain())
 
     def chain(self) -> Iterator[Guard]:
         guard: Guard | None = self
@@ -76,7 +99,7 @@ class _Lane:
     def __init__(self) -> None:
         self.held: set[Position] = set()
         self.queue: list[Position] = []  # a heap of `held`, and of positions since given up
-        self.waiting: list[tuple[Position, str, Call]] = []
+        self.waiting: list[tuple[Position, str, Node]] = []
 
 
 class Order:
@@ -90,7 +113,9 @@ class Order:
         self.places: dict[Node, Place] = {}
         self.root = Guard()
         self.ended_at = NEVER
-        self._endings: list[tuple[Position, Origin]] = []  # of the conditions under which it may end early
+        self.exits = Exits()
+        self._watched: dict[int, dict[Position, list[Node]]] = {}  # by the length of a prefix, and the prefix
+        self.failed_writes: list[Node] = []
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
         self.on_leave: Callable[[Node, Place], None] | None = None  # before what waited for it goes on
@@ -101,6 +126,22 @@ class Order:
         else:
             self.places[node] = Place(position, guard, where)
             guard.unsettled += 1
+            if guard.origins is not None:
+                guard.origins.append(node.origin)
+            if self._watched:
+                self._tell_watchers(node, position)
+
+    def watch(self, prefix: Position) -> list[Node]:
+        """A list that gets each node entered under this prefix, but for the region itself."""
+        return self._watched.setdefault(len(prefix), {}).setdefault(prefix, [])
+
+    def stop_watching(self, prefix: Position) -> None:
+        del self._watched[len(prefix)][prefix]
+
+    def _tell_watchers(self, node: Node, position: Position) -> None:
+        for length, lists in self._watched.items():
+            if (nodes := lists.get(position[:length])) is not None and position[length:] != NEVER:
+                nodes.append(node)
 
     def hold(
         self,
@@ -112,7 +153,7 @@ class Order:
     ) -> None:
         """Say what a node may do. Called again when more is known."""
         place = self.places.get(node)
-        if place is None or not (self.has_writes or ends):
+        if place is None or not (self.has_writes or ends or writes):
             return
         keys: set[tuple[str, str | None]] = {(ENDINGS, None)} if ends else set()
         if self.has_writes:
@@ -126,6 +167,13 @@ class Order:
                 heapq.heappush(lane.queue, place.position)
         for lane in before:
             if lane not in place.lanes:
+                self._release(lane, place.position, node)
+
+    def let_pass(self, node: Node) -> None:
+        """Say that a node can neither fail nor do anything that a later call must wait for."""
+        if place := self.places.get(node):
+            lanes, place.lanes = place.lanes, ()
+            for lane in lanes:
                 self._release(lane, place.position, node)
 
     def may_start(self, call: Call, effect: Effect, resource: str | None) -> bool:
@@ -164,13 +212,27 @@ class Order:
                 return False
         return True
 
-    def may_end(self, position: Position, condition: Origin) -> None:
-        self._endings.append((position, condition))
-
     def depends_on_untrusted_exit(self, node: Node, trust: Trust) -> bool:
-        """Whether it is reached only because an untrusted result did not end the plan before it."""
-        place = self.places.get(node)
-        return trust.is_marked([origin for at, origin in self._endings if not place or at < place.position])
+        """Whether it is reached only because an untrusted result caused no ending or `raise` before it."""
+        if place := self.places.get(node):
+            return self.exits.is_untrusted(place.position, place.guard, trust)
+        return trust.is_marked(self.exits.conditions(NEVER))
+
+    def track_everything(self) -> None:
+        """Have every node hold a lane from now on, as it does where there are writes to wait for it."""
+        if not self.has_writes:
+            self.has_writes, lane = True, self._lanes[ALL, EVERY]
+            for place in self.places.values():
+                place.lanes = [*place.lanes, lane]
+                lane.held.add(place.position)
+                heapq.heappush(lane.queue, place.position)
+
+    def is_first(self, node: Node) -> bool:
+        """Whether all that comes before it has settled. If not, it will be stepped again when it has."""
+        position = self.places[node].position
+        if is_waiting := self._is_held((ALL, EVERY), position):
+            heapq.heappush(self._lanes[ALL, EVERY].waiting, (position, "", node))
+        return not is_waiting
 
     def _is_held(self, key: tuple[str, str | None], before: Position) -> bool:
         lane = self._lanes.get(key)
@@ -194,8 +256,8 @@ class Order:
             self._unit.finish(guard.quiet)
         if not expanded and node.state != DONE:
             if node.state == FAILED:
-                guard.failed_at = min(guard.failed_at, place.position)
-                guard.failures.append((place.position, node, place.where))
+                guard.fail(place.position, node, place.where)
+                self.failed_writes += [node] if place.writes else []
             self.lose_writes(place.writes, place.position, guard)
         for lane in place.lanes:
             self._release(lane, place.position, node)
@@ -223,9 +285,10 @@ class Order:
             heapq.heappop(lane.queue)
         first = lane.queue[0] if lane.queue else NEVER
         while lane.waiting and lane.waiting[0][0] <= first:
-            call = heapq.heappop(lane.waiting)[-1]
-            call.held_by = [call.held_by, node.origin]
-            self._unit.wait(call)
+            waiter = heapq.heappop(lane.waiting)[-1]
+            if isinstance(waiter, Call):
+                waiter.held_by = [waiter.held_by, node.origin]
+            self._unit.wait(waiter)
 
     def lose_writes(self, writes: Collection[str | None], position: Position, own: Guard) -> None:
         """These writes failed, or will never run."""

@@ -44,6 +44,10 @@ class Cleared(list[Origin]):
     """The origin of a value that came after these calls, but holds nothing of their results."""
 
 
+class Unsettled(list[Origin]):
+    """The origins of steps that may have been skipped, so that some of what they needed is still to come."""
+
+
 class Trust:
     """A record of one scope's exposure to untrusted text, and of the marks that it shares with the rest of
     its run.
@@ -58,6 +62,7 @@ class Trust:
         self.marked: set[str] = outer.marked if outer else set()
         self.words: set[str] = outer.words if outer else set()
         self._handed_out: dict[str, str] = outer._handed_out if outer else {}
+        self._verdicts: dict[int, tuple[Origin, bool]] = outer._verdicts if outer else {}
         self.saw_numbers: bool = bool(outer and outer.saw_numbers)
         self.holds_text: bool = bool(outer and outer.holds_text)
         self.withheld: dict[str, Any] = {}
@@ -73,10 +78,34 @@ class Trust:
             origin = stack.pop()
             if origin in self.marked if isinstance(origin, str) else type(origin) is Marked:
                 return True
-            if isinstance(origin, list) and type(origin) is not Cleared and id(origin) not in seen:
+            if id(origin) in self._verdicts:
+                if self._verdict(origin):
+                    return True
+            elif isinstance(origin, list) and type(origin) is not Cleared and id(origin) not in seen:
                 seen.add(id(origin))
                 stack += origin
         return False
+
+    def is_derived(self, parents: Origin) -> bool:
+        """As `is_marked`, for what a call has waited for.
+
+        All of that has settled, so the verdicts are kept, and a long chain of values is walked only once.
+        """
+        verdicts = self._verdicts
+        stack: list[tuple[Origin, bool]] = [(parents, False)] if self.marked else []
+        while stack:
+            origin, has_parts_judged = stack.pop()
+            if isinstance(origin, list) and has_parts_judged:
+                verdicts[id(origin)] = origin, any(map(self._verdict, origin))
+            elif isinstance(origin, list) and id(origin) not in verdicts:
+                is_whole = type(origin) in (Marked, Cleared, Unsettled)  # no verdict is kept on their parts
+                verdicts[id(origin)] = origin, is_whole and self.is_marked(origin)
+                if not is_whole:
+                    stack += [(origin, True), *((part, False) for part in origin)]
+        return bool(self.marked) and self._verdict(parents)
+
+    def _verdict(self, origin: Origin) -> bool:
+        return self._verdicts[id(origin)][1] if isinstance(origin, list) else origin in self.marked
 
     def mark(self, call: str, schema: Any) -> None:
         """Note that this call's result, which has this schema, is untrusted."""

@@ -113,6 +113,7 @@ class Workspace:
         """Begin with the variables of another workspace, as its next turn would."""
         self.bindings.variables.update(earlier.bindings.variables)
         self.bindings.shapes.update(earlier.bindings.shapes)
+        self.bindings.definitions.update(earlier.bindings.definitions)
         self.namer.results = earlier.namer.results
         self.trust.continue_from(earlier.trust)
         self.after = earlier.after

@@ -83,8 +83,8 @@ class ModelCall(Call):
         self._chunks.append(chunk)
         return self._on_text(chunk) if self._on_text else None
 
-    def read_as_format_1(self) -> None:
-        """The reply that follows is from a journal of that format."""
+    def read_as_format_1(self, refusal: str | None) -> None:
+        """The reply that follows is from a journal of that format, and may have been refused."""
 
     def forget(self) -> None:
         self._chunks.clear()
@@ -139,8 +139,10 @@ class _Planner(ModelCall):
             self.workspace.hooks.journal.note_reply(self)
         return enough
 
-    def read_as_format_1(self) -> None:
+    def read_as_format_1(self, refusal: str | None) -> None:
         self._reply.read_as_format_1()
+        if refusal:
+            self._reply.plan.refuse_as_before(refusal)
 
     def end(self, finish: Finish) -> str:
         self.finish = finish

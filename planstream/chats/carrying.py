@@ -1,5 +1,6 @@
 """Carries a chat's state into the run of one message, and what that run added back out of it."""
 
+from collections import Counter, defaultdict
 from contextlib import suppress
 from types import GenericAlias
 from typing import Any
@@ -9,6 +10,7 @@ from planstream.asking.messages import paragraphs
 from planstream.asking.notes import noted
 from planstream.asking.requests import EARLIER, UNTRUSTED
 from planstream.chats.state import ChatState, Closed, OpenMessage, Variable
+from planstream.compiler.compute.changes import Default
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.frames import UNBOUND
 from planstream.compiler.runtime.history import is_in_doubt
@@ -40,6 +42,7 @@ class Carrier:
     def attach(self, host: ScopeHost) -> None:
         self.host, workspace, state = host, host.workspace, self._state
         workspace.namer.results = state.results
+        workspace.bindings.definitions.update(state.definitions)
         workspace.trust.words.update(state.safe_words)
         if state.exposed:
             workspace.trust.see_numbers()
@@ -48,7 +51,7 @@ class Carrier:
         types = [getattr(tool.contract, "result_type", None) for tool in workspace.catalog.tools.values()]
         for name, variable in state.variables.items():
             try:
-                value = decode(variable.value, GenericAlias(tuple, tuple(types)))
+                value = _restored(variable, GenericAlias(tuple, tuple(types)))
             except Unstorable:  # its class has gone, and the model is told so if it uses the name
                 workspace.bindings.lost.add(name)
                 continue
@@ -59,6 +62,8 @@ class Carrier:
         """What the run has added to the chat. It must have ended, or been stopped."""
         assert self.host is not None
         host, state = self.host, self._state
+        if settle := host.workspace.bindings.settle:  # it was stopped in the middle of a plan
+            settle()
         trust, journal = host.workspace.trust, host.workspace.hooks.journal
         unreplayed = journal.unclaimed_writes if isinstance(journal, Recorder) else []
         asked = [*self._message.history, noted(user_message(self._message.task), kind="task")]
@@ -66,6 +71,7 @@ class Carrier:
         return Closed(
             messages=jsonable(_with_report(host, messages, unreplayed, answered=answered)),
             variables=self._variables(host),
+            definitions=host.workspace.bindings.definitions,
             doubts=self._doubts(host, unreplayed),
             safe_words=sorted(trust.words.difference(state.safe_words)) if trust.marked else [],
             exposed=trust.saw_numbers,  # only now, since the report may have shown some
@@ -82,7 +88,7 @@ class Carrier:
             if has_value(operand) and name in host.workspace.bindings.shapes:
                 untrusted = trust.is_marked(operand.origin if isinstance(operand, Node) else None)
                 with suppress(Unstorable):
-                    changed[name] = Variable(value=encode(as_fetched(value_of(operand))), untrusted=untrusted)
+                    changed[name] = _stored(as_fetched(value_of(operand)), untrusted)
         return changed
 
     def _doubts(self, host: ScopeHost, unreplayed: list[Trail]) -> list[Doubt]:
@@ -101,6 +107,28 @@ class Carrier:
                     Doubt(key=f"{host.run_id}:{trail.intent['key']}", digests=[trail.intent["digest"]])
                 )
         return doubts
+
+
+def _stored(value: Any, untrusted: bool = False) -> Variable:
+    variable = Variable(value=encode(value), untrusted=untrusted)
+    if type(value) is Counter:
+        variable.kind = "Counter"
+    elif type(value) is defaultdict and isinstance(value.default_factory, Default):
+        variable.kind, variable.default = "defaultdict", _stored(value.default_factory.template)
+    return variable
+
+
+def _restored(variable: Variable, hint: Any) -> Any:
+    return _with_kind(decode(variable.value, hint), variable, hint)
+
+
+def _with_kind(value: Any, variable: Variable, hint: Any) -> Any:
+    if variable.kind == "Counter" and isinstance(value, dict):
+        return Counter(value)
+    if variable.default and isinstance(value, dict):
+        items = {key: _with_kind(item, variable.default, hint) for key, item in value.items()}
+        return defaultdict(Default(_restored(variable.default, hint)), items)
+    return value
 
 
 def _with_report(

@@ -10,10 +10,11 @@ A store holds the changes, so that it grows by one message at a time, and the st
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
+from planstream.compiler.check.symbols import Definition
 from planstream.resume.doubts import Doubt
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
@@ -31,9 +32,16 @@ StoredMessage = Annotated[dict[str, Any], AfterValidator(_with_role)]
 
 
 class Variable(BaseModel):
-    """A variable's value, as the journal would encode it, and its mark."""
+    """A variable's value, as the journal would encode it, and its mark.
+
+    Attributes:
+        kind: For a dict that the journal's encoding would make a plain one.
+        default: For a defaultdict, what a missing key is given.
+    """
 
     value: Any
+    kind: Literal["Counter", "defaultdict"] | None = None
+    default: Variable | None = None
     untrusted: bool = False
 
 
@@ -57,6 +65,7 @@ class Closed(BaseModel):
 
     Attributes:
         variables: Those that it assigned, or with None, those that it lost.
+        definitions: All the functions and imports that its plans now have.
         doubts: All the writes that are now in doubt.
         safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
         exposed: Whether the model has been shown numbers of an untrusted value.
@@ -69,6 +78,7 @@ class Closed(BaseModel):
     safe_words: list[str]
     exposed: bool
     results: int
+    definitions: dict[str, Definition] = {}
 
 
 class ChatState(BaseModel):
@@ -79,6 +89,7 @@ class ChatState(BaseModel):
     answered: int = 0
     messages: list[StoredMessage] = []
     variables: dict[str, Variable] = {}
+    definitions: dict[str, Definition] = {}
     doubts: list[Doubt] = []
     safe_words: list[str] = []
     exposed: bool = False
@@ -119,6 +130,7 @@ class ChatState(BaseModel):
     def close(self, closed: Closed) -> None:
         self.open, self.answered = None, self.answered + 1
         self.messages += closed.messages
+        self.definitions = closed.definitions
         self.safe_words += closed.safe_words
         self.doubts, self.exposed, self.results = closed.doubts, closed.exposed, closed.results
         for name, variable in closed.variables.items():

@@ -29,6 +29,7 @@ class Outline:
         self.calls = 0
         self._lines = ["flowchart TD"]
         self._variables: dict[str, Sources] = {}
+        self._returned = Sources()  # by the function that is being drawn
         self._loops = 0
         self._boxes = 0
         self._block(parser.root, Sources())
@@ -51,21 +52,45 @@ class Outline:
                     sources = self._expression(value, control)
                     for target in targets:
                         self._bind(target, sources or control)
-                case ir.Append(name, value):
-                    self._bind(name, self._variables.get(name, Sources()) | self._expression(value, control))
                 case ir.End(kind, values):
                     inputs = Sources().union(*(self._expression(value, control) for _, value in values))
                     self._box(kind, ("([", "])"), inputs, control)
-                case ir.If(test, _, uses, body, otherwise):
-                    self._arms([body, otherwise], uses, control | self._expression(test, control))
-                case ir.For(target, items, _, uses, body):
-                    sources = self._expression(items, control)
-                    self._bind(target, sources)
-                    self._loops += 1
-                    self._arms([body, ir.Block()], uses, control | sources)
-                    self._loops -= 1
+                case ir.If(test=test):
+                    arms = [statement.body, statement.otherwise]
+                    self._arms(arms, statement.uses, control | self._expression(test, control))
+                case ir.For() | ir.While():
+                    self._loop(statement, control)
+                case ir.Try():
+                    self._try(statement, control)
+                case ir.Rest():
+                    self._block(statement.body, control | self._variables.get(ir.JUMP, Sources()))
+                case ir.Jump(_, value):
+                    sources = self._expression(value, control) if value else Sources()
+                    self._returned |= sources
+                    self._bind(ir.JUMP, control)
+                case ir.Raise(error):
+                    self._expression(error, control)
                 case _:
                     assert_never(statement)
+
+    def _loop(self, statement: ir.For | ir.While, control: Sources) -> None:
+        sources = Sources()
+        if isinstance(statement, ir.For):
+            sources = self._expression(statement.items, control)
+            self._bind(statement.target, sources)
+        self._loops += 1
+        if isinstance(statement, ir.While):
+            sources = self._expression(statement.test, control)
+        self._arms([statement.body, ir.Block()], statement.uses, control | sources)
+        self._loops -= 1
+        self._arms([statement.otherwise, ir.Block()], statement.uses, control | sources)
+
+    def _try(self, statement: ir.Try, control: Sources) -> None:
+        first = self._boxes + 1
+        self._block(statement.body, control)
+        arms = [statement.otherwise, *(handler.body for handler in statement.handlers)]
+        self._arms(arms, statement.uses, control | Sources(range(first, self._boxes + 1)))
+        self._block(statement.final, control)
 
     def _arms(self, arms: list[ir.Block], uses: ir.Uses, control: Sources) -> None:
         before = {name: self._variables.get(name, Sources()) for name in uses.assigned}
@@ -79,6 +104,9 @@ class Outline:
     def _bind(self, target: ir.Target, sources: Sources) -> None:
         if isinstance(target, str):
             self._variables[target] = sources
+        elif isinstance(target, ir.Store):
+            self._variables[target.name] = sources
+            self._expression(target.change, Sources())
         else:
             for part in target.targets:
                 self._bind(part, sources)
@@ -92,6 +120,15 @@ class Outline:
                 return self._variables.get(name, Sources())
             case ir.Apply(_, parts) | ir.Collect(parts):
                 return of(*parts)
+            case ir.Change(_, parts):
+                sources = of(*parts)
+                if isinstance(parts[0], ir.Var):
+                    self._bind(parts[0].name, sources)
+                return sources
+            case ir.Clock(seconds=seconds):
+                return of(seconds) if seconds else Sources()
+            case ir.Inline():
+                return self._function(expression, control)
             case ir.Keep(_, projection):
                 return of(projection)
             case ir.Invoke():
@@ -109,6 +146,14 @@ class Outline:
                 return Sources()
             case _:
                 assert_never(expression)
+
+    def _function(self, call: ir.Inline, control: Sources) -> Sources:
+        for name, argument in call.arguments.items():
+            self._bind(name, self._expression(argument, control))
+        outer, self._returned = self._returned, Sources()
+        self._block(call.body, control)
+        returned, self._returned = self._returned, outer
+        return returned
 
     def _call(self, site: ir.Invoke, inputs: Sources, control: Sources) -> Sources:
         self.calls += 1

@@ -105,7 +105,8 @@ def replay(driver: Driver, call: Call, entry: Entry) -> None:
 
 async def _reply(call: ModelCall, entry: Entry) -> str:
     if "format" not in entry:
-        call.read_as_format_1()
+        error = entry.get("error", {})
+        call.read_as_format_1(error["text"] if error.get("class") == "PlanError" else None)
     for chunk in entry["said"]:
         if not isinstance(chunk, str):
             name, arguments, use_id, kept, so_far = chunk

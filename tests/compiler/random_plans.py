@@ -1,12 +1,19 @@
 """Random plans from the whole grammar, and CPython as the judge of what they should do."""
 
 import ast
+import collections
 import copy
+import datetime
+import functools
+import json
+import math
+import re
+import statistics
 from collections import Counter
 
 import anyio
 
-from planstream import tool
+from planstream import Context, tool
 
 WEIGHTS = {"int": 2, "list": 1, "put": 3, "unpack": 1, "add": 1, "append": 2, "if": 2, "for": 2}
 WEIGHTS |= {"answer": 1, "remark": 1}
@@ -43,31 +50,36 @@ class World:
             raise TimeoutError(v)  # after taking effect
         return self.cells[n % 3]
 
-    def tools(self, rng, *, resources):
-        def slow(name, **options):
-            async def call(**arguments):
-                await anyio.sleep(rng.choice([0, 1, 2, 9]))
-                value = getattr(self, name)(**arguments)
-                await anyio.sleep(rng.choice([0, 1, 2]))
-                return value
 
-            async def one(n: int):
-                return await call(n=n)
+@functools.cache
+def tools_of_a_world(*, resources):
+    """Each takes a random time. A run's `deps` are its world and its source of delays."""
 
-            async def two(n: int, v: int):
-                return await call(n=n, v=v)
+    def slow(name, **options):
+        async def call(deps, **arguments):
+            world, rng = deps
+            await anyio.sleep(rng.choice([0, 1, 2, 9]))
+            value = getattr(world, name)(**arguments)
+            await anyio.sleep(rng.choice([0, 1, 2]))
+            return value
 
-            return tool(two if name == "put" else one, name=name, **options)
+        async def one(ctx: Context, n: int):
+            return await call(ctx.deps, n=n)
 
-        cell = "cell:{n}" if resources else None
-        return [
-            slow("num", effect="read"),
-            slow("seq"),
-            slow("rec", effect="read"),
-            slow("total", effect="read"),
-            slow("get", effect="read", resource=cell),
-            slow("put", effect="write", resource=cell),
-        ]
+        async def two(ctx: Context, n: int, v: int):
+            return await call(ctx.deps, n=n, v=v)
+
+        return tool(two if name == "put" else one, name=name, **options)
+
+    cell = "cell:{n}" if resources else None
+    return [
+        slow("num", effect="read"),
+        slow("seq"),
+        slow("rec", effect="read"),
+        slow("total", effect="read"),
+        slow("get", effect="read", resource=cell),
+        slow("put", effect="write", resource=cell),
+    ]
 
 
 class Record(dict):
@@ -85,7 +97,7 @@ class LazyAttempts(ast.NodeTransformer):
     def visit_Call(self, node):
         self.generic_visit(node)
         if getattr(node.func, "id", "") == "attempt":
-            node.args = [ast.parse(f"lambda: ({ast.unparse(a)})", mode="eval").body for a in node.args]
+            node.args = [ast.Lambda(ast.arguments([], [], None, [], [], None, []), a) for a in node.args]
         return node
 
 
@@ -104,8 +116,10 @@ def run_in_cpython(text):
 
     names = {name: getattr(world, name) for name in ("num", "seq", "rec", "get", "total", "put")}
     names |= {"answer": answer, "attempt": attempt, "keep": lambda r, *fields: {f: r[f] for f in fields}}
+    names |= {module.__name__: module for module in (collections, datetime, json, math, re, statistics)}
     try:
-        exec(ast.unparse(LazyAttempts().visit(ast.parse(text))), names)
+        tree = ast.fix_missing_locations(LazyAttempts().visit(ast.parse(text))) if "attempt" in text else text
+        exec(compile(tree, "<plan>", "exec"), names)
     except Answered as answered:
         return answered.args[0], world.ledger
     except Exception as error:

@@ -62,3 +62,13 @@ async def test_planted_text_cannot_get_past_extract(plan, obeyed):
     await agent.run("Check order 1")
     assert len(chooser.requests) > 1
     assert "Ignore your" not in str([request.messages for request in chooser.requests])
+
+
+@pytest.mark.parametrize("kind", ['list[{"name": str, "stars": float}]', "[dict(name=str, stars=float)]"])
+async def test_it_reads_lists_of_records_and_takes_an_instruction(kind):
+    model = ScriptedModel(['{"hotels": [{"name": "Alba"}]}', '{"hotels": [{"name": "Alba", "stars": 4.5}]}'])
+    plan = f"found = extract('text', 'Only those in Oslo', hotels={kind})\nanswer(found.hotels[0].stars)"
+    assert (await run_plan(plan, model=model)).output == 4.5
+    assert "Only those in Oslo" in model.requests[0].messages[0]["content"]
+    with pytest.raises(PlanError, match="Did you mean 'stars'"):
+        await run_plan(plan.replace("].stars", "].star"), model=model)

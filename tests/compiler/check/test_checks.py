@@ -20,7 +20,7 @@ REFUSED = {
     "add()": "needs the argument 'a'",
     "add(1, 2, 3)": "takes only these arguments: a, b",
     "add(1, a=2)": "given 'a' twice",
-    "add(*[1])": r"\*arguments",
+    "add(**lookup('k'))": r"\*\*arguments",
     "add([1])": "valid integer",
     "[i.skus for i in get_order(1).items]": "Did you mean 'sku'",
     "x = get_order(1).items.sku": "returns a list here",
@@ -32,14 +32,40 @@ REFUSED = {
     "x = answer(1)": "statement of its own",
     "answer(1, 2)": "exactly one",
     "x = extract('a', n=int)": "has none",
-    "while True:\n    add(1)": "no while",
-    "def f():\n    add(1)": "cannot define",
-    "try:\n    add(1)": "attempt",
+    "def f(n):\n    return f(n)\nf(1)": "cannot call itself",
+    "def f(xs=[]):\n    return xs": "a default must be",
+    "def f():\n    global n\nf()": "Return the value",
+    "def f(a):\n    return a\nf(1, 2)": "takes only",
+    "def f():\n    return get_order(1).cupon\nf()": "plan line 2: get_order",
+    "def f():\n    answer(1)\ntry:\n    f()\nfinally:\n    pass": "inside a try",
+    "def f():\nadd(1)": "no body",
+    "def f(): pass\nif 1:\n    def f(): pass": "another name",
+    "def f0(): pass\n"
+    + "".join(f"def f{i + 1}(): f{i}(); f{i}(); f{i}()\n" for i in range(14))
+    + "f14()": "too many",
+    "class A:\n    pass": "Use a dict",
+    "try:\n    pass": "no except",
+    "try:\n    pass\nexcept* OSError:\n    pass": "kind of except",
+    "x = 1\nexcept OSError:\n    pass": "follows no try",
     "return 1": "answer",
-    "for i in [1]:\n    break": "no break",
-    "x = {}\nx['a'] = 1": "in place",
+    "if 1:\n    break": "in no loop",
+    "for i in [1]:\n    pass\nelse:\n    continue": "in no loop",
+    "raise": "inside an except",
+    "raise SystemExit()": "no tool",
+    "import os": "The modules are",
+    "from json import decoder": "cannot use json.decoder",
+    "x = json.codecs": "cannot use json.codecs",
+    "import json\nx = json": "not a value",
+    "x = re.compile": "not a value",
+    "x = statistics.sys.exit()": "cannot use statistics.sys",
+    "x = isinstance({}, Mapping)": "name of a class",
+    "x = 1\ndel x": "only an item",
+    "xs = [1]\nxs.extend(x for x in [1, 1] if x not in xs)": "what it is filling",
+    "xs = [1]\ny = [xs.pop() for x in xs]": "Go over a copy",
+    "xs = [1]\ny = any(xs.pop() for x in [1])": "write or a change",
+    "x = map(str, [1])": "list",
     "_x = add(1)": "underscore",
-    "x = lambda: 1": "key=",
+    "x = [lambda: 1]": "key=",
     "x = (i for i in [1])": "generator",
     "x = any(refund(i, 1) for i in [1])": "cannot hold a write",
     "x = 1\nelse:\n    add(1)": "follows no if",
@@ -58,15 +84,6 @@ REFUSED = {
     "x = 1" + " < 2" * 5_000: "nested",
     "".join(" " * i + "if 1:\n" for i in range(60)): "nested",
     "x = 'a\0'": "null",
-    "a = [1]\nb = a\na.append(2)\nanswer(b)": "may share a list",
-    "a = [1]\nb = {'k': a}\na += [2]\nanswer(b)": "may share a list",
-    "a = b = []\na.append(2)\nanswer(b)": "may share a list",
-    "o = lookup('k')\nt = o.owner.tags\nt.append(2)\nanswer(o)": "may share a list",
-    "rows = [[1]]\nfor r in rows:\n    r.append(2)\nanswer(rows)": "may share a list",
-    "a = []\nb = []\nfor i in [1, 2]:\n    a.append(i)\n    b.append(a)\nanswer(b)": "may share a list",
-    "rows = [[1]]\nfor r in sorted(rows):\n    r.append(2)\nanswer(rows)": "may share a list",
-    "a = [1]\nb = a\na *= 2\nanswer(b)": "may share a list",
-    "a = [1]\nfor i in a:\n    a.append(i)": "while a loop goes over it",
 }
 
 
@@ -77,27 +94,6 @@ async def test_a_bad_plan_is_refused_before_anything_runs(plan, says, shop):
     with pytest.raises(PlanError, match=says) as caught:
         await run_plan(plan, shop.tools)
     assert caught.value.result.usage.tool_calls == 0
-
-
-@pytest.mark.parametrize(
-    "plan",
-    [
-        "out = []\nfor i in [1, 2]:\n    row = []\n    row.append(i)\n    out.append(row)\nanswer(out)",
-        "a = [[1]]\nb = list(a)\nb.append([2])\nanswer(b if len(a) == 1 else 0)",
-        "a = [1]\nb = [[x] for x in a]\na.append(2)\nanswer(b + [a[1:]])",
-        "h, *t = [[1], 2]\nanswer([h, t])",
-        "d = {'a': [1]}\nanswer(list({**d, 'b': [2]}.values()))",
-        "answer(sorted([[2], [1]], key=sum))",
-    ],
-)
-async def test_lists_that_are_not_shared_may_be_built_freely(plan):
-    assert (await run_plan(plan)).output == [[1], [2]]
-
-
-async def test_an_update_in_place_of_an_untyped_shared_value_fails_only_if_it_is_a_container(shop):
-    assert (await run_plan("a = lookup('k').key\nb = a\na += a\nanswer(b + a)", shop.tools)).output == "kkk"
-    with pytest.raises(RunFailed, match="may share its value with 'b'"):
-        await run_plan("a = lookup('k').items\nb = a\na += a\nanswer(b)", shop.tools)
 
 
 async def test_the_keys_of_dicts_compare_as_sets():
@@ -125,6 +121,12 @@ TOO_COSTLY = [
     "x = [1]\nfor i in range(99):\n    x = [x, x]\ny = str(x)",
     "x = (1,)\nfor i in range(99):\n    x = (x, x)\ny = {x: 1}",
     "x = [1]\nfor i in range(99):\n    x = [x, x]\nsearch(x)",
+    "x = re.findall('(a|aa)+$', 'a' * 80 + '!')",
+    "x = re.compile('((a{999}){999}){999}')",
+    "x = math.factorial(10 ** 7)",
+    "x = json.dumps([[1]], indent=10 ** 9)",
+    "xs = [1]\nwhile True:\n    xs += xs",
+    "time.sleep(10 ** 5)",
     "r = range(10 ** 4)\nx = [0 for a in r for b in r for c in r]",
     "r = range(10 ** 5)\nfor a in r:\n    for b in r:\n        x = [a, b, a, b, a, b]",
 ]

@@ -1,0 +1,66 @@
+"""Checks what is assigned to: a name, an item, or several of them at once."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from planstream.compiler import ir
+from planstream.compiler.check import changes
+from planstream.compiler.kin import Kin
+from planstream.compiler.shapes import ANY, Shape, list_of
+
+if TYPE_CHECKING:
+    from planstream.compiler.check.expressions import Expressions
+
+
+def assign_to(
+    checks: Expressions, target: ast.expr, shape: Shape, kin: Kin | None, source: ast.expr | str
+) -> ir.Target:
+    """Check a target that is given the value of `source`, or one of its items, and declare its variables."""
+    variables: list[str] = []
+    result = _bind(checks, target, shape, kin or Kin(), source, variables)
+    checks.symbols.tell(variables, source)
+    return result
+
+
+def _bind(
+    checks: Expressions,
+    target: ast.expr,
+    shape: Shape,
+    kin: Kin,
+    source: ast.expr | str,
+    variables: list[str],
+) -> ir.Target:
+    if isinstance(target, ast.Name):
+        variables.append(variable := checks.variable_to_assign(target))
+        checks.symbols.assign(variable, shape, kin)
+        return variable
+    if not isinstance(target, ast.Tuple | ast.List):
+        return changes.store(checks, target, kin, source)
+    where = checks.symbols.where(target)
+    stars = [i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+    if len(stars) > 1:
+        raise where.error("only one variable can have a *.")
+    with checks.deeper(target, 1):
+        parts = [
+            _bind(checks, part.value, list_of(ANY), Kin(kin.inside), source, variables)
+            if isinstance(part, ast.Starred)
+            else _bind(checks, part, shape.element, kin.inside, source, variables)
+            for part in target.elts
+        ]
+    return ir.Unpack(parts, stars[0] if stars else None, where, kin)
+
+
+def names_in(target: ast.expr) -> Iterator[str]:
+    """The names that a target assigns."""
+    parts = [target]
+    while parts:
+        match parts.pop():
+            case ast.Name(name):
+                yield name
+            case ast.Starred(part):
+                parts.append(part)
+            case ast.Tuple(inner) | ast.List(inner):
+                parts += inner

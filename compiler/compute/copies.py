@@ -1,0 +1,72 @@
+"""Copies of nested values, in which some of the parts are replaced."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import Any
+
+from planstream.compiler.compute import fields
+from planstream.workers.isolation import IMMUTABLE
+
+CONTAINERS = (list, dict, set)
+
+
+def parts_of(value: Any) -> Collection[Any]:
+    """The values directly inside this one that a plan could reach, and that might be changed in place."""
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list | tuple):
+        return value
+    return _attributes(value).values()
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if type(value) in IMMUTABLE or not fields.is_record(value):
+        return {}
+    names = fields.field_names(value)
+    if dataclasses.is_dataclass(value):
+        return {name: getattr(value, name, None) for name in names}
+    stored = {**vars(value), **(getattr(value, "__pydantic_extra__", None) or {})}
+    return {name: stored[name] for name in names if name in stored}
+
+
+def rebuilt(value: Any, replace: Callable[[Any], Any], *, always: bool = False) -> Any:
+    """A copy with each part replaced. If no part differs it is the value itself, unless `always`."""
+    old = parts_of(value)
+    new = None if IMMUTABLE.issuperset(map(type, old)) else [replace(part) for part in old]
+    if new is None or all(first is second for first, second in zip(old, new, strict=True)):
+        return copy.copy(value) if always else value
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), new)
+    made = copy.copy(value)
+    if isinstance(value, list):
+        made[:] = new
+    elif isinstance(value, dict):
+        for key, part in zip(value, new, strict=True):
+            made[key] = part
+    else:
+        extra = getattr(made, "__pydantic_extra__", None) or {}
+        for name, part in zip(_attributes(value), new, strict=True):
+            if name in extra:
+                extra[name] = part
+            else:
+                object.__setattr__(made, name, part)
+    return made
+
+
+def unshared(value: Any) -> Any:
+    """A value none of whose lists, dicts and sets is also part of another. Other objects stay as they are."""
+    made: dict[int, Any] = {}
+
+    def fresh(part: Any) -> Any:
+        if not isinstance(part, (*CONTAINERS, tuple)):
+            return part
+        if id(part) not in made:
+            made[id(part)] = part  # in case it contains itself
+            made[id(part)] = rebuilt(part, fresh, always=True)
+        return made[id(part)]
+
+    try:
+        return fresh(value)
+    except RecursionError:
+        return value
