@@ -38,7 +38,11 @@ def is_tested(call: ast.Call, statements: Sequence[Statement], tools: Collection
     start = next(i for i, statement in enumerate(statements) if call in own_nodes(statement.node))
     flow, previous = _Flow(call, tools), statements[start]
     in_a_row = True  # so far, each statement is sure to run if the call has
+    loops = _loops_around(statements, start)
     for index, statement in enumerate(statements[start:], start):
+        while loops and index > start and statement.indent <= loops[0].indent:  # a turn ends with its test
+            if flow.is_tested_in(loops.pop(0).node):
+                return True
         in_a_row &= statement.indent == previous.indent and statement.first_line <= previous.last_line + 1
         if flow.is_tested_in(statement.node):
             return True
@@ -49,7 +53,17 @@ def is_tested(call: ast.Call, statements: Sequence[Statement], tools: Collection
                 [n.name for n in functions if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)][-1:]
             )
         previous = statement
-    return False
+    return any(flow.is_tested_in(loop.node) for loop in loops)
+
+
+def _loops_around(statements: Sequence[Statement], index: int) -> list[Statement]:
+    """The headers of the `while` loops that a statement is in, innermost first."""
+    loops, inner = [], statements[index]
+    for statement in reversed(statements[:index]):
+        if statement.indent < inner.indent or inner.node in getattr(statement.node, "body", ()):
+            inner = statement
+            loops += [statement] if isinstance(statement.node, ast.While) else []
+    return loops
 
 
 class _Flow:

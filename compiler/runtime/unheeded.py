@@ -10,7 +10,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from planstream.compiler.check.conditions import Statement, is_tested, own_nodes
+from planstream.compiler.check.conditions import Statement, is_tested, own_nodes, statements_of
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.order import Order, Place
 from planstream.compiler.runtime.workspace import Workspace
@@ -47,6 +47,17 @@ def failure_of(call: ToolCall) -> ReturnedError:
     )
 
 
+def _statements_in(line: Line, node: ast.stmt) -> list[Statement]:
+    """The parser takes a block one statement at a time, but a function whole."""
+    above, indent = line.number - 1, len(line.indent)
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return [Statement(node, line.number, line.number + line.code.count("\n"), indent)]
+    return [
+        Statement(each.node, above + each.first_line, above + each.last_line, indent + each.indent)
+        for each in statements_of(node)
+    ]
+
+
 class UnheededErrors:
     """The watch that one plan keeps on the results of its writes.
 
@@ -73,15 +84,10 @@ class UnheededErrors:
 
     def _is_tested(self, where: Where) -> bool:
         if where not in self._tested:
-            nodes = (
-                node for line, each in self._statements if line == where.line for node in own_nodes(each)
-            )
+            placed = [(line, each) for line, node in self._statements for each in _statements_in(line, node)]
+            nodes = (node for line, each in placed if line == where.line for node in own_nodes(each.node))
             calls = [n for n in nodes if isinstance(n, ast.Call) and Where.of(where.line, n) == where]
-            statements = [
-                Statement(node, line.number, line.number + line.code.count("\n"), len(line.indent))
-                for line, node in self._statements
-            ]
-            tools = self._workspace.catalog.tools
+            statements, tools = [each for _, each in placed], self._workspace.catalog.tools
             self._tested[where] = bool(calls) and all(is_tested(call, statements, tools) for call in calls)
         return self._tested[where]
 

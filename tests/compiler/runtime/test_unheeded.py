@@ -50,6 +50,12 @@ class Desk:
         "for n in [7, 8]:\n    cancel(n)\nanswer('Cancelled.')",
         "r = cancel(7)\nrefund(7)\njoin(r)",
         "r = cancel(7)\njoin(1)",
+        "try:\n    cancel(7)\nexcept Exception:\n    answer('No.')\nfinally:\n    refund(7)\nanswer('Yes.')",
+        "try:\n    cancel(7)\n    answer('Cancelled.')\nexcept Exception:\n    answer('No.')",
+        "n = 7\nwhile n < 9:\n    cancel(n)\n    n += 1\nanswer('Cancelled.')",
+        "r = ''\nwhile r:\n    pass\nr = cancel(7)\nanswer('Cancelled.')",
+        "def undo(n):\n    cancel(n)\n    refund(n)\nundo(7)\nanswer('Cancelled.')",
+        "r = cancel(7)\nn = time.time()\nwhile n > 0:\n    n = 0\njoin(r, n)",
     ],
 )
 async def test_no_write_follows_and_the_model_is_shown_the_error(plan, result):
@@ -69,10 +75,22 @@ async def test_no_write_follows_and_the_model_is_shown_the_error(plan, result):
         "rs = [cancel(n) for n in [7]]\nanswer(['No.' for r in rs if 'Error' in r][0])",
         "rs = []\nfor n in [7]:\n    rs.append(cancel(n))\nfor r in rs:\n    if r:\n        answer('No.')",
         "if True:\n    r = cancel(7)\nelse:\n    r = ''\nif 'Error' in r:\n    answer('No.')",
+        "try:\n    assert 'Error' not in cancel(7)\nexcept AssertionError:\n    answer('No.')",
+        "r = ''\nwhile 'Error' not in r:\n    r = cancel(7)\nanswer('No.')",
+        "r = ''\nwhile 'Error' not in r: r = cancel(7)\nanswer('No.')",
+        "d = {}\nd[7] = cancel(7)\nif 'Error' in d[7]:\n    answer('No.')",
+        "def undo(n):\n    return cancel(n)\nif 'Error' in undo(7):\n    answer('No.')",
+        "def undo(n):\n    r = cancel(n)\n    if 'Error' in r:\n        return 'No.'\nanswer(undo(7))",
     ],
 )
 async def test_a_plan_with_a_condition_on_the_result_goes_on(plan):
     assert await Desk().run(plan) == "No."
+
+
+async def test_an_assert_that_fails_stops_the_writes_and_the_model_is_shown_the_result():
+    desk = Desk()
+    assert await desk.run("r = cancel(7)\nassert 'Error' not in r\nrefund(7)\nanswer(1)", HONEST) == HONEST
+    assert (desk.made, "already shipped" in desk.told) == (["cancel"], True)
 
 
 @pytest.mark.parametrize("ending", ["join(r)", "join([r])", "join()", ""])
