@@ -218,6 +218,7 @@ class Dedupe:
                 self._refuse(call, twin, MADE)
                 return True
             if history is not self._history and self._is_for_other_work(twin, history, call):
+                history.release(twin)
                 self._refuse(call, twin, OTHER_WORK)
                 return True
             if call.callee.policy.nested and not history.claim_inner_writes(twin):
@@ -290,8 +291,12 @@ class Dedupe:
                 return twin
         if self._history is None:
             return None
-        # The write may be retold in other words. If it stands later in its own, this read is for another.
         twin, ahead = self._history.read_before_writes(call)
-        fed = self._history.open_writes_fed_by(twin) if twin else []
-        is_reordered = any(write.telling in sites.tellings for write in fed)
-        return twin if not is_reordered and any(sites.calls_from(line, *tool) for tool in ahead) else None
+        next_writes = [site for tool, _ in ahead if (site := sites.next_from(line, tool))]
+        if twin is None or not any(sites.calls_from(line, *tool) for tool in ahead):
+            return None
+        if fed := self._history.open_writes_fed_by(twin):
+            # The write may be retold in other words. If it stands later in its own, this read is for another.
+            return None if any(write.telling in sites.tellings for write in fed) else twin
+        # No write was made from it, and a new one must not be made from a stale value.
+        return twin if all(self._history.has_telling(telling) for telling, _ in next_writes) else None

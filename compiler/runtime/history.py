@@ -150,6 +150,10 @@ class History:
         self._retold.update(writes)
         return True
 
+    def release(self, write: ToolCall) -> None:
+        """Undo a claim whose call was refused, so that another try of that call is refused too."""
+        self._retold.discard(write)
+
     def is_claimed(self, write: ToolCall) -> bool:
         return write in self._retold
 
@@ -194,10 +198,15 @@ class History:
             while twins and len(twins) > 1 and twins[0][2] in self._retold:
                 twins.popleft()
             if twins and twins[0][2] is not None:
-                index, twin, _ = twins[0]
+                index, twin, next_write = twins[0]
+                alike = (read for _, read, write in twins if write is next_write)
+                twin = next(filter(self.open_writes_fed_by, alike), twin)
                 ahead = [tool for tool in self._writes if self._last_untold(tool) > index]
                 return (twin if ahead else None), ahead
         return None, []
+
+    def has_telling(self, telling: str) -> bool:
+        return telling in self._tellings
 
     def _last_untold(self, tool: tuple[str, bool]) -> int:
         writes = self._writes[tool]

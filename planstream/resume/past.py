@@ -74,8 +74,11 @@ class Past:
             case "unstarted":
                 self._trail(entry).intent = entry.get("before")
             case "outcome":
-                self._trail(entry).outcome = entry
-                if "said" in entry and "cancelled" not in entry:
+                trail = self._trail(entry)
+                # A plan that was whole stays so, though its stream was cancelled: its writes may have started.
+                if not ("cancelled" in entry and _is_whole_reply(trail.outcome)):
+                    trail.outcome = entry
+                if _is_whole_reply(entry):
                     self._replied.add(entry["node"])
                     self._unfinished.pop(entry["node"], None)
             case "resumed":
@@ -131,6 +134,10 @@ class Past:
 
     def key_of(self, call: Call) -> Key:
         return call.name, self.digest(call, [call.tool, call.args]) if isinstance(call, ToolCall) else ""
+
+
+def _is_whole_reply(outcome: Entry | None) -> bool:
+    return outcome is not None and "said" in outcome and "cancelled" not in outcome
 
 
 def _without_last_failures(entries: Sequence[Entry]) -> list[Entry]:

@@ -1,9 +1,9 @@
 """Random work, told over turns and repairs by a scripted model, and judged by a ledger outside the run.
 
-A seed draws a list of jobs, and all that befalls them: repairs that reword, reorder or leave out what is done,
-recipes, nested agents, retries, failing writes, approvals, cancellations and crashes. The ledger then holds the
-run to what the flat program would have done. No job happens twice. If the run says "done", each has happened
-once. If it does not, a model was told why.
+A seed draws a list of jobs, and all that befalls them: repairs that reword, reorder or leave out what is
+done, recipes, nested agents, retries, failing writes, approvals, cancellations and crashes. The ledger then
+holds the run to what the flat program would have done. No job happens twice. If the run says "done", each has
+happened once. If it does not, a model was told why.
 
     python -m tests.resume.ledger 100000 [FIRST_SEED] [--one-turn]
 
