@@ -7,7 +7,7 @@ from planstream.asking.task import Task
 from planstream.chats.chat import Chat
 from planstream.execute import run_plan
 from planstream.report.watching import watch
-from planstream.runs.approval import ApprovalRequest, Done
+from planstream.runs.approval import ApprovalRequest, Done, Edited
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import (
@@ -19,6 +19,7 @@ from planstream.scheduler.errors import (
     PlanstreamError,
     Rejected,
     RunFailed,
+    Stop,
 )
 from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning, Words
 from planstream.scheduler.limits import Limits
@@ -43,6 +44,7 @@ __all__ = [
     "ContractError",
     "Conversation",
     "Done",
+    "Edited",
     "Event",
     "Image",
     "JournalError",
@@ -61,6 +63,7 @@ __all__ = [
     "Result",
     "RunFailed",
     "Scope",
+    "Stop",
     "Store",
     "Task",
     "Tool",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Generic, Self, Unpack
 
@@ -21,12 +22,22 @@ from planstream.models.protocol import Message, Model
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
+from planstream.runs.hooking import attach_hooks, checked_hooks
 from planstream.runs.host import ScopeHost, host_of
 from planstream.runs.inner import run_within
-from planstream.runs.performing import perform
+from planstream.runs.performing import perform, perform_and_listen
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope, Strategy
-from planstream.runs.start import RunOptions, check_options, check_task, start_run
+from planstream.runs.start import (
+    Instructions,
+    RunOptions,
+    Settings,
+    check_options,
+    check_settings,
+    check_task,
+    instructions_for,
+    start_run,
+)
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.detached import Shared
 from planstream.scheduler.limits import Limits
@@ -53,7 +64,7 @@ class Agent(Generic[Output]):
         model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.
         tools: Tools, plain functions, LangChain tools, and `MCPServer`s.
         strategy: A name such as "react", an object of `planstream.strategies`, or your own function.
-        instructions: Added to the system prompt of each role.
+        instructions: Added to the system prompt of each role. It may be a function of `deps`.
         output_type: What the answer is validated as. For `str`, any value is written as text.
         limits: Bounds on each run.
         store: The path of a SQLite file, or a "postgresql://" URL, in which runs are journalled.
@@ -61,6 +72,8 @@ class Agent(Generic[Output]):
         name: What `as_tool` calls it by default.
         raw: Keep each tool's result as it was before its contract, for the trace alone.
         shapes: The path of a file from `planstream shapes`, for the tools that declare no result.
+        hooks: Objects with an `async wrap_model(request, call_next)`, an `async wrap_tool(call, call_next)`
+            or both. They see every call of its runs, and the first in the list is the outermost.
     """
 
     def __init__(
@@ -69,7 +82,7 @@ class Agent(Generic[Output]):
         tools: Tools = (),
         *,
         strategy: Strategy | str = "compiler",
-        instructions: str = "",
+        instructions: Instructions = "",
         output_type: type[Output] = str,  # type: ignore[assignment]
         limits: Limits | None = None,
         store: Address | None = None,
@@ -77,6 +90,7 @@ class Agent(Generic[Output]):
         name: str = "agent",
         raw: bool = False,
         shapes: str | os.PathLike[str] | None = None,
+        hooks: Iterable[object] = (),
     ) -> None:
         check_options(limits, approve)
         self.model = as_model(model)
@@ -87,12 +101,29 @@ class Agent(Generic[Output]):
         self._store = None if store is None else Store(store)
         self._approve = approve
         self._raw = raw
-        own, self._toolsets = split(tools)
+        self._hooks = checked_hooks(hooks)
         self._shapes = {} if shapes is None else read_shapes(shapes)
-        self._catalog = Catalog(own, MODEL_TOOLS).with_shapes(self._shapes)
-        self._held: dict[object, Shared[Catalog]] = {}  # by event loop
+        self._take_tools(tools)
         self._output_type = output_type
         self._output = OutputType(output_type)
+
+    def _take_tools(self, tools: Tools) -> None:
+        own, self._toolsets = split(tools)
+        self._catalog = Catalog(own, MODEL_TOOLS).with_shapes(self._shapes)
+        self._held: dict[object, Shared[Catalog]] = {}  # by event loop
+
+    def _with(self, settings: Settings) -> Self:
+        """A copy of this agent for one run."""
+        check_settings(settings)
+        agent = copy.copy(self)
+        agent.limits = settings.get("limits") or self.limits
+        if (model := settings.get("model")) is not None:
+            agent.model = as_model(model)
+        if (instructions := settings.get("instructions")) is not None:
+            agent.instructions = instructions
+        if (tools := settings.get("tools")) is not None:
+            agent._take_tools(tools)
+        return agent
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r} with {len(self._catalog.tools)} tools>"
@@ -124,7 +155,9 @@ class Agent(Generic[Output]):
             history: Earlier turns, such as the `messages` of the last result.
             deps: Given to tools as `Context.deps`.
             run_id: Names the run. A random one by default. With a store, a run of this name goes on.
-            decisions: For a paused run, by node: True, False, a reason to deny, or `Done(result)`.
+            decisions: For a paused run, by node: True, False, a reason to deny, `Edited(args)` or
+                `Done(result)`.
+            instructions: These replace the agent's own for this run. So do `tools`, `model` and `limits`.
         """
         return await self._run(task, None, **options)
 
@@ -190,18 +223,20 @@ class Agent(Generic[Output]):
         run_id: str | None = None,
         decisions: Mapping[str, Decision] | None = None,
         storage: Storage | None = None,
+        **settings: Unpack[Settings],
     ) -> Result[Output]:
+        agent = self._with(settings)
         turns = check_task(task, history)
         check_decisions(decisions, run_id)
         drive = (storage or Storage(self._store, decisions)).drive(
             lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},
             self._output_type,
         )
-        async with self._connected() as catalog:
+        async with agent._connected() as catalog:
             return await start_run(
                 catalog,
-                lambda scope: self._work(scope, task, turns),
-                limits=self.limits,
+                lambda scope: agent._work(scope, task, turns),
+                limits=agent.limits,
                 agent=self.name,
                 deps=deps,
                 run_id=run_id,
@@ -215,5 +250,8 @@ class Agent(Generic[Output]):
         host.own_model, host.extractor = self.model, None
         host.workspace.hooks.approve = self._approve or host.workspace.hooks.approve
         host.workspace.hooks.heeds_errors = True
+        attach_hooks(self._hooks, host.workspace.hooks)
         review_marked_tools(scope)
-        return await perform(scope, self._strategy, Task(task, history, self.instructions, self._output))
+        instructions = await instructions_for(self.instructions, host.deps)
+        do = perform if host.workspace.outer else perform_and_listen
+        return await do(scope, self._strategy, Task(task, history, instructions, self._output))

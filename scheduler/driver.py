@@ -13,6 +13,7 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import current_token
 
+from planstream.scheduler.errors import Stop
 from planstream.scheduler.events import CallEnded, CallStarted, Event, Listener
 from planstream.scheduler.fetch_unit import FetchUnit
 from planstream.scheduler.node import CANCELLED, DONE, PENDING, Call, Node, Wait
@@ -57,6 +58,7 @@ class Driver:
         # Called when every task is waiting for a node. It returns True if it has changed something.
         self.on_idle: Callable[[], bool] | None = None
         self.while_asking: Callable[[], AbstractContextManager[None]] = nullcontext  # a person
+        self.before_start: Callable[[Call], None] | None = None  # may raise, to keep a tool from starting
         self._active = 1  # tasks that are not waiting for a node
         self._wakes = 0
         self._halted = False
@@ -125,6 +127,8 @@ class Driver:
     def begin(self, call: Call) -> None:
         """A try of this call is about to be made. Raises `LimitExceeded`."""
         if call.kind == "tool":
+            if self.before_start:
+                self.before_start(call)
             call.budget.admit_tool_call()
         call.attempts += 1
         now = self.note_wait(call, None)
@@ -262,6 +266,8 @@ class Driver:
             # If the run is not being cancelled, even CancelledError is just this call's failure.
             await self._backend.checkpoint_if_cancelled()
             hide_keys_in(error)
+            if isinstance(error, Stop):
+                call.budget.abort(error)
             if self.on_outcome:
                 self.on_outcome(call, None, error)
             call.work_failed(self, error)

@@ -52,6 +52,13 @@ class NotStored(JournalError):
     """The store, or the run that was asked for, does not exist."""
 
 
+class Stop(PlanstreamError):
+    """A hook or a tool raises this to end the whole run. It reaches the caller, and no model reads it.
+
+    Calls that are in flight finish, and no other starts.
+    """
+
+
 class Rejected(Exception):
     """A tool raises this to say that it changed nothing, and why. Such a write may be called again."""
 

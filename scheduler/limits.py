@@ -129,6 +129,8 @@ class Budget:
         return all(budget.usage.tool_calls < budget.limits.tool_calls // 2 for budget in self._chain)
 
     def admit_tool_call(self) -> None:
+        if aborted := self._chain[0]._abort:
+            raise aborted
         for budget in self._chain:
             if budget.usage.tool_calls >= budget.limits.tool_calls:
                 raise budget.exceed("tool_calls")

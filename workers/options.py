@@ -44,7 +44,7 @@ class CallOptions(TypedDict, total=False):
     cache: float | None
     hedge: float | None
     reflect: bool
-    approval: bool
+    approval: bool | Callable[..., object]
     untrusted: bool
     worker: Literal["process"] | Executor | Any
 
@@ -155,7 +155,12 @@ def _check(options: ToolOptions) -> None:
         raise TypeError(f"fails_if must be a plain function of the result, or False, not {fails_if!r:.60}")
     if isinstance(returns := options.get("returns"), str | list | tuple | int):
         raise TypeError(f"returns must be a type, such as list[Order], or a JSON Schema, not {returns!r:.60}")
-    for name in ("ordered", "idempotent", "repeatable", "reflect", "approval", "untrusted"):
+    approval = options.get("approval", False)
+    if not (isinstance(approval, bool) or callable(approval)) or inspect.iscoroutinefunction(approval):
+        raise TypeError(
+            f"approval must be True or False, or a plain function of the arguments, not {approval!r:.60}"
+        )
+    for name in ("ordered", "idempotent", "repeatable", "reflect", "untrusted"):
         if not isinstance(flag := options.get(name, False), bool):
             raise TypeError(f"{name} must be True or False, not {flag!r:.60}")
     for name in ("timeout", "hedge", "cache"):

@@ -17,6 +17,7 @@ from planstream.workers.contracts.contract import Contract, Misfit, Schema, is_u
 from planstream.workers.contracts.results import DeclaredResult
 from planstream.workers.contracts.signature import SignatureContract
 from planstream.workers.options import CallOptions, Effect, Policy, ToolOptions
+from planstream.workers.predicates import check_names
 from planstream.workers.returned_errors import ReturnedError, without_quoted_keys
 
 P = ParamSpec("P")
@@ -99,6 +100,8 @@ class Tool(Generic[P, R]):
 
     @functools.cached_property
     def contract(self) -> Contract:
+        if callable(self.approval):
+            check_names(self.name, self.approval, self.own_contract.parameters["properties"])
         if self.returns is None:
             return self.own_contract
         raises = self.fails_if is not False
@@ -159,7 +162,7 @@ class Tool(Generic[P, R]):
         changed.in_blocks = self.in_blocks
         if "own_contract" in vars(self):
             changed.own_contract = self.own_contract
-        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if"}:
+        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if", "approval"}:
             changed.contract = self.contract
         return changed
 
@@ -238,7 +241,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         cache: Seconds to keep a read's results.
         hedge: Seconds after which a slow read is started a second time.
         reflect: Whether a critic checks each call that an agent's model asks for, before it runs.
-        approval: Whether each call waits for a person.
+        approval: Whether each call waits for a person, or a function of its arguments that says so.
         untrusted: Whether its results may hold text that an outsider wrote.
         worker: "process", a `concurrent.futures.Executor`, or a Dask `Client`.
     """

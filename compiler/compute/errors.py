@@ -3,7 +3,7 @@
 import builtins
 from typing import Any
 
-from planstream.scheduler.errors import JournalError, LimitExceeded
+from planstream.scheduler.errors import JournalError, LimitExceeded, Stop
 
 _NAMES = """ArithmeticError AssertionError AttributeError ConnectionError Exception FileNotFoundError
     IndexError KeyError LookupError NotImplementedError OSError OverflowError PermissionError RuntimeError
@@ -20,6 +20,7 @@ class Unsupported(ValueError):
 UNCATCHABLE: tuple[type[BaseException], ...] = (
     LimitExceeded,
     JournalError,
+    Stop,
     Unsupported,
     MemoryError,
     RecursionError,

@@ -14,7 +14,7 @@ from planstream.compiler.runtime.trust import WITHHELD
 from planstream.compiler.runtime.unheeded import returned_an_error
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json, as_text, cut, without_tags
-from planstream.scheduler.errors import describe
+from planstream.scheduler.errors import Stop, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 from planstream.workers.backends.remote import as_fetched
 from planstream.workers.images import Image, images_in
@@ -167,6 +167,8 @@ class ResultsView:
         return f"\nThe result of {twin.name} was: {cut(as_json(value), LONGEST_LABEL)}"
 
     def _may_quote(self, failed: Node) -> bool:
+        if isinstance(failed.error, Stop):
+            return False
         if not isinstance(failed.error, Refused) and self._workspace.trust.is_marked(failed.origin):
             return False
         if isinstance(failed, Call):

@@ -262,7 +262,11 @@ def keys_of(call: ToolCall) -> tuple[Hashable, Hashable]:
     """Equal calls share one of these. The second is as the plan gave it, since a default may be random."""
     if call.as_given is None:
         identities = call.workspace.arguments.identities
-        call.as_given = call.tool, identities.of_call(call.callee.contract, call.args, "equal"), "as given"
+        call.as_given = (
+            call.tool,
+            identities.of_call(call.callee.contract, call.as_written, "equal"),
+            "as given",
+        )
     return identity_of(call), call.as_given
 
 

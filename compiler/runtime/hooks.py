@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -62,6 +62,10 @@ class JournalHooks:
         """For what depends on timing: this JSON value, or the one that it was the first time."""
         return value
 
+    async def run_nested(self, call: ToolCall, hooked: Callable[[], Awaitable[Any]]) -> Any:
+        """Await a nested call's `hooked` work, unless the journal knows what its hooks made of it."""
+        return await hooked()
+
     def check_tools(self, agent: str, catalog: Catalog) -> None:
         """Raises if the tools of a recipe or a nested agent have changed in a way that matters."""
 
@@ -79,13 +83,19 @@ class Hooks:
 
     Attributes:
         gates: A strategy's conditions, which a call must pass once its turn has come.
-        last_gates: The run's own, which come after those: approval, and the journal's.
+        journal_gates: These come next, and replay the call if they can.
+        start_gates: These come last: approval, and the journal's intent.
+        given: The hooks that the user gave to this agent and to those outside it, the outermost first.
+        wrap: If any of those wraps tools, this does each call's work, and takes it through `start_gates`.
         approve: The nearest agent's callback for approvals.
         heeds_errors: Whether an error that a write returns stops a plan that does not check it.
     """
 
     gates: Sequence[Gate] = ()
-    last_gates: Sequence[Gate] = ()
+    journal_gates: Sequence[Gate] = ()
+    start_gates: Sequence[Gate] = ()
+    given: Sequence[object] = ()
+    wrap: Callable[[ToolCall], Awaitable[Any]] | None = None
     rescue: Rescue | None = None
     approve: Callable[..., Any] | None = None
     heeds_errors: bool = False

@@ -9,11 +9,11 @@ from planstream.compiler.compute.copies import unshared
 from planstream.compiler.ir import Invoke
 from planstream.compiler.runtime.order import Order, Position
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ContractError, Rejected
+from planstream.scheduler.errors import ContractError, Rejected, Stop
 from planstream.scheduler.node import DONE, Call, Node, Origin
 from planstream.workers.backends.remote import remotes_in
 from planstream.workers.isolation import IMMUTABLE, detach
-from planstream.workers.job import Job
+from planstream.workers.job import Job, RunJob
 
 if TYPE_CHECKING:
     from planstream.compiler.runtime.workspace import Workspace
@@ -136,6 +136,7 @@ class ToolCall(Call):
         "corrected",
         "derived",
         "earlier_key",
+        "edited",
         "identity",
         "inner",
         "key",
@@ -149,6 +150,7 @@ class ToolCall(Call):
         "tried_before",
         "twin",
         "workspace",
+        "written",
     )  # fmt: skip
 
     def __init__(
@@ -187,6 +189,8 @@ class ToolCall(Call):
         self.resource = self._early_resource() if site.tool.resource_arguments else site.tool.resource
         self.advice = ""  # for its actor, if it gives no result
         self.corrected = False  # a critic replaced its arguments
+        self.written: dict[str, Any] | None = None  # the plan's arguments, if a hook or a person changed them
+        self.edited = False  # by a person, who has thereby approved it
         self.derived = False  # its arguments, or its being made, depend on an untrusted result
         self._gates_passed = 0
         self._gate: Node | None = None  # what a gate, or a rescue, has it wait for
@@ -237,8 +241,12 @@ class ToolCall(Call):
 
     def pass_gates(self, driver: Driver) -> None:
         """Take the call through its gates, once its turn has come and it has no result to reuse."""
-        gates, last = self.workspace.hooks.gates, self.workspace.hooks.last_gates
-        for gate in (*gates, *last)[self._gates_passed :] if gates or self._gates_passed else last:
+        hooks, gates = self.workspace.hooks, self.workspace.hooks.start_gates
+        if hooks.wrap and self.kind == "tool":
+            gates, self.pooled = (), False
+        if hooks.gates or hooks.journal_gates or self._gates_passed:
+            gates = (*hooks.gates, *hooks.journal_gates, *gates)[self._gates_passed :]
+        for gate in gates:
             self._gates_passed += 1
             if node := gate(self):
                 self._wait_for(driver, node)
@@ -255,18 +263,35 @@ class ToolCall(Call):
             driver.unit.fail(self, error)
 
     def correct(self, arguments: dict[str, Any]) -> None:
-        """Replace the call's arguments.
-
-        Raises `ContractError` unless the new ones fit, and touch the resource that the call has waited its
-        turn for.
-        """
-        required = self.callee.parameters.get("required", ())
-        checked = self.callee.check(arguments)
-        if any(name not in checked for name in required) or self.callee.resource_of(checked) != self.resource:
-            raise ContractError(f"these arguments cannot replace those of {self.name}")
-        self.args, self.checked, self.corrected = arguments, checked, True
+        """Replace the call's arguments, as if its plan had these. Raises `ContractError`."""
+        self.checked = self.check_instead(arguments)
+        self.args, self.written, self.corrected, self.edited = arguments, None, True, False
         self.identity = self.as_given = None
         self._gates_passed = 0
+
+    def rewrite(self, arguments: dict[str, Any]) -> None:
+        """Make the call with other arguments. It is still known by those written. Raises `ContractError`."""
+        self.checked = self.check_instead(arguments)
+        self.args, self.written, self.identity = arguments, self.as_written, None
+
+    @property
+    def as_written(self) -> dict[str, Any]:
+        return self.args if self.written is None else self.written
+
+    def check_instead(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Other arguments must fit, and touch the resource that the call has waited its turn for."""
+        parameters = self.callee.parameters
+        if missing := [name for name in parameters.get("required", ()) if name not in arguments]:
+            raise ContractError(f"{self.tool}() needs the argument {missing[0]!r}")
+        unknown = [name for name in arguments if name not in parameters["properties"]]
+        if unknown and not parameters.get("additionalProperties"):
+            raise ContractError(f"{self.tool}() has no argument {unknown[0]!r}")
+        checked = self._checked(arguments)
+        if (resource := self.callee.resource_of(checked)) != self.resource:
+            raise ContractError(
+                f"{self.tool}() has waited its turn for {self.resource!r}, so it cannot touch {resource!r}"
+            )
+        return checked
 
     def _wait_for(self, driver: Driver, node: Node) -> None:
         self._gate = node
@@ -310,17 +335,24 @@ class ToolCall(Call):
             self.hold_lanes()
 
     def checked_arguments(self) -> dict[str, Any]:
+        return self._checked(self.args)
+
+    def _checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if not self.callee.policy.on_cluster:
-            return self.workspace.arguments.check(self.callee, self.args)
-        away = {name: value for name, value in self.args.items() if remotes_in(value)}  # checked there
-        return self.callee.check({name: v for name, v in self.args.items() if name not in away}) | away
+            return self.workspace.arguments.check(self.callee, arguments)
+        away = {name: value for name, value in arguments.items() if remotes_in(value)}  # checked there
+        return self.callee.check({name: v for name, v in arguments.items() if name not in away}) | away
 
     def work(self) -> Awaitable[Any]:
+        if (wrap := self.workspace.hooks.wrap) and self.kind == "tool":
+            return wrap(self)
+        return self.run_by(self.callee.policy.run)
+
+    def run_by(self, run: RunJob) -> Awaitable[Any]:
         assert self.checked is not None
-        tool = self.callee
-        result = tool.policy.run(
+        result = run(
             Job(
-                tool,
+                self.callee,
                 self.checked,
                 self,
                 self.workspace.host,
@@ -335,8 +367,11 @@ class ToolCall(Call):
         if self.checked is None:  # never got its inputs: the record keeps those that exist
             self.args = {name: value_of(operand) for name, operand in self.args.items() if has_value(operand)}
         self.checked = None
-        if self.error and self.callee.effect is None and (place := self.order.places.get(self)):
-            place.writes = ()  # it was only `ordered`, so the calls that waited for it still run
+        if self.error:
+            if isinstance(self.error, Stop):
+                self.budget.abort(self.error)
+            if self.callee.effect is None and (place := self.order.places.get(self)):
+                place.writes = ()  # it was only `ordered`, so the calls that waited for it still run
         if type(self.value) not in IMMUTABLE:  # the heap goes by identity, so no two results may share a part
             if self.twin:
                 self.value = detach(self.value)

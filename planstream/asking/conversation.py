@@ -66,6 +66,7 @@ class Progress:
         after_join: Whether it has just been shown what it asked for, so that only a tagged plan may follow.
         has_joined: Whether that has ever been so.
         warned: Whether it has been told that a call among its words did not run.
+        sent: How many of the texts that the user has sent to the run it has been given.
     """
 
     shown: Checkpoint | None = None
@@ -73,6 +74,7 @@ class Progress:
     after_join: bool = False
     has_joined: bool = False
     warned: bool = False
+    sent: int = 0
 
 
 @dataclass(eq=False)

@@ -26,7 +26,7 @@ from planstream.runs.approval import Decision
 from planstream.runs.blocking import run_blocking
 from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
-from planstream.runs.start import RunOptions, check_task
+from planstream.runs.start import RunOptions, Settings, check_settings, check_task
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.journal import held
@@ -64,6 +64,7 @@ class Chat(Generic[Output]):
         else:
             self._state = ChatState.from_json(state)
         self.name = self._state.name = name or self._state.name
+        self._settings: dict[str, Settings] = {}  # of the open message, by its run, if it was sent from here
         self._busy = threading.Lock()
 
     def __repr__(self) -> str:
@@ -105,16 +106,27 @@ class Chat(Generic[Output]):
         return Streamed(lambda watcher: self._send(task, watcher.attach, **options))
 
     async def resume(
-        self, decisions: Mapping[str, Decision] | None = None, *, deps: Any = None
+        self,
+        decisions: Mapping[str, Decision] | None = None,
+        *,
+        deps: Any = None,
+        **settings: Unpack[Settings],
     ) -> Result[Output]:
-        """Go on with the last message, if it is `unfinished`. With no decisions, a paused one asks again."""
-        return await self._send(None, None, decisions=decisions or {}, deps=deps)
+        """Go on with the last message, if it is `unfinished`. With no decisions, a paused one asks again.
+
+        If that message had `tools` or other settings of its own, another `Chat` object needs them again.
+        """
+        return await self._send(None, None, decisions=decisions or {}, deps=deps, **settings)
 
     def resume_sync(
-        self, decisions: Mapping[str, Decision] | None = None, *, deps: Any = None
+        self,
+        decisions: Mapping[str, Decision] | None = None,
+        *,
+        deps: Any = None,
+        **settings: Unpack[Settings],
     ) -> Result[Output]:
         """`resume`, for code that is not async."""
-        return run_blocking(lambda: self.resume(decisions, deps=deps))
+        return run_blocking(lambda: self.resume(decisions, deps=deps, **settings))
 
     async def _send(
         self,
@@ -125,8 +137,10 @@ class Chat(Generic[Output]):
         deps: Any = None,
         run_id: str | None = None,
         decisions: Mapping[str, Decision] | None = None,
+        **settings: Unpack[Settings],
     ) -> Result[Output]:
         """Answer a new message or, if there are `decisions`, go on with the open one."""
+        check_settings(settings)
         earlier = check_task("" if task is None and decisions is not None else task, history)
         async with self._held() as log:
             state = self._state
@@ -134,15 +148,17 @@ class Chat(Generic[Output]):
             if task is None or decisions or (message and run_id == message.run_id):
                 if message is None or task not in (None, message.task):
                     raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
+                settings = self._settings.get(message.run_id, Settings()) | settings
             else:
                 if message:
-                    await self._give_up(message, log, deps)
+                    await self._give_up(message, log, deps, self._settings.get(message.run_id, settings))
                 run_id = run_id or f"{self.name}/{uuid.uuid4().hex[:12]}"
                 message = OpenMessage(task=task, run_id=run_id, history=jsonable(earlier))
+            self._settings = {message.run_id: settings}
             await self._note_open(message, log, paused=False)
             carrier = Carrier(state, message)
             storage = Storage(self._store, decisions, entries=message.journal)
-            result = await self._run(message, carrier, storage, deps, attach)
+            result = await self._run(message, carrier, storage, deps, settings, attach)
             if result.pending:
                 await self._note_open(message, log, paused=True)
             else:
@@ -155,6 +171,7 @@ class Chat(Generic[Output]):
         carrier: Carrier,
         storage: Storage,
         deps: Any,
+        settings: Settings,
         attach: Attach | None = None,
     ) -> Result[Output]:
         def attach_all(host: ScopeHost) -> None:
@@ -171,9 +188,10 @@ class Chat(Generic[Output]):
             deps=deps,
             run_id=message.run_id,
             storage=dataclasses.replace(storage, about=about, doubts=state.doubts),
+            **settings,
         )
 
-    async def _give_up(self, message: OpenMessage, log: Log, deps: Any) -> None:
+    async def _give_up(self, message: OpenMessage, log: Log, deps: Any, settings: Settings) -> None:
         """Close a message that was never answered, with all that its run had done."""
         if message.paused:
             raise JournalError(
@@ -187,7 +205,7 @@ class Chat(Generic[Output]):
             entries = []  # its run_id was another run's, so it never began
         carrier, answered = Carrier(self._state, message), False
         try:
-            await self._run(message, carrier, Storage(recording=entries), deps)
+            await self._run(message, carrier, Storage(recording=entries), deps, settings)
             answered = True
         except Exception:  # the replay ends as the run did, or where its journal does
             if carrier.host is None:

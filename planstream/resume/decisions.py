@@ -3,13 +3,24 @@
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import GenericAlias
 
 from planstream.compiler.runtime.nodes import ToolCall
-from planstream.resume.encoding import Unstorable, decode, encode
-from planstream.resume.past import Key, Past
-from planstream.runs.approval import ApprovalRequest, Decision, Done, Why, arguments_of, request_of, why_of
-from planstream.scheduler.errors import JournalError
+from planstream.resume.encoding import Unstorable, encode
+from planstream.resume.outcomes import decode_arguments
+from planstream.resume.past import Key, Past, approves
+from planstream.runs.approval import (
+    ApprovalRequest,
+    Decision,
+    Done,
+    Edited,
+    Verdict,
+    Why,
+    arguments_of,
+    edit,
+    request_of,
+    why_of,
+)
+from planstream.scheduler.errors import ContractError, JournalError
 from planstream.scheduler.node import DONE, Call, Node
 from planstream.scheduler.stores.tables import Entry
 
@@ -31,7 +42,8 @@ class Decisions:
         for label, decision in decisions.items():
             request, doubt = self._past.requests.get(label), self._doubt_of(label)
             # Only a yes could repeat a write, so any other decision is on the try that is in doubt.
-            if (request := request or doubt if decision is True else doubt or request) is None:
+            is_yes = decision is True or isinstance(decision, Edited)
+            if (request := request or doubt if is_yes else doubt or request) is None:
                 asked = ", ".join(self._past.requests) or "none"
                 raise JournalError(
                     f"run {run_id!r} has not asked about {label!r}. It has asked about: {asked}"
@@ -79,23 +91,28 @@ class Decisions:
         """
         if (decision := self._past.decisions.get((*self._past.key_of(call), None))) is None:
             return None
-        if decision["verdict"] is True and decision.get("shown") not in (
-            None,
-            self._past.digest(call, arguments_of(call)),
-        ):
-            kinds = map(type, arguments_of(call).values())
+        verdict, shown = decision["verdict"], arguments_of(call)
+        if not approves(verdict):
+            return str(verdict or "")
+        if decision.get("shown") not in (None, self._past.digest(call, shown)):
             try:
-                call.checked = decode(decision["args"], GenericAlias(tuple, tuple(kinds)))
+                call.checked = decode_arguments(call, decision["args"])
             except (KeyError, Unstorable):
                 return None
-        verdict: bool | str = decision["verdict"]
-        return verdict
+            if call.written is not None:
+                call.rewrite(call.checked)
+        if verdict is not True:
+            try:
+                edit(call, decode_arguments(call, verdict["edits"]))
+            except (ContractError, Unstorable) as error:
+                self.retract(decision)
+                problem = f"the edits to {call.name!r} do not fit, so decide again: {error}"
+                raise call.budget.abort(JournalError(problem)) from None
+        return True
 
-    def note_verdict(self, call: ToolCall, verdict: bool | str) -> None:
-        self._add(
-            self._request(self._past.key_of(call), None, self._shown(call))
-            | {"type": "decision", "verdict": verdict}
-        )
+    def note_verdict(self, call: ToolCall, verdict: Verdict) -> None:
+        request = self._request(self._past.key_of(call), None, self._shown(call))
+        self._add(request | {"type": "decision", "verdict": _verdict(call.name, verdict, in_doubt=False)})
 
     def pause_for(self, call: ToolCall, why: Why, doubt: str | None = None) -> Node:
         call.workspace.driver.note_wait(call, "approval")
@@ -118,10 +135,15 @@ class Decisions:
         return requests
 
     def _ahead_of_its_turn(self, call: ToolCall) -> Why | None:
-        place = call.order.places.get(call)
-        if not place or place.committed or call.twin or call.workspace.hooks.approve or call.callee.reflect:
+        place, hooks = call.order.places.get(call), call.workspace.hooks
+        may_change = hooks.wrap or call.callee.reflect  # a hook or a critic has yet to see its arguments
+        if not place or place.committed or call.twin or hooks.approve or may_change:
             return None
-        return why_of(call) if call.order.arrived.state == DONE and self.verdict(call) is None else None
+        if call.order.arrived.state != DONE or (*self._past.key_of(call), None) in self._past.decisions:
+            return None
+        with suppress(Exception):  # from the tool's `approval` function, which fails the call in its turn
+            return why_of(call)
+        return None
 
     def _add(self, entry: Entry) -> None:
         self._past.add(entry)
@@ -141,10 +163,12 @@ def _denies(verdict: object) -> bool:
 def _verdict(node: str, decision: Decision, *, in_doubt: bool) -> object:
     if isinstance(decision, bool | str):
         return decision
-    if not (isinstance(decision, Done) and in_doubt):
-        allowed = "True, False, a reason to deny" + (", or Done(result)" if in_doubt else "")
-        raise JournalError(f"the decision on {node!r} must be one of {allowed}, and not {decision!r:.60}")
     try:
-        return {"result": encode(decision.result)}
+        if isinstance(decision, Done) and in_doubt:
+            return {"result": encode(decision.result)}
+        if isinstance(decision, Edited) and not in_doubt:
+            return {"edits": encode(dict(decision.args))}
     except Unstorable as what:
-        raise JournalError(f"the result given for {node!r} holds {what}, which cannot be stored") from None
+        raise JournalError(f"the decision on {node!r} holds {what}, which cannot be stored") from None
+    allowed = f"True, False, a reason to deny, or {'Done(result)' if in_doubt else 'Edited(args)'}"
+    raise JournalError(f"the decision on {node!r} must be one of {allowed}, and not {decision!r:.60}")

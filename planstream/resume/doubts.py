@@ -21,4 +21,5 @@ def digests_of(call: ToolCall) -> list[str]:
     """As the plan gave the arguments and as the tool gets them, since either may differ in an equal call."""
     checked = call.checked_arguments() if call.checked is None else call.checked
     digest = call.workspace.arguments.identities.digest
-    return [digest([call.tool, call.args]), digest([call.tool, {**call.callee.contract.defaults, **checked}])]
+    forms = call.as_written, call.args, {**call.callee.contract.defaults, **checked}
+    return list(dict.fromkeys(digest([call.tool, arguments]) for arguments in forms))

@@ -3,14 +3,16 @@
 import dataclasses
 import warnings
 from contextlib import suppress
+from types import GenericAlias
 from typing import Any
 
 from planstream.asking.model_call import ModelCall
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.models.protocol import Finish, ToolUse
 from planstream.resume.encoding import Unstorable, decode, decode_error, encode, encode_error
+from planstream.runs.approval import arguments_of
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import LimitExceeded
+from planstream.scheduler.errors import ContractError, LimitExceeded
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
 from planstream.scheduler.stores.tables import Entry
@@ -24,12 +26,14 @@ class UnstorableWarning(RuntimeWarning):
 
 
 def outcome_entry(call: Call, value: Any, error: BaseException | None) -> Entry:
-    entry = spent_entry(call)
+    entry = spent_entry(call) | rewritten_entry(call)
     if error:
         entry["error"] = encode_error(error)
         entry["harmless"] = not isinstance(call, ToolCall) or call.callee.effect == "read"
         if isinstance(call, ToolCall) and call.tried_before:
             entry["tried_before"] = True
+        if isinstance(call, ToolCall) and call.started is None and not call.tried_before:
+            entry["uncalled"] = True
         if isinstance(error, LimitExceeded) and (level := call.budget.level_of(error)) is not None:
             entry["limit"] = [level, error.limit]
     elif not isinstance(call, ModelCall):
@@ -61,6 +65,25 @@ def spent_entry(call: Call) -> Entry:
     return entry
 
 
+def rewritten_entry(call: Call) -> Entry:
+    """The arguments that a hook or a person gave the call, since a replay asks neither."""
+    if isinstance(call, ToolCall) and call.written is not None:
+        with suppress(Unstorable):
+            return {"final": encode(call.args)}
+    return {}
+
+
+def rewrite_again(call: Call, entry: Entry) -> None:
+    if isinstance(call, ToolCall) and "final" in entry:
+        with suppress(Unstorable, ContractError):  # its tool has changed since
+            call.rewrite(decode_arguments(call, entry["final"]))
+
+
+def decode_arguments(call: ToolCall, data: Any) -> dict[str, Any]:
+    kinds = tuple(map(type, arguments_of(call).values()))
+    return dict(decode(data, GenericAlias(tuple, kinds)))
+
+
 def _data(kept: dict[str, Any]) -> Any:
     try:
         return encode(kept)
@@ -79,28 +102,33 @@ def count_again(driver: Driver, call: Call, entry: Entry) -> None:
 
     Usage and limits cover the whole run, however often it is resumed.
     """
-    call.started, call.timing = driver.note_wait(call, None), None
+    now, call.timing = driver.note_wait(call, None), None
+    call.started = None if "uncalled" in entry else now
     call.attempts += entry["attempts"]
-    call.replayed, call.reused = True, not entry["attempts"]
+    call.replayed, call.reused = True, not entry["attempts"] and "uncalled" not in entry
     call.usage = Usage(**entry["usage"]) if "usage" in entry else None
     call.budget.count(call.usage or Usage(tool_calls=entry["attempts"] * (call.kind == "tool")))
 
 
 def replay(driver: Driver, call: Call, entry: Entry) -> None:
     """Give a call its recorded outcome. If this raises `Unstorable`, it has changed nothing."""
-    hint = getattr(call.callee.contract, "result_type", None) if isinstance(call, ToolCall) else None
-    if "unstorable" in entry:
-        raise Unstorable(entry["unstorable"])
-    value = decode(entry.get("value"), hint)
+    value = value_in(call, entry)
     count_again(driver, call, entry)
     if isinstance(call, ModelCall):
         driver.complete(call, lambda: _reply(call, entry))
     elif "error" in entry:
         if isinstance(call, ToolCall):
             call.tried_before = "tried_before" in entry
-        call.work_failed(driver, _error(call, entry))
+        call.work_failed(driver, error_in(call, entry))
     else:
         driver.unit.finish(call, value)
+
+
+def value_in(call: Call, entry: Entry) -> Any:
+    if "unstorable" in entry:
+        raise Unstorable(entry["unstorable"])
+    hint = getattr(call.callee.contract, "result_type", None) if isinstance(call, ToolCall) else None
+    return decode(entry.get("value"), hint)
 
 
 async def _reply(call: ModelCall, entry: Entry) -> str:
@@ -113,12 +141,12 @@ async def _reply(call: ModelCall, entry: Entry) -> str:
             chunk = ToolUse(name, arguments, use_id, decode(kept), kept_so_far=decode(so_far))
         call.hear(chunk)
     if "error" in entry and "finish" not in entry:
-        raise _error(call, entry)
+        raise error_in(call, entry)
     finish = entry.get("finish", {})
     return call.end(Finish(cut_off=finish.get("cut_off", False), kept=decode(finish.get("kept", {}))))
 
 
-def _error(call: Call, entry: Entry) -> Exception:
+def error_in(call: Call, entry: Entry) -> Exception:
     return (
         call.budget.at_level(entry["limit"][0]).exceed(entry["limit"][1])
         if "limit" in entry

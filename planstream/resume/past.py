@@ -75,7 +75,7 @@ class Past:
                 self._trail(entry).intent = entry.get("before")
             case "outcome":
                 trail = self._trail(entry)
-                # A plan that was whole stays so, though its stream was cancelled: its writes may have started.
+                # A whole plan stays so if its stream is then cancelled, as its writes may have started.
                 if not ("cancelled" in entry and _is_whole_reply(trail.outcome)):
                     trail.outcome = entry
                 if _is_whole_reply(entry):
@@ -96,7 +96,7 @@ class Past:
                 self.decisions[key := (entry["node"], entry["digest"], entry.get("doubt"))] = entry
                 if entry["verdict"] is None:
                     del self.decisions[key]
-                elif entry["verdict"] is not True:
+                elif not approves(entry["verdict"]):
                     self.settled.add(key[:2])
             case "output":
                 self.output = entry
@@ -133,7 +133,14 @@ class Past:
         return digest(value) if self.is_format_1 else call.workspace.arguments.identities.digest(value)
 
     def key_of(self, call: Call) -> Key:
-        return call.name, self.digest(call, [call.tool, call.args]) if isinstance(call, ToolCall) else ""
+        return call.name, self.digest(call, [call.tool, call.as_written]) if isinstance(
+            call, ToolCall
+        ) else ""
+
+
+def approves(verdict: object) -> bool:
+    """Whether a stored verdict lets its call be made, as it was or with edits."""
+    return verdict is True or (isinstance(verdict, dict) and "edits" in verdict)
 
 
 def _is_whole_reply(outcome: Entry | None) -> bool:

@@ -1,7 +1,7 @@
 """Writes a run's calls to its journal, and replays those that are already there."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -16,11 +16,12 @@ from planstream.resume.decisions import Decisions
 from planstream.resume.divergence import Divergence
 from planstream.resume.doubts import Doubt, digests_of
 from planstream.resume.encoding import Unstorable, decode
+from planstream.resume.hooked import run_nested
 from planstream.resume.logs import Log
 from planstream.resume.past import Key, Past, Trail
 from planstream.runs.approval import Approvals, check_verdict
 from planstream.runs.host import ScopeHost
-from planstream.scheduler.errors import ContractError, JournalError
+from planstream.scheduler.errors import ContractError, JournalError, Stop
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
 
@@ -50,10 +51,9 @@ class Recorder(JournalHooks):
         if past.header is None:
             self._driver.unit.finish(self._live)
         host.workspace.hooks.journal = self
-        host.workspace.hooks.last_gates = (
-            self._recall,
-            self._resolve_doubt,
-            Approvals(self.decisions),
+        host.workspace.hooks.journal_gates = (self._recall, self._resolve_doubt)
+        host.workspace.hooks.start_gates = (
+            Approvals(host.inbox, self.decisions),
             self._await_live,
             self._await_earlier_writes,
             self._intend,
@@ -103,6 +103,9 @@ class Recorder(JournalHooks):
             self._write({"type": "choice", "key": key, "value": value})
         return self._past.choices[key]
 
+    async def run_nested(self, call: ToolCall, hooked: Callable[[], Awaitable[Any]]) -> Any:
+        return await run_nested(self, " ".join([*self._past.key_of(call), "<hooks>"]), call, hooked)
+
     def check_tools(self, agent: str, catalog: Catalog) -> None:
         if self._journal:
             self.divergence.check_tools(agent, catalog)
@@ -136,6 +139,7 @@ class Recorder(JournalHooks):
             self._trails[call] = trail
             self.divergence.note_claim()
             call.replayed = bool(trail.intent or trail.outcome)
+            outcomes.rewrite_again(call, trail.outcome or trail.intent or {})
             if isinstance(call, ToolCall) and trail.intent:
                 call.key, call.started = trail.intent["key"], self._driver.now()
         if trail and (outcome := trail.outcome):
@@ -213,7 +217,7 @@ class Recorder(JournalHooks):
         if journal is None or effect == "read" or call not in self._keys:
             return None
         details = {"id": uuid.uuid4().hex, "tool": call.tool, "key": call.key, "write": effect == "write"}
-        entry = self._entry("intent", call, self._keys[call]) | details
+        entry = self._entry("intent", call, self._keys[call]) | details | outcomes.rewritten_entry(call)
 
         async def commit() -> None:
             if not call.settled:
@@ -226,12 +230,17 @@ class Recorder(JournalHooks):
         return node
 
     def _note_outcome(self, call: Call, value: Any, error: BaseException | None) -> None:
-        # The run's own limit may have been raised by the time that it is resumed.
-        if call in self._keys and not call.settled and not (error and error is self._budget.exceeded):
+        if call in self._keys and not call.settled and not self._is_worth_another_try(call, error):
             key = self._keys.pop(call)
             self._note_tools_named(call)
             self._intents.discard(call)
             self._write(self._entry("outcome", call, key) | outcomes.outcome_entry(call, value, error))
+
+    def _is_worth_another_try(self, call: Call, error: BaseException | None) -> bool:
+        """A limit may have been raised, or the reason for a `Stop` removed, by the time of a resume."""
+        if isinstance(error, Stop) and isinstance(call, ToolCall) and call.callee.effect != "read":
+            return not call.attempts
+        return isinstance(error, Stop) or (error is not None and error is self._budget.exceeded)
 
     def _note_end(self, call: Call) -> None:
         """For the ends that no work of the call's own led to."""

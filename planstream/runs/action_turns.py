@@ -61,6 +61,7 @@ class ActionTurn(TurnTaker):
             if last.text.strip() and not last.actions:
                 conversation.add({"role": "assistant", "content": cut(last.text, self.room)})
             conversation.add(user_message(f"That reply could not be used: {last.reason}"))
+        self.add_sent()
         reply = ActionReply(
             Plan(workspace, follows="observation"),
             {call["id"] for message in conversation.messages for call in message.get("tool_calls") or ()},
@@ -193,7 +194,9 @@ class ActionTurn(TurnTaker):
             step.text = f"{call.tool}({', '.join(f'{k}={as_json(v)}' for k, v in call.args.items())})"
             if step.use:
                 step.use.arguments = as_json(call.args)
-        return view.observation(action, failed)
+        changed = [c for c in action.calls if c.written is not None and c.callee.effect != "read"]
+        made = [f"(The arguments were changed, and the call was {view.heading(call)}.)" for call in changed]
+        return "\n".join([view.observation(action, failed), *made])
 
 
 def _as_sent(use: ToolUse) -> Message:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
 from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import ToolCall
-from planstream.scheduler.errors import RunFailed
+from planstream.runs.inbox import Inbox
+from planstream.scheduler.errors import ContractError, RunFailed
 from planstream.scheduler.node import Node
 from planstream.workers.isolation import detach
+from planstream.workers.predicates import call_by_name
 from planstream.workers.threads import on_thread
 
 Why: TypeAlias = Literal["approval", "untrusted", "doubt"]
@@ -28,7 +30,8 @@ class ApprovalRequest:
     """A request for a person to decide on one tool call.
 
     Attributes:
-        node: The key of its decision: the call's name or, if that was approved before, as in `paid@2`.
+        node: The key of its decision. It is the call's name, or as in `paid@2` if something else was asked
+            under that name before.
         args: Exactly what the tool would get.
         reason: Why a person is asked, in words. `kind` says the same for a program.
     """
@@ -47,16 +50,27 @@ class Done:
     result: Any = None
 
 
-# A str is a denial, with its reason.
-Approver: TypeAlias = Callable[[ApprovalRequest], bool | str | Awaitable[bool | str]]
-Decision: TypeAlias = bool | str | Done
+@dataclass(frozen=True, slots=True)
+class Edited:
+    """The decision to approve a call with these arguments in place of those of the same names."""
+
+    args: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.args, Mapping):
+            raise TypeError(f'Edited takes arguments by name, as in {{"amount": 50}}, not {self.args!r:.60}')
+
+
+Verdict: TypeAlias = bool | str | Edited  # A str is a denial, with its reason.
+Approver: TypeAlias = Callable[[ApprovalRequest], Verdict | Awaitable[Verdict]]
+Decision: TypeAlias = Verdict | Done
 
 
 class DecisionStore(Protocol):
     """A store that keeps requests for approval, and their verdicts, from one process to the next."""
 
     def verdict(self, call: ToolCall) -> bool | str | None: ...
-    def note_verdict(self, call: ToolCall, verdict: bool | str) -> None: ...
+    def note_verdict(self, call: ToolCall, verdict: Verdict) -> None: ...
     def pause_for(self, call: ToolCall, why: Why) -> Node: ...
 
 
@@ -71,6 +85,8 @@ def why_of(call: ToolCall) -> Why | None:
             return "untrusted"
         if call.derived and tool.policy.nested and tool.policy.nested.acts_on_arguments:
             return "untrusted"
+    if callable(tool.approval):
+        return "approval" if call_by_name(tool.approval, detach(arguments_of(call))) else None
     return "approval" if tool.approval else None
 
 
@@ -80,6 +96,12 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 def request_of(call: ToolCall, why: Why, label: str | None = None) -> ApprovalRequest:
     return ApprovalRequest(label or call.name, call.tool, detach(arguments_of(call)), REASONS[why], why)
+
+
+def edit(call: ToolCall, edits: Mapping[str, Any]) -> None:
+    """Raises `ContractError` if the edits do not fit."""
+    call.rewrite({**call.args, **edits})
+    call.edited = True
 
 
 class Denied(RunFailed):
@@ -106,14 +128,18 @@ class Approvals:
     It asks the nearest agent's callback. With none, it pauses the run if that has a store, or else refuses.
     """
 
-    def __init__(self, decisions: DecisionStore | None) -> None:
+    def __init__(self, inbox: Inbox, decisions: DecisionStore | None = None) -> None:
+        self._inbox = inbox
         self._decisions = decisions
 
     def __call__(self, call: ToolCall) -> Node | None:
-        if (why := why_of(call)) is None:
-            return None
-        if self._decisions and (verdict := self._decisions.verdict(call)) is not None:
+        why = None if call.edited else why_of(call)
+        # A person's verdict holds even if the tool's function would no longer ask for one.
+        may_be_decided = why or (call.callee.approval and not call.edited)
+        if self._decisions and may_be_decided and (verdict := self._decisions.verdict(call)) is not None:
             check_verdict(call, verdict)
+            return None
+        if why is None or self._inbox.stops(call):  # nobody is asked about a write that will not start
             return None
         driver = call.workspace.driver
         driver.note_wait(call, "approval")
@@ -130,8 +156,18 @@ class Approvals:
         with call.workspace.driver.while_asking():
             verdict = approve(request) if is_async else await on_thread(lambda: approve(request))
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
-        if not isinstance(verdict, bool | str):
-            raise TypeError(f"`approve` must return True, False or a reason to deny, not {verdict!r:.60}")
+        if not isinstance(verdict, Verdict):
+            raise TypeError(
+                f"`approve` must return True, False, a reason to deny or Edited(args), not {verdict!r:.60}"
+            )
+        if isinstance(verdict, Edited):
+            try:
+                call.check_instead({**call.args, **verdict.args})
+            except ContractError as error:
+                verdict = f"it was edited, and {error}"
         if self._decisions:
             self._decisions.note_verdict(call, verdict)
-        check_verdict(call, verdict)
+        if isinstance(verdict, Edited):
+            edit(call, verdict.args)
+        else:
+            check_verdict(call, verdict)

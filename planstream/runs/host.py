@@ -13,6 +13,7 @@ from planstream.asking.words import Speaker
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.protocol import Message, Model
+from planstream.runs.inbox import Inbox
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError
 from planstream.scheduler.events import AnswerText, Words
@@ -33,6 +34,7 @@ class ScopeHost:
         extractor: The model that `extract` asks, if that is not the scope's own.
         messages: Those about its task. `Result.messages` and a chat each keep some of them.
         progress: What the model of those messages has been told.
+        inbox: What the user has sent to the whole run since it began.
         said: The pieces of the answer that have been streamed.
         searches: What each tree search of the whole run found.
         room: Bounds the strategy's own functions, which take no slot of the pool.
@@ -59,6 +61,7 @@ class ScopeHost:
         self.extractor: Model | None = None
         self.messages: list[Message] = []
         self.progress = Progress()
+        self.inbox = Inbox(self.workspace)
         self.spoken = 0  # messages that have been streamed as `Words`
         self.last_words: list[str] = []  # the pieces of a joiner's words, which may become the answer
         self.said: list[str] = []
@@ -74,7 +77,7 @@ class ScopeHost:
     def child(self, name: str, catalog: Catalog, budget: Budget) -> ScopeHost:
         child = ScopeHost(catalog, self.driver, budget, self.deps, self.run_id, self.workspace, f"{name}/")
         child.task, child.own_model, child.extractor = self.task, self.own_model, self.extractor
-        child.searches = self.searches
+        child.searches, child.inbox = self.searches, self.inbox
         if budget is self.budget:
             child.room = self.room
         return child

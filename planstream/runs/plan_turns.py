@@ -40,6 +40,7 @@ class PlanTurn(TurnTaker):
         conversation, progress = self.conversation, self.conversation.progress
         progress.shown = progress.shown or Checkpoint.of(self.workspace)
         origin = await self._report(conversation.last)
+        self.add_sent()
         if written:
             return await self._outcome(self._replay(written))
         if not conversation.tagged:

@@ -18,7 +18,7 @@ from planstream.asking.model_call import ACTING_ROLES, OnText, ask_for_value
 from planstream.asking.output import OutputType, output_of
 from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
-from planstream.compiler.plan import Plan
+from planstream.compiler.plan import Join, Plan
 from planstream.compiler.prompts.language import LANGUAGE, describe_tools
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.hooks import Rule, refusing
@@ -113,11 +113,23 @@ class Scope:
         host = self._host
         if conversation.task is host.task and not conversation.reads:
             host.messages, host.progress = conversation.messages, conversation.progress
+        if conversation.task is not host.task or host.workspace.outer:
+            return await self._take(conversation, sample, written)
+        while True:  # an answer or a failure does not stand if the user has spoken meanwhile
+            host.inbox.begin_turn()
+            turn = await self._take(conversation, sample, None if host.inbox.heard else written)
+            is_outdated = host.inbox.end_turn() and (turn.answered or turn.error)
+            if not is_outdated or conversation.style == "words":
+                return turn
+            if turn.answered and turn.plan:
+                turn._results = Join([])
+
+    async def _take(self, conversation: Conversation, sample: int | None, written: str | None) -> Turn:
         if conversation.style == "plan":
-            conversation.last = await PlanTurn(host, conversation).take(written)
+            conversation.last = await PlanTurn(self._host, conversation).take(written)
         else:
             taker = WordsTurn if conversation.style == "words" else ActionTurn
-            conversation.last = await taker(host, conversation).take(sample)
+            conversation.last = await taker(self._host, conversation).take(sample)
         return conversation.last
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:

@@ -1,5 +1,6 @@
 """The one place where a run is put together: its driver, its outermost scope, and its result."""
 
+import inspect
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, TypeVar
@@ -13,22 +14,49 @@ from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import PlanstreamError, describe
+from planstream.scheduler.errors import PlanstreamError, Stop, describe
 from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import DONE, Node, call_names
 from planstream.traces import logs, spans
 from planstream.traces.records import Records
+from planstream.workers.toolsets import Tools
 
 T = TypeVar("T")
 
 
-class RunOptions(TypedDict, total=False):
+Instructions: TypeAlias = str | Callable[[Any], str | Awaitable[str]]
+
+
+class Settings(TypedDict, total=False):
+    """The options that replace an agent's own for one run. None leaves the agent's."""
+
+    instructions: Instructions | None
+    tools: Tools | None
+    model: Model | str | None
+    limits: Limits | None
+
+
+class RunOptions(Settings, total=False):
     """The keyword options that one run of an agent takes."""
 
     history: Sequence[Message]
     deps: Any
     run_id: str | None
     decisions: Mapping[str, Decision] | None
+
+
+def check_settings(settings: Mapping[str, object]) -> None:
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"a run has no option {min(unknown)!r}. Use: {', '.join(RunOptions.__annotations__)}")
+    check_options(settings.get("limits"), None)
+
+
+async def instructions_for(instructions: Instructions, deps: Any) -> str:
+    given = instructions(deps) if callable(instructions) else instructions
+    text = await given if inspect.isawaitable(given) else given
+    if not isinstance(text, str | None):
+        raise TypeError(f"instructions must be text, or a function of deps that gives text, not {text!r:.60}")
+    return text or ""
 
 
 def check_task(task: object, history: Sequence[Message] | None) -> list[Message]:
@@ -54,11 +82,23 @@ async def run_to_end(host: ScopeHost, main: Callable[[], Awaitable[T]]) -> Resul
     """Drive a run that nothing stores."""
     try:
         with spans.traced(host.driver, host.run_id, host.agent):
-            return result_of(host, await host.driver.drive(lambda: host.with_deadline(main)))
+            return result_of(host, await host.driver.drive(lambda: _unless_stopped(host, main)))
     except PlanstreamError as error:
         error.result = result_of(host, None)
         error.result._error = describe(error)
         raise
+
+
+async def _unless_stopped(host: ScopeHost, main: Callable[[], Awaitable[T]]) -> T:
+    """A `Stop` reaches the caller, whatever a strategy has made of it."""
+    try:
+        output = await host.with_deadline(main)
+    except Exception:
+        if not isinstance(host.budget.aborted, Stop):
+            raise
+    if isinstance(stop := host.budget.aborted, Stop):
+        raise stop
+    return output
 
 
 Drive: TypeAlias = Callable[[ScopeHost, Callable[[], Awaitable[Any]]], Awaitable[Result[Any]]]
@@ -90,7 +130,7 @@ async def start_run(
     logs.attach(driver, run_id)
     host = ScopeHost(catalog or Catalog(()), driver, Budget(limits), deps, run_id)
     host.agent, host.own_model = agent, model
-    host.workspace.hooks = Hooks(last_gates=[Approvals(None)], approve=approve)
+    host.workspace.hooks = Hooks(start_gates=[Approvals(host.inbox)], approve=approve)
     if attach:
         attach(host)
     return await drive(host, lambda: main(Scope(host)))

@@ -7,6 +7,7 @@ from typing import Any, Generic, NoReturn
 import anyio
 
 from planstream.runs.host import ScopeHost
+from planstream.runs.inbox import TOO_LATE
 from planstream.runs.result import Output, Result
 from planstream.runs.start import result_of
 from planstream.scheduler.detached import Detached
@@ -25,6 +26,7 @@ class Watcher:
         self.host: ScopeHost | None = None
         self.over = False
         self._on_attach: Callable[[ScopeHost], None] | None = None
+        self._unsent: list[str] = []
         self._arrival: anyio.Event | None = None
         self._room: anyio.Event | None = None
 
@@ -42,6 +44,8 @@ class Watcher:
         self.host = host
         host.driver.listeners.append(self.add)
         host.driver.pace = self.pace
+        for text in self._unsent:
+            host.inbox.send(text)
         if self._on_attach:
             self._on_attach(host)
 
@@ -50,6 +54,14 @@ class Watcher:
             callback(self.host)
         else:
             self._on_attach = callback
+
+    def send(self, text: str) -> None:
+        if self.over:
+            raise RuntimeError(TOO_LATE)
+        if self.host:
+            self.host.inbox.send(text)
+        else:
+            self._unsent.append(text)
 
     def add(self, event: Event) -> None:
         self.unread.append(event)
@@ -93,6 +105,16 @@ class Run(Generic[Output]):
         if isinstance(self._watcher.outcome, Exception):
             raise self._watcher.outcome
         raise StopAsyncIteration
+
+    def send(self, text: str) -> None:
+        """Add the user's words before the model's next turn. No write starts until it has read them.
+
+        Raises:
+            RuntimeError: The run has ended.
+        """
+        if not isinstance(text, str) or not text.strip():
+            raise ValueError(f"send() takes the user's words, not {text!r:.60}")
+        self._watcher.send(text)
 
     @property
     def result(self) -> Result[Output]:

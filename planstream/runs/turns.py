@@ -36,6 +36,19 @@ class TurnTaker:
         offer = conversation.offer
         self.tools = offer.tools if offer else list(host.workspace.catalog.tools.values())
 
+    @property
+    def sent(self) -> list[str]:
+        """What the user has added to this conversation's task while the run went on."""
+        is_users = self.conversation.task is self.host.task and not self.workspace.outer
+        return self.host.inbox.heard if is_users else []
+
+    def add_sent(self) -> None:
+        conversation, progress = self.conversation, self.conversation.progress
+        for text in self.sent[progress.sent :]:
+            conversation.respond(user_message(text))
+            conversation.messages[-1] = noted(conversation.messages[-1], kind="turn")
+            progress.sent += 1
+
     def accept_words(self, turn: Turn, words: str) -> Turn:
         if not words.strip():
             return turn.fail(ModelError(f"the {self.conversation.role}'s reply was empty."))
@@ -64,6 +77,7 @@ class WordsTurn(TurnTaker):
         conversation = self.conversation
         if conversation.reads:
             return await self._read(conversation.reads._results or Join([]))
+        self.add_sent()
         request = Request(conversation.as_sent(), sample=sample)
         text = await ask_for_text(self.workspace, conversation.role, self.model, request)
         words = without_reasoning(text)
@@ -73,7 +87,8 @@ class WordsTurn(TurnTaker):
         conversation, task = self.conversation, self.conversation.task
         view = ResultsView(self.workspace, self.room, reader=True)
         results, writes = await view.results(join), view.writes()
-        report = paragraphs(task.text, f"Results:\n{results.text}", writes and f"Changes made:\n{writes}")
+        changes = writes and f"Changes made:\n{writes}"
+        report = paragraphs(task.text, *self.sent, f"Results:\n{results.text}", changes)
         request = Request(
             [
                 *conversation.as_sent()[:-1],

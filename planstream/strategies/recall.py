@@ -24,6 +24,7 @@ class Recall:
         self._cache = cache if stands_alone else None
         self._catalog = workspace.catalog
         self._task = task.text
+        self._inbox = host_of(scope).inbox
         self._turns = 0
         self._first: Turn | None = None
         self.plan = ""
@@ -44,7 +45,7 @@ class Recall:
 
     def note(self, planned: Turn, outcome: Turn) -> None:
         """Learn a first plan that led straight to an answer, or forget the cache's if it failed."""
-        if not self._cache:
+        if not self._cache or self._inbox.heard:  # the plan is then for more than the task
             return
         self._first = self._first or planned
         if planned is not self._first and planned.words is None:  # it took a second plan

@@ -1,13 +1,13 @@
 """Random work, told over turns and repairs by a scripted model, and judged by a ledger outside the run.
 
 A seed draws a list of jobs, and all that befalls them: repairs that reword, reorder or leave out what is
-done, recipes, nested agents, retries, failing writes, approvals, cancellations and crashes. The ledger then
-holds the run to what the flat program would have done. No job happens twice. If the run says "done", each has
-happened once. If it does not, a model was told why.
+done, recipes, nested agents, retries, failing writes, hooks, approvals, cancellations and crashes. The ledger
+then holds the run to what the flat program would have done. No job happens twice. If the run says "done",
+each has happened once. If it does not, a model was told why.
 
     python -m tests.resume.ledger 100000 [FIRST_SEED] [--one-turn]
 
-`--one-turn` uses no `join`, `again` or `Rejected`, so that it also runs on planstream 0.1.
+`--one-turn` uses no `join`, `again`, `Rejected` or hook, so that it also runs on planstream 0.1.
 """
 
 import functools
@@ -192,6 +192,15 @@ def draw_tools(rng, teller):
     return [*tools, clerk.as_tool("clerk", **RETRIED if rng.random() < 0.4 else {})]
 
 
+class Hook:
+    """It changes an argument, so that those writes are made otherwise than they were written."""
+
+    async def wrap_tool(self, call, call_next):
+        if call.tool == "take":
+            call.args["sku"] = call.args["sku"].upper()
+        return await call_next(call)
+
+
 def no_backoff():
     retries = next(
         module for name, module in sys.modules.items() if re.fullmatch(r"planstream.*\.retries", name)
@@ -219,6 +228,7 @@ async def play(seed, folder, one_turn=False):
     while True:
         world.stops_in, world.on_stop, stops = rng.randint(1, 12) if stops > 0 else -1, stop, stops - 1
         options = {"store": stores[-1] if stored else None, "limits": Limits(replans=40, model_calls=500)}
+        options |= {"hooks": [Hook()]} if seed % 3 == 0 and not one_turn else {}
         agent = Agent(ScriptedModel(teller.plan), tools, approve=approve, **options)
         with anyio.CancelScope() as scope:
             result = await agent.run("Do the jobs", run_id="r", deps=world, decisions=decisions)

@@ -5,6 +5,7 @@ from typing import Any
 
 import anyio
 
+from planstream.scheduler.errors import Stop
 from planstream.scheduler.tasks import background_tasks
 from planstream.workers.job import Job, RunJob
 
@@ -26,6 +27,8 @@ def hedged(run: RunJob, seconds: float) -> RunJob:
             except BaseException as error:
                 await anyio.lowlevel.checkpoint_if_cancelled()
                 errors.insert(len(errors) if "is_hedge" in changes else 0, error)
+                if isinstance(error, Stop):
+                    job.call.budget.abort(error)
             if values or len(errors) == tries:
                 tasks.cancel_scope.cancel()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from planstream.scheduler.errors import ContractError, LimitExceeded, Rejected
+from planstream.scheduler.errors import ContractError, LimitExceeded, Rejected, Stop
 from planstream.workers.job import Job, RunJob
 from planstream.workers.policies.http_errors import LONGEST_PAUSE, retry_after, status_of
 
@@ -37,4 +37,4 @@ def retried(run: RunJob, retries: int) -> RunJob:
 def _may_pass(error: Exception) -> bool:
     status = status_of(error)
     refused = status is not None and 400 <= status < 500 and status not in _PASSING_CLIENT_ERRORS
-    return not refused and not isinstance(error, ContractError | LimitExceeded | Rejected)
+    return not refused and not isinstance(error, ContractError | LimitExceeded | Rejected | Stop)
