@@ -31,6 +31,7 @@ nav:
   - agents.md
   - chat.md
   - tools.md
+  - hooks.md
   - models.md
   - migrating.md
   - language.md
