@@ -164,3 +164,28 @@ async def test_a_rejection_is_an_ordinary_failure_and_is_not_retried():
     with pytest.raises(RunFailed, match="Rejected: no funds"):
         await run_plan("pay(5)", bank.tools)
     assert bank.paid == [5]
+
+
+@pytest.mark.parametrize("before", ["", "pay(1); "])
+async def test_a_retold_write_is_found_behind_a_new_one(before):
+    bank = Bank()
+    await converse(bank, f"{before}{RETOLD}; broken()", f"pay(2); {RETOLD}")
+    assert bank.balance == 100 - 10 * len(bank.paid)
+    assert [amount for amount in bank.paid if amount > 2] == [80 if before else 90]
+
+
+@pytest.mark.parametrize("second", ["take(10)", "clerk('Please take 10')", RETOLD])
+@pytest.mark.parametrize("first", ["take(10)", "clerk('Take 10')"])
+async def test_a_nested_read_and_write_is_made_once_however_it_is_retold(first, second):
+    bank = Bank()
+    take = Recipe("def take(k: int):\n    n = get()\n    answer(pay(n - k))").as_tool(bank.tools)
+    clerk = Agent(ScriptedModel(lambda request: plan(RETOLD, "answer('ok')")), bank.tools).as_tool("clerk")
+    await converse(bank, f"{first}; broken()", second, tools=[take, clerk])
+    assert bank.paid == [90]
+
+
+async def test_a_new_nested_call_makes_a_write_that_a_retold_one_also_made():
+    bank = Bank()
+    order = Recipe("def order(n: int):\n    pay(5)\n    answer(pay(n))").as_tool(bank.tools)
+    await converse(bank, "order(1); broken()", "order(1); order(2)", tools=[order])
+    assert bank.paid == [5, 1, 5, 2]
