@@ -94,6 +94,7 @@ def _merging(name: str) -> Operation:
         cost.read(*sources)
         given = [fields.as_mapping(s) if fields.is_record(s) else s for s in sources]
         given = [source if isinstance(source, Mapping) else fields.items(source) for source in given]
+        cost.hash_into(set if isinstance(target, Counter | set) else dict, *given)
         if isinstance(target, Counter):
             getattr(Counter, name)(target, Counter(*given, **named))
         elif isinstance(target, dict) and name == "update":
@@ -161,6 +162,7 @@ def _update(pure: Operation, in_place: Callable[[Any, Any], Any], cost: Cost, le
     else:
         cost.read(right)
         cost.spend(len(left) * PER_COPY)
+        cost.hash_into(set if isinstance(left, set) else dict, right)
         in_place(left, set(right) if isinstance(left, set) and isinstance(right, list) else right)
     return left
 

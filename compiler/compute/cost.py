@@ -3,7 +3,9 @@
 One unit is about a byte made or a nanosecond spent. An operation pays before it runs.
 """
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from planstream.compiler.compute.errors import Unsupported
@@ -17,6 +19,7 @@ MAX_SLEEP = 3600  # seconds, for all of a plan's sleeps
 MAX_TURNS = 1000  # of a while loop that calls a tool or sleeps
 MAX_PURE_TURNS = 100_000  # of any other while loop
 BETWEEN_LOOKS = 1_000_000  # at the clock
+FEW_KEYS = 250  # so many are quickly put in a table, even if they all collide
 PER_COPY = 8  # an item that Python's own code copies or compares
 PER_VISIT = 100  # an item that we look at
 PER_STEP = 1000  # one expression, in one turn of a loop
@@ -60,6 +63,25 @@ class Cost:
         if length > MAX_LENGTH:
             raise TooCostly(f"the result would be longer than the {MAX_LENGTH:,} that a plan may build")
         self.spend(max(length, 0) * each)
+
+    def hash_into(self, kind: type[set[Any]] | type[dict[Any, Any]], *sources: Any) -> None:
+        """Pay for putting the items of some collections in one set, or their pairs in one dict.
+
+        Keys can be chosen to collide, which takes quadratic time inside one call of Python's. So the table is
+        first built here, a few keys at a time, and the time that this takes is charged.
+        """
+        items: list[Any] = []
+        for source in sources:
+            if isinstance(source, Collection):
+                items += source.items() if kind is dict and isinstance(source, Mapping) else source
+        if len(items) <= FEW_KEYS:
+            return
+        table = kind()
+        for start in range(0, len(items), FEW_KEYS):
+            began = time.thread_time_ns()
+            with suppress(TypeError, ValueError):  # the operation itself will raise it
+                table.update(items[start : start + FEW_KEYS])
+            self.spend(time.thread_time_ns() - began)
 
     def sleep(self, seconds: float) -> None:
         if self._slept + seconds > MAX_SLEEP:

@@ -69,6 +69,8 @@ def reducing(function: Callable[..., Any]) -> Operation:
         values = fields.items(values)
         cost.spend(len(values) * PER_VISIT)
         cost.read(values)
+        if function is set:
+            cost.hash_into(set, values)
         if options.get("key") is not None:  # the checks turn a key that is written out into a comprehension
             raise TypeError("key= must be a lambda or the name of a function")
         if function in (sorted, min, max) and not IMMUTABLE.issuperset(map(type, values)):
@@ -122,6 +124,7 @@ def _zip(cost: Cost, *values: Any, strict: bool = False) -> list[Any]:
 
 def _dict(cost: Cost, source: Any = (), /, **named: Any) -> dict[Any, Any]:
     cost.read(source)
+    cost.hash_into(dict, source)
     return dict(source if isinstance(source, Sequence) else fields.as_mapping(source), **named)
 
 

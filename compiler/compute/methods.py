@@ -74,7 +74,7 @@ def call_method(name: str, cost: Cost, value: Any, /, *arguments: Any, **options
         if isinstance(value, kind) and name in names:
             if name == "join" and len(arguments) == 1:
                 arguments = (fields.as_shown(fields.items(arguments[0])),)
-            _pay_for_method(cost, name, value, arguments)
+            _pay_for_method(cost, name, value, (*arguments, *options.values()))
             if name in ("count", "index") or kind in (str, set):  # these compare, and give back no part
                 value, arguments = fields.all_as_shown(value), fields.all_as_shown(arguments)
             # The builtin type's own method, never a subclass's.
@@ -100,6 +100,8 @@ def no_method(value: Any, name: str) -> Exception:
 
 def _pay_for_method(cost: Cost, name: str, value: Any, arguments: tuple[Any, ...]) -> None:
     cost.read(value, *arguments)
+    if isinstance(value, set):
+        cost.hash_into(set, *arguments)
     if name == "strftime":
         cost.spend(sum(map(weigh, arguments)) * PER_VISIT)
     if not isinstance(value, str):
@@ -111,7 +113,10 @@ def _pay_for_method(cost: Cost, name: str, value: Any, arguments: tuple[Any, ...
             cost.grow(value.count(old) * (len(new) - len(old)))
         case "join", (parts,):
             cost.grow(len(value) * len(parts))
-        case (("split" | "rsplit" | "splitlines"), _):
+        case "rsplit", _:  # a search from the right can be quadratic
+            separator = sum(len(argument) for argument in arguments if isinstance(argument, str))
+            cost.spend(len(value) * (PER_COPY + separator // PER_COPY))
+        case (("split" | "splitlines"), _):
             cost.spend(len(value) * PER_COPY)
         case (("strip" | "lstrip" | "rstrip" | "rfind" | "rpartition"), (other, *_)):
             cost.spend(len(value) * weigh(other) // PER_COPY)

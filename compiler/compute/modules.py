@@ -52,9 +52,8 @@ def _dumps(
         indent=indent, separators=separators, sort_keys=sort_keys, ensure_ascii=ensure_ascii, default=plain
     )
     pieces, length = [], 0
-    for piece in encoder.iterencode(
-        fields.all_as_shown(obj)
-    ):  # an indent can make the text far longer than the value
+    # An indent can make the text far longer than the value.
+    for piece in encoder.iterencode(fields.all_as_shown(obj)):
         pieces.append(piece)
         cost.grow(length := length + len(piece), 0)
         cost.spend(PER_VISIT + len(piece))
@@ -94,6 +93,8 @@ def _of_integers(function: Callable[..., int]) -> Operation:
 def _statistic(function: Callable[..., Any]) -> Operation:
     def operation(cost: Cost, data: Any) -> Any:
         cost.spend(len(fields.items(data)) * PER_STEP + weigh(data) * PER_COPY)  # it works in fractions
+        if function in (statistics.mode, statistics.multimode):
+            cost.hash_into(set, data)
         return function(fields.items(data))
 
     return operation
@@ -109,11 +110,13 @@ def _of_text(function: Callable[..., Any]) -> Operation:
 
 def _counter(cost: Cost, source: Any = (), /, **named: int) -> Counter[Any]:
     cost.read(source)
+    cost.hash_into(set, source)
     return Counter(source if isinstance(source, Mapping) else fields.items(source), **named)
 
 
 def _from_keys(cost: Cost, keys: Any, value: Any = None, /) -> dict[Any, Any]:
     cost.read(keys)
+    cost.hash_into(set, keys)
     return dict.fromkeys(fields.items(keys), value)
 
 

@@ -78,7 +78,12 @@ def _of_sets(function: Callable[[Any, Any], Any]) -> Operation:
     def members(value: Any) -> Any:
         return fields.as_shown(value) if isinstance(value, set | dict) else value
 
-    return _reading(lambda left, right: function(members(left), members(right)))
+    def operation(cost: Cost, left: Any, right: Any) -> Any:
+        cost.read(left, right)
+        cost.hash_into(set, right)  # a dict's keys take any list
+        return function(members(left), members(right))
+
+    return operation
 
 
 def contains(cost: Cost, item: Any, container: Any) -> bool:
@@ -161,12 +166,13 @@ def splice(cost: Cost, *parts: Any) -> list[Any]:
 
 def merge(cost: Cost, *parts: Any) -> dict[Any, Any]:
     """A dict display. Each part is a list of pairs, or what follows `**`."""
-    merged: dict[Any, Any] = {}
+    pairs: list[Any] = []
     for part in parts:
-        pairs = part if type(part) is list else list(fields.as_mapping(part).items())
-        cost.read([key for key, _ in pairs])
-        merged.update(pairs)
-    return merged
+        more = part if type(part) is list else list(fields.as_mapping(part).items())
+        cost.read([key for key, _ in more])
+        pairs += more
+    cost.hash_into(dict, pairs)
+    return dict(pairs)
 
 
 def unpack(cost: Cost, value: Any, count: int, star: int | None) -> Sequence[Any]:

@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import time
 import uuid
 
 import anyio
@@ -48,6 +49,44 @@ async def test_the_limit_of_seconds_holds_while_a_plan_computes(plan, monkeypatc
     with pytest.raises(LimitExceeded, match="seconds=100"):
         await run_plan(plan, limits=Limits(seconds=100))
     assert next(looks) < 200
+
+
+class Colliding:
+    compared = 0
+
+    def __hash__(self):
+        return 0
+
+    def __eq__(self, other):
+        Colliding.compared += 1
+        return self is other
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "x = set(keys)",
+        "x = {*keys}",
+        "x = {k for k in keys}",
+        "x = {k: 0 for k in keys}",
+        "x = dict(zip(keys, keys))",
+        "x = dict.fromkeys(keys)",
+        "x = collections.Counter(keys)",
+        "x = statistics.mode(keys)",
+        "x = {0}.union(keys)",
+        "x = set().union(*[[k] for k in keys])",
+        "x = {}.keys() | keys",
+        "x = set()\nx.update(keys)",
+        "x = {}\nx.update(zip(keys, keys))",
+        "x = {}\nx |= list(zip(keys, keys))",
+    ],
+)
+async def test_keys_that_collide_are_paid_for_as_a_table_is_built(step, monkeypatch):
+    monkeypatch.setattr(Colliding, "compared", 0)
+    monkeypatch.setattr(time, "thread_time_ns", lambda: Colliding.compared * 20_000)
+    with pytest.raises(RunFailed, match="more computing than a plan may do"):
+        await run_plan(step, inputs={"keys": [Colliding() for _ in range(1000)]})
+    assert Colliding.compared < 250_000
 
 
 def test_a_turn_that_python_would_not_reach_starts_no_call(virtually):
