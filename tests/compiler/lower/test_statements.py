@@ -9,8 +9,9 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from planstream import Context, LimitExceeded, Limits, Rejected, RunFailed, run_plan, tool
+from planstream import Context, LimitExceeded, Limits, PlanstreamError, Rejected, RunFailed, run_plan, tool
 from planstream.compiler.compute import cost
+from planstream.compiler.compute.errors import UNCATCHABLE
 from planstream.compiler.lower import loops
 from tests.clocked import result_of, starts
 
@@ -26,6 +27,43 @@ async def test_an_endless_loop_that_calls_nothing_ends_too(monkeypatch):
     monkeypatch.setattr(loops, "MAX_PURE_TURNS", 50)
     with pytest.raises(RunFailed, match="has not ended after 50 turns"):
         await run_plan("while True:\n    pass")
+
+
+GUARDED = "try:\n    step()\nexcept:\n    note('except')\nfinally:\n    note('finally')"
+
+
+def guarded(step, notes, **options):
+    note = tool(lambda text: notes.append(text), name="note", effect="write")
+    return [tool(step, name="step", effect="write", **options), note]
+
+
+@pytest.mark.parametrize("kind", UNCATCHABLE)
+async def test_neither_except_nor_finally_follows_an_error_that_cannot_be_caught(kind):
+    async def step() -> None:
+        raise kind("over")
+
+    with pytest.raises(PlanstreamError, match="over"):
+        await run_plan(GUARDED, guarded(step, notes := []))
+    assert notes == []
+
+
+async def test_neither_follows_a_cancellation():
+    async def step() -> None:
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    with anyio.CancelScope() as scope:
+        await run_plan(GUARDED, guarded(step, notes := []))
+    assert notes == []
+
+
+async def test_neither_follows_a_pause_and_both_follow_a_denial(tmp_path):
+    tools = guarded(lambda: None, notes := [], approval=True)
+    options = {"store": tmp_path / "runs.db", "run_id": "one"}
+    assert (await run_plan(GUARDED, tools, **options)).pending
+    assert notes == []
+    await run_plan(GUARDED, tools, decisions={"step#1": False}, **options)
+    assert notes == ["except", "finally"]
 
 
 def test_except_does_not_catch_a_limit(virtually):
