@@ -1,6 +1,6 @@
 """The `Context` class, through which a tool learns about the call that it is serving."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -23,3 +23,4 @@ class Context(Generic[Deps]):
     deps: Deps
     idempotency_key: str = ""
     attempt: int = 1
+    _approved: bool = field(default=False, repr=False)  # its tool asks a person about every call

@@ -52,7 +52,7 @@ class Job:
     def context(self) -> Context:
         # The tools that planstream supplies reach the model through their job.
         deps = self if self.call.kind == "model" else self.host.deps
-        return Context(deps, self.key, self.attempt)
+        return Context(deps, self.key, self.attempt, self.tool.approval is True)
 
     def bound(self, *, copy: bool = True) -> functools.partial[Any]:
         """The tool's function with its arguments. Sending them to another process copies them anyway."""

@@ -16,12 +16,15 @@ from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Contract, Misfit, Schema, is_unknown
 from planstream.workers.contracts.results import DeclaredResult
 from planstream.workers.contracts.signature import SignatureContract
+from planstream.workers.frameworks import is_instance
 from planstream.workers.options import CallOptions, Effect, Policy, ToolOptions
 from planstream.workers.predicates import check_names
 from planstream.workers.returned_errors import ReturnedError, without_quoted_keys
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_CONTEXT = "<context>"  # a name that no schema is likely to have
 
 
 class Tool(Generic[P, R]):
@@ -191,11 +194,18 @@ class Tool(Generic[P, R]):
     def bind(self, arguments: dict[str, Any], context: Callable[[], Context]) -> functools.partial[R]:
         contract = self.contract
         if contract.context_parameter:
-            arguments[contract.context_parameter] = context()
+            arguments[contract.context_parameter] = self._as_taken(context())
         if not contract.positional:
             return functools.partial(self.function, **arguments)
         leading = [arguments.pop(p.name, p.default) for p in contract.positional]
         return functools.partial(self.function, *leading, **arguments)
+
+    def _as_taken(self, context: Context) -> Any:
+        if not getattr(self.contract, "takes_run_context", False):
+            return context
+        from planstream.workers.frameworks.pydantic_ai import run_context
+
+        return run_context(context, self.name, approved=context._approved)
 
     def screen(self, result: Any) -> Any:
         """Raise if `fails_if` says that the result is an error. Otherwise return it."""
@@ -247,19 +257,46 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """
     if function is None:
         return functools.partial(tool, **options)
-    if isinstance(function, Tool) or hasattr(function, "ainvoke"):
+    if isinstance(function, Tool) or is_foreign(function):
         return as_tool(function).with_options(**options)
     return Tool(function, **options)
 
 
-def as_tool(given: Any) -> AnyTool:
-    if isinstance(given, Tool):
-        return given
-    if not hasattr(given, "ainvoke"):
-        return Tool(given)
-    from planstream.workers.langchain import parts_of
+def is_foreign(given: object) -> bool:
+    """Whether it is a tool of LangChain or of pydantic-ai."""
+    return hasattr(given, "ainvoke") or is_instance(given, "pydantic_ai", "Tool")
 
-    return Tool.from_schema(given.name, *parts_of(given))
+
+def as_tool(given: Any) -> AnyTool:
+    if not is_foreign(given):
+        return given if isinstance(given, Tool) else Tool(given)
+    if hasattr(given, "ainvoke"):
+        from planstream.workers.frameworks import langchain
+
+        return langchain.as_tool(given)
+    from planstream.workers.frameworks import pydantic_ai
+
+    return pydantic_ai.as_tool(given)
+
+
+def with_context(
+    name: str,
+    description: str,
+    parameters: Schema,
+    call: Callable[..., Awaitable[Any]],
+    result: Schema | None = None,
+    /,
+    **options: Unpack[CallOptions],
+) -> AnyTool:
+    """As `Tool.from_schema`, for a `call` that takes a `Context` first."""
+    from planstream.workers.contracts.json_schema import SchemaContract
+
+    async def by_name(**arguments: Any) -> Any:
+        return await call(arguments.pop(_CONTEXT, Context(None)), **arguments)
+
+    made = Tool(by_name, name=name, **options)
+    made.own_contract = SchemaContract(name, description, parameters, result, context_parameter=_CONTEXT)
+    return made
 
 
 def _own_name(function: Callable[..., Any]) -> str:

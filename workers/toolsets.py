@@ -1,6 +1,6 @@
 """Turns what a user passes as `tools` into tools.
 
-That may be tools, functions, LangChain tools, and toolsets that need a connection.
+That may be tools, functions, the tools of LangChain and pydantic-ai, and toolsets that need a connection.
 """
 
 from collections import Counter
@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Seque
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, Protocol, TypeAlias
 
-from planstream.workers.tool import AnyTool, as_tool
+from planstream.workers.frameworks import is_instance
+from planstream.workers.tool import AnyTool, as_tool, is_foreign
 
 
 class Toolset(Protocol):
@@ -27,15 +28,39 @@ class Invocable(Protocol):
     async def ainvoke(self, input: Any) -> Any: ...
 
 
-Tools: TypeAlias = Iterable[Callable[..., Any] | Toolset | Invocable]
+class Described(Protocol):
+    """A pydantic-ai tool."""
+
+    @property
+    def tool_def(self) -> Any: ...
+
+
+class Listable(Protocol):
+    """A pydantic-ai toolset."""
+
+    async def get_tools(self, ctx: Any) -> Any: ...
+
+
+Tools: TypeAlias = Iterable[Callable[..., Any] | Toolset | Invocable | Described | Listable]
 
 
 def split(given: Tools) -> tuple[list[AnyTool], list[Toolset]]:
-    if callable(given) or isinstance(given, str) or hasattr(given, "open_tools") or hasattr(given, "ainvoke"):
+    is_one = is_foreign(given) or hasattr(given, "open_tools") or hasattr(given, "get_tools")
+    if is_one or callable(given) or isinstance(given, str):
         raise TypeError("`tools` must be a list of tools or functions, such as tools=[search]")
-    items: list[Any] = list(given)
+    items: list[Any] = [part for item in given for part in _unpacked(item)]
     toolsets = [item for item in items if hasattr(item, "open_tools")]
     return [as_tool(item) for item in items if not hasattr(item, "open_tools")], toolsets
+
+
+def _unpacked(item: Any) -> Sequence[Any]:
+    if not is_instance(item, "pydantic_ai", "AbstractToolset"):
+        return [item]
+    from planstream.workers.frameworks import pydantic_ai
+
+    if is_instance(item, "pydantic_ai", "FunctionToolset"):
+        return pydantic_ai.tools_in(item)
+    return [pydantic_ai.Toolset(item)]
 
 
 @asynccontextmanager

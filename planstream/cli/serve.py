@@ -12,7 +12,6 @@ from planstream.asking.messages import paragraphs
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import encodable
 from planstream.scheduler.errors import PlanstreamError
-from planstream.scheduler.limits import Limits
 from planstream.tools import plan_tool
 
 SCHEMA = {"type": "object", "properties": {"plan": {"type": "string"}}, "required": ["plan"]}
@@ -74,7 +73,7 @@ async def serve(catalog: Catalog, port: int | None) -> None:
             if params.name == tool.name and isinstance(words, str) and not plan:
                 text, failed = help_on(catalog, words), False
             elif params.name == tool.name and isinstance(plan, str):
-                text, failed = await plan_tool.run_for_model(catalog, plan, Limits(), None), False
+                text, failed = await plan_tool.run_for_model(catalog, plan), False
             else:
                 raise PlanstreamError("the only tool is run_plan, and it takes `plan` or `help`, a string.")
         except PlanstreamError as error:

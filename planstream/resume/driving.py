@@ -10,6 +10,7 @@ from planstream.compiler.text import as_json, cut
 from planstream.resume.doubts import Doubt
 from planstream.resume.encoding import Unstorable, decode, encode
 from planstream.resume.header import FORMAT, check_same_run
+from planstream.resume.interrupts import Interrupts, interrupt_entry
 from planstream.resume.logs import Log
 from planstream.resume.past import Past
 from planstream.resume.recorder import Recorder
@@ -21,6 +22,7 @@ from planstream.runs.start import result_of, run_to_end
 from planstream.scheduler.errors import JournalError, PlanstreamError, describe
 from planstream.scheduler.node import PENDING
 from planstream.scheduler.stores.tables import Entry
+from planstream.workers.frameworks.signals import Interrupted
 
 Main = Callable[[], Awaitable[Any]]
 
@@ -46,18 +48,24 @@ async def run_stored(
         recorder.decisions.take(host.run_id, decisions)
         if past.output:
             return await _finished(host, main, recorder, past.output, output_type)
+        interrupts = Interrupts(host, past, journal.past)
         journal.on_error = host.budget.abort
         journal.add({"type": "resumed"} if past.header else header)
         recorder.divergence.outlines.note_named_in(host.workspace, header.get("plan") or "")
 
         def when_idle() -> Result[Any] | bool:
-            if recorder.run_out_a_timer() or recorder.go_live():
+            if recorder.run_out_a_timer() or recorder.go_live() or interrupts.give_up():
                 return True
             requests = recorder.decisions.requests(host.driver.calls)
             return result_of(host, None, requests) if requests else recorder.divergence.refuse_new_writes()
 
         try:
             result = await _until(host, main, when_idle)
+        except Interrupted as error:
+            journal.state = "paused"
+            journal.add(interrupt_entry(host, past, error))
+            await journal.flush(durable=True)
+            raise
         except Exception as error:
             journal.state = "failed"
             causes = [call.name for call in host.driver.calls if call.error and call.error is error.__cause__]

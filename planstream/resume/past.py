@@ -10,6 +10,7 @@ outcome    a call's value, error, reply or cancellation
 choice     how something that depends on timing came out
 request    that a person was asked
 decision   what they said, or with no verdict, that it could not be applied
+interrupt  that a call raised LangGraph's `interrupt`
 failed     that the run ended in an error, and which calls' that was
 trace      the times and edges of the calls, as a process left them
 output     the run's answer

@@ -24,6 +24,7 @@ from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import ContractError, JournalError, Stop
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
+from planstream.workers.frameworks.signals import Interrupted
 
 
 class Recorder(JournalHooks):
@@ -239,7 +240,7 @@ class Recorder(JournalHooks):
     def _is_worth_another_try(self, call: Call, error: BaseException | None) -> bool:
         """A limit may have been raised, or the reason for a `Stop` removed, by the time of a resume."""
         if isinstance(error, Stop) and isinstance(call, ToolCall) and call.callee.effect != "read":
-            return not call.attempts
+            return not call.attempts or _interrupted_itself(call, error)
         return isinstance(error, Stop) or (error is not None and error is self._budget.exceeded)
 
     def _note_end(self, call: Call) -> None:
@@ -250,7 +251,7 @@ class Recorder(JournalHooks):
             if isinstance(call, ToolCall) and call.twin and call.callee.effect == "read" and call.reused:
                 shared = outcomes.outcome_entry(call, call.value, call.error)
                 self._write(self._entry("outcome", call, self._past.key_of(call)) | shared)
-        elif call in self._intents and not call.attempts:
+        elif call in self._intents and (not call.attempts or _interrupted_itself(call, call.error)):
             self._write(self._entry("unstarted", call, key) | {"before": trail and trail.intent})
         elif call.state == CANCELLED and call.attempts and not (call.replayed or self._driver.stopping):
             self._write(self._entry("outcome", call, key) | outcomes.spent_entry(call) | {"cancelled": True})
@@ -265,6 +266,10 @@ class Recorder(JournalHooks):
     def _write(self, entry: Entry) -> None:
         if self._journal:
             self._journal.add(entry)
+
+
+def _interrupted_itself(call: Call, error: BaseException | None) -> bool:
+    return isinstance(error, Interrupted) and error.node == call.name
 
 
 def _planner_of(call: Call) -> str | None:

@@ -12,6 +12,7 @@ from planstream.compiler.runtime.nodes import ToolCall
 from planstream.runs.inbox import Inbox
 from planstream.scheduler.errors import ContractError, RunFailed
 from planstream.scheduler.node import Node
+from planstream.workers.frameworks.signals import raise_if_signal
 from planstream.workers.isolation import detach
 from planstream.workers.predicates import call_by_name
 from planstream.workers.threads import on_thread
@@ -153,9 +154,13 @@ class Approvals:
     async def _ask(self, approve: Approver, call: ToolCall, why: Why) -> None:
         request = request_of(call, why)
         is_async = inspect.iscoroutinefunction(approve)
-        with call.workspace.driver.while_asking():
-            verdict = approve(request) if is_async else await on_thread(lambda: approve(request))
-            verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        try:
+            with call.workspace.driver.while_asking():
+                verdict = approve(request) if is_async else await on_thread(lambda: approve(request))
+                verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        except Exception as error:
+            raise_if_signal(error, call.name, "approval")
+            raise
         if not isinstance(verdict, Verdict):
             raise TypeError(
                 f"`approve` must return True, False, a reason to deny or Edited(args), not {verdict!r:.60}"

@@ -19,6 +19,7 @@ from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import DONE, Node, call_names
 from planstream.traces import logs, spans
 from planstream.traces.records import Records
+from planstream.workers.frameworks.signals import Interrupted
 from planstream.workers.toolsets import Tools
 
 T = TypeVar("T")
@@ -133,7 +134,10 @@ async def start_run(
     host.workspace.hooks = Hooks(start_gates=[Approvals(host.inbox)], approve=approve)
     if attach:
         attach(host)
-    return await drive(host, lambda: main(Scope(host)))
+    try:
+        return await drive(host, lambda: main(Scope(host)))
+    except Interrupted as interrupted:
+        raise interrupted.signal from None
 
 
 def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:

@@ -1,18 +1,27 @@
 """Puts many tools behind one tool that runs plans, for use by an agent that is not planstream's."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any, Literal
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.language import SYNTAX, describe_tools
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.text import as_text, cut
+from planstream.models.names import as_model
 from planstream.models.profile import MAX_SHOWN
+from planstream.models.protocol import Model
+from planstream.resume.storage import Storage
+from planstream.runs.approval import ApprovalRequest, Approver
 from planstream.runs.host import ScopeHost, host_of
 from planstream.runs.scope import Scope
-from planstream.runs.start import start_run
-from planstream.scheduler.errors import PlanstreamError, RunFailed
+from planstream.runs.start import check_options, start_run
+from planstream.scheduler.errors import PlanstreamError, RunFailed, Stop
 from planstream.scheduler.limits import Limits
+from planstream.scheduler.stores.store import Address, Store
+from planstream.scheduler.stores.tables import Entry
+from planstream.tools import hosts
+from planstream.tools.extract import MODEL_TOOLS
 from planstream.workers.toolsets import Tools
 
 DESCRIPTION = f"""\
@@ -24,34 +33,70 @@ End with answer(x) to get x back. With no answer, you get every result.
 
 Tools:
 """
+EXTRACT = "extract(text, name=str, ...) has a model read the named fields out of a text, and is slow."
 
 
 def plan_tool(
-    tools: Tools, *, limits: Limits | None = None, deps: object = None
-) -> Callable[[str], Awaitable[str]]:
+    tools: Tools,
+    *,
+    limits: Limits | None = None,
+    deps: object = None,
+    approve: Approver | None = None,
+    store: Address | None = None,
+    model: Model | str | None = None,
+    host: Literal["pydantic-ai", "langgraph"] | None = None,
+) -> Callable[..., Awaitable[str]]:
     """A plain async function, `run_plan(plan: str) -> str`, whose docstring teaches a model to use it.
 
     A plan that fails gives a text that begins with "Error:", for the model to repair it from.
+
+    Args:
+        approve: Decides on each call that needs approval. Under LangGraph, the default is its `interrupt`.
+        store: Journals each plan as a run, so that a host which calls the tool again repeats no write.
+        model: Serves `extract(...)`.
+        host: The framework whose agent has the tool. The function then takes that framework's context too,
+            and gives its `deps` to the tools.
     """
-    catalog = Catalog(tools)
+    check_options(limits, approve)
+    catalog = Catalog(tools, MODEL_TOOLS if model else ())
+    settings: dict[str, Any] = {"limits": limits, "model": as_model(model) if model else None}
+    settings["approve"] = approve or (hosts.ask_by_interrupt if host == "langgraph" else _deny)
+    kept = None if store is None else Store(store)
+    interrupted: dict[str, list[Entry]] = {}  # the journals of plans that the host will send again
 
-    async def run_plan(plan: str) -> str:
+    async def run(plan: str, host_deps: object = None, run_id: str | None = None) -> str:
+        entries = interrupted.setdefault(run_id, []) if run_id and host == "langgraph" and not kept else None
+        drive = Storage(kept, entries=entries).drive(lambda: {"plan": plan, "dialect": "auto"})
+        given = host_deps if deps is None else deps
         try:
-            return await run_for_model(catalog, plan, limits or Limits(), deps)
+            text = await run_for_model(catalog, plan, deps=given, run_id=run_id, drive=drive, **settings)
+        except Stop:
+            raise
         except PlanstreamError as error:
-            return f"Error: {error}"
+            text = f"Error: {error}"
+        interrupted.pop(run_id or "", None)
+        return text
 
+    run_plan = hosts.function_for(host, run)
     run_plan.__doc__ = describe(catalog)
     return run_plan
 
 
+async def _deny(request: ApprovalRequest) -> str:
+    return f"{request.reason}, and `plan_tool` was given no `approve`."
+
+
 def describe(catalog: Catalog) -> str:
-    return DESCRIPTION + describe_tools(catalog.tools.values())
+    description = DESCRIPTION + describe_tools(catalog.tools.values())
+    return f"{description}\n\n{EXTRACT}" if "extract" in catalog.supplied else description
 
 
-async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: object) -> str:
-    """The text of an error names every write that was started, since the caller may send the plan again."""
-    hosts: list[ScopeHost] = []
+async def run_for_model(catalog: Catalog, text: str, **settings: Any) -> str:
+    """Run a plan with these settings of `start_run`, and word what came of it.
+
+    The text of an error names every write that was started, since the caller may send the plan again.
+    """
+    started: list[ScopeHost] = []
 
     async def main(scope: Scope) -> str:
         workspace = host_of(scope).workspace
@@ -69,9 +114,15 @@ async def run_for_model(catalog: Catalog, text: str, limits: Limits, deps: objec
         return (await view.results(outcome)).text
 
     try:
-        return (await start_run(catalog, main, limits=limits, deps=deps, attach=hosts.append)).output
+        result = await start_run(catalog, main, attach=started.append, **settings)
+        if result.pending:
+            request = result.pending[0]
+            raise RunFailed(f"{request.tool}() was not called: {request.reason}. Tell the user.")
+        return result.output
+    except Stop:
+        raise
     except PlanstreamError as error:
-        if writes := ResultsView(hosts[0].workspace).writes():
+        if writes := ResultsView(started[0].workspace).writes():
             raise RunFailed(
                 f"{error}\n\nThese writes were started. Leave them out of your next plan:\n{writes}"
             ) from error

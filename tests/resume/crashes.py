@@ -106,7 +106,7 @@ class Trial:
             node = "joiner#1" if "Results:" in asked else "/planner#1" if "Restock" in asked else "planner#1"
             self.note("model", node)
             if node == "joiner#1":
-                lines = asked.partition("Results:\n")[2].splitlines()
+                lines = asked.partition("Results:\n")[2].partition("\n\n")[0].splitlines()
                 return "\n".join(f"{line.partition('_')[0]} -> {line.partition(' -> ')[2]}" for line in lines)
             return (PLAN if node == "planner#1" else INNER_PLAN).replace("_N", f"_{os.getpid()}")
 

@@ -5,7 +5,6 @@ import json
 from typing import Annotated
 
 import pytest
-from langchain.tools import ToolRuntime
 from langchain_core.tools import InjectedToolArg, InjectedToolCallId, StructuredTool, ToolException
 from pydantic import BaseModel
 
@@ -124,9 +123,7 @@ async def test_an_error_that_a_langchain_tool_handles_still_fails_its_call(handl
     assert given.handle_tool_error is handler
 
 
-@pytest.mark.parametrize(
-    "hint", [ToolRuntime, Annotated[str, InjectedToolArg], Annotated[str, InjectedToolCallId]]
-)
+@pytest.mark.parametrize("hint", [Annotated[str, InjectedToolArg], Annotated[str, InjectedToolCallId]])
 def test_a_langchain_tool_with_an_injected_argument_is_refused_on_loading(hint):
     def weather(city: str, given: hint) -> str:
         """The weather."""

@@ -12,17 +12,22 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
+from planstream.workers.frameworks.signals import raise_if_signal
 from planstream.workers.job import Job
 from planstream.workers.threads import on_thread
 
 
 async def run_here(job: Job) -> Any:
-    if job.tool.is_async:
-        result = await supervised(job.bound()(), job)
-    else:
-        result = await on_thread(job.bound(), job.on_late_end, job.call.prepare)
-        if inspect.isawaitable(result) or inspect.isasyncgen(result):
-            result = await supervised(finished(result), job)
+    try:
+        if job.tool.is_async:
+            result = await supervised(job.bound()(), job)
+        else:
+            result = await on_thread(job.bound(), job.on_late_end, job.call.prepare)
+            if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                result = await supervised(finished(result), job)
+    except Exception as error:
+        raise_if_signal(error, job.call.name, "tool")
+        raise
     return job.accept(result)
 
 

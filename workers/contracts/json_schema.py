@@ -37,11 +37,19 @@ _NAME_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 class SchemaContract:
     """The `Contract` of a tool that is described by JSON Schemas, such as one on an MCP server."""
 
-    context_parameter = None
     positional = ()
 
-    def __init__(self, name: str, description: str, parameters: Schema, returns: Schema | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Schema,
+        returns: Schema | None,
+        *,
+        context_parameter: str | None = None,
+    ) -> None:
         self.description = description
+        self.context_parameter = context_parameter
         top = {**parameters, **resolve(parameters, parameters)}  # the whole may be a $ref
         top.pop("$ref", None)
         self.parameters: Schema = {"type": "object", "properties": {}, **_normalised(top)}

@@ -35,6 +35,7 @@ from planstream.workers.contracts.annotations import (
 from planstream.workers.contracts.contract import Misfit, Schema
 from planstream.workers.contracts.docstrings import split_docstring
 from planstream.workers.contracts.narrowing import narrow
+from planstream.workers.frameworks import is_subclass
 
 _STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
 _PLAIN = (int, float, bool)  # any value of exactly this type is valid as it is
@@ -51,6 +52,7 @@ class SignatureContract:
         hints = self._hints = _hints(name, declared, fixed)
         self.description, self._notes = split_docstring(_docstring(function), parameters)
         self.context_parameter: str | None = None
+        self.takes_run_context = False  # pydantic-ai's, in place of a `Context`
         self.defaults: dict[str, Any] = {}
         self._fields: dict[str, FieldInfo] = {}  # written as `x: int = Field(...)`
         self._adapters: dict[str, TypeAdapter[Any]] = {}
@@ -72,7 +74,9 @@ class SignatureContract:
 
     def _declare(self, parameter: inspect.Parameter, hint: Any) -> None:
         name, default = parameter.name, parameter.default
-        if _is_context(hint):
+        if is_subclass(typing.get_origin(hint) or hint, "pydantic_ai", "RunContext"):
+            self.context_parameter, self.takes_run_context = name, True
+        elif _is_context(hint):
             self.context_parameter = name
         elif parameter.kind is parameter.VAR_KEYWORD:
             self._others = adapter_for(hint)

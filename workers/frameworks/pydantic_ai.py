@@ -1,0 +1,106 @@
+"""Reads pydantic-ai's tools and toolsets, and makes the `RunContext` that its functions take."""
+
+import dataclasses
+import inspect
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn
+
+import pydantic_ai
+from pydantic import ValidationError
+from pydantic_ai import AbstractToolset, FunctionToolset, RunContext, RunUsage, ToolDefinition, ToolReturn
+from pydantic_ai.exceptions import ApprovalRequired, ModelRetry
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.toolsets import ToolsetTool
+
+from planstream.scheduler.errors import Rejected
+from planstream.workers.context import Context
+from planstream.workers.frameworks import HOST_CONTEXT
+from planstream.workers.options import CallOptions
+from planstream.workers.tool import AnyTool, with_context
+
+
+def run_context(context: Context, name: str | None = None, *, approved: bool = False) -> RunContext[Any]:
+    """The host agent's own inside `plan_tool`. Elsewhere its model and its messages are placeholders."""
+    host = HOST_CONTEXT.get()
+    return dataclasses.replace(
+        host if isinstance(host, RunContext) else RunContext(deps=None, model=TestModel(), usage=RunUsage()),
+        deps=context.deps,
+        tool_name=name,
+        tool_call_id=context.idempotency_key,
+        retry=context.attempt - 1,
+        tool_call_approved=approved,
+    )
+
+
+def as_tool(given: pydantic_ai.Tool[Any]) -> AnyTool:
+    return _tool_in(FunctionToolset([given]), given.tool_def)
+
+
+def tools_in(toolset: FunctionToolset[Any]) -> list[AnyTool]:
+    """These are known without opening it."""
+    return [_tool_in(toolset, each.tool_def) for each in toolset.tools.values()]
+
+
+class Toolset:
+    """Any other toolset, which must be opened before it can list its tools."""
+
+    def __init__(self, toolset: AbstractToolset[Any]) -> None:
+        self.name = toolset.id or type(toolset).__name__
+        self._toolset = toolset
+
+    @asynccontextmanager
+    async def open_tools(self) -> AsyncIterator[Sequence[AnyTool]]:
+        listing = run_context(Context(_NoDeps()))
+        async with await self._toolset.for_run(listing) as toolset:
+            toolset = await toolset.for_run_step(listing)
+            yield [_tool_in(toolset, each.tool_def) for each in (await toolset.get_tools(listing)).values()]
+
+
+class _NoDeps:
+    """Stands for `deps` while a toolset is listed, since one connection may serve many runs."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError(
+            "a pydantic-ai toolset read `deps` to choose its tools, but is listed before any run has them. "
+            "Choose the tools yourself, and pass them as run(..., tools=...)."
+        )
+
+    __getattr__ = __getitem__ = __bool__ = __eq__ = _refuse
+    __hash__ = object.__hash__
+
+
+def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTool:
+    name = definition.name
+
+    async def call(context: Context, /, **arguments: Any) -> Any:
+        ctx = run_context(context, name, approved=context._approved)
+        if (found := (await toolset.get_tools(ctx)).get(name)) is None:  # its `prepare` has hidden it
+            raise Rejected("this tool is not available now")
+        try:
+            result = await toolset.call_tool(name, await _validated(found, arguments, ctx), ctx, found)
+        except ApprovalRequired:
+            raise Rejected(
+                "it needs approval, and so must be given to the agent with approval=True"
+            ) from None
+        return result.return_value if isinstance(result, ToolReturn) else result
+
+    options = CallOptions(approval=definition.kind == "unapproved", ordered=definition.sequential)
+    if (hints := definition.annotations) and hints.read_only is not None:
+        options |= CallOptions(effect="read" if hints.read_only else "write")
+    parameters, returns = definition.parameters_json_schema, definition.return_schema
+    return with_context(name, definition.description or "", parameters, call, returns, **options)
+
+
+async def _validated(
+    found: ToolsetTool[Any], arguments: dict[str, Any], ctx: RunContext[Any]
+) -> dict[str, Any]:
+    try:
+        checked: dict[str, Any] = found.args_validator.validate_python(arguments)
+        if found.args_validator_func and inspect.isawaitable(
+            pending := found.args_validator_func(ctx, **checked)
+        ):
+            await pending
+    except (ValidationError, ModelRetry) as error:  # the function has not begun
+        raise Rejected(str(error)) from error
+    return checked
