@@ -20,6 +20,10 @@ class WriteSites:
         self._last_line[tool, again] = line
         self.tellings.add(telling)
 
+    def all(self) -> list[tuple[str, str]]:
+        """The tool and the telling of each."""
+        return [(tool, telling) for tool, sites in self._by_tool.items() for _, telling, _ in sites]
+
     def calls(self, tool: str) -> bool:
         return tool in self._by_tool
 

@@ -237,11 +237,11 @@ class Dedupe:
         nested = earlier.callee.policy.nested
         if later and later.tool == earlier.tool and nested and not nested.has_model:
             return True  # an agent's task may only be reworded, but a recipe's arguments mean what they say
-        return any(
-            self._sites.calls(other.tool) and other.telling not in self._sites.tellings
-            for other in twin.workspace.dedupe.writes
-            if other.state == DONE and not history.is_claimed(other)
-        )
+        # Its plan had another write, made or not, whose tool this plan calls in other words.
+        there = twin.workspace.dedupe
+        others = {*there._sites.all(), *((other.tool, other.telling) for other in there.writes)}
+        retold = self._sites.tellings | {other.telling for other in there.writes if history.is_claimed(other)}
+        return any(self._sites.calls(tool) and telling not in retold for tool, telling in others)
 
     def _refuse(self, call: ToolCall, twin: ToolCall, why: str) -> None:
         call.twin = twin  # whose result the model is shown

@@ -14,6 +14,7 @@ async def test_no_write_is_lost_or_doubled_whatever_befalls_a_run():
     [
         pytest.param(1130, id="a new write is not made from a stale read"),
         pytest.param(1309, id="a refused write stays refused when its recipe is retried"),
+        pytest.param(16235, id="a write of another job is not taken for that of one which failed"),
     ],
 )
 async def test_a_rare_case(seed):

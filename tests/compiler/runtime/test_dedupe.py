@@ -86,7 +86,11 @@ async def test_the_result_of_an_untrusted_write_is_not_told():
 @pytest.mark.parametrize("between", [[], ["broken()"]])
 async def test_a_retest_after_a_join_runs_afresh(options, between):
     ran = []
-    shell = tool(lambda command: ran.append(command), name="shell", **options)
+
+    @tool(**options)
+    async def shell(command):
+        ran.append(command)
+
     await converse(Bank(), "shell('test')", *between, "shell('fix'); shell('test')", tools=[shell])
     assert ran == ["test", "fix", "test"]
 
