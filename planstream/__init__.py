@@ -6,6 +6,7 @@ from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
 from planstream.chats.chat import Chat
 from planstream.execute import run_plan
+from planstream.models.attachments import Document
 from planstream.report.watching import watch
 from planstream.runs.approval import ApprovalRequest, Done, Edited
 from planstream.runs.result import Result
@@ -43,6 +44,7 @@ __all__ = [
     "Context",
     "ContractError",
     "Conversation",
+    "Document",
     "Done",
     "Edited",
     "Event",

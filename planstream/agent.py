@@ -13,12 +13,12 @@ from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
 from planstream.asking.output import OutputType
-from planstream.asking.task import Task
+from planstream.asking.task import Asked, Task, header_of
 from planstream.chats.chat import Chat
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import jsonable
-from planstream.models.names import as_model
-from planstream.models.protocol import Message, Model
+from planstream.models.names import Models, as_model
+from planstream.models.protocol import Message
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
@@ -62,6 +62,7 @@ class Agent(Generic[Output]):
 
     Args:
         model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.
+            Of a list of these, the first that can answer does.
         tools: Tools, plain functions, LangChain tools, and `MCPServer`s.
         strategy: A name such as "react", an object of `planstream.strategies`, or your own function.
         instructions: Added to the system prompt of each role. It may be a function of `deps`.
@@ -78,7 +79,7 @@ class Agent(Generic[Output]):
 
     def __init__(
         self,
-        model: Model | str,
+        model: Models,
         tools: Tools = (),
         *,
         strategy: Strategy | str = "compiler",
@@ -148,8 +149,8 @@ class Agent(Generic[Output]):
         async with self._catalog.with_toolsets(self._toolsets, self.limits) as catalog:
             yield catalog.with_shapes(self._shapes) if self._toolsets else catalog
 
-    async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
-        """Do a task.
+    async def run(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
+        """Do a task, which is text or a list of texts, `Image`s and `Document`s.
 
         Args:
             history: Earlier turns, such as the `messages` of the last result.
@@ -161,11 +162,11 @@ class Agent(Generic[Output]):
         """
         return await self._run(task, None, **options)
 
-    def run_sync(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
+    def run_sync(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
         """`run`, for code that is not async. Also works where a loop is running, as in a notebook."""
         return run_blocking(lambda: self.run(task, **options))
 
-    def stream(self, task: str, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
+    def stream(self, task: Asked, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
         """`run`, with its events as they happen. Leaving the block cancels the run."""
         return Streamed(lambda watcher: self._run(task, watcher.attach, **options))
 
@@ -215,7 +216,7 @@ class Agent(Generic[Output]):
 
     async def _run(
         self,
-        task: str,
+        task: Asked,
         attach: Callable[[ScopeHost], None] | None,
         *,
         history: Sequence[Message] = (),
@@ -229,7 +230,7 @@ class Agent(Generic[Output]):
         turns = check_task(task, history)
         check_decisions(decisions, run_id)
         drive = (storage or Storage(self._store, decisions)).drive(
-            lambda: {"task": task, "history": jsonable(turns), "strategy": name_of(self._strategy)},
+            lambda: {**header_of(task), "history": jsonable(turns), "strategy": name_of(self._strategy)},
             self._output_type,
         )
         async with agent._connected() as catalog:
@@ -245,7 +246,7 @@ class Agent(Generic[Output]):
                 drive=drive,
             )
 
-    async def _work(self, scope: Scope, task: str, history: list[Message]) -> Any:
+    async def _work(self, scope: Scope, task: Asked, history: list[Message]) -> Any:
         host = host_of(scope)
         host.own_model, host.extractor = self.model, None
         host.workspace.hooks.approve = self._approve or host.workspace.hooks.approve
@@ -254,4 +255,4 @@ class Agent(Generic[Output]):
         review_marked_tools(scope)
         instructions = await instructions_for(self.instructions, host.deps)
         do = perform if host.workspace.outer else perform_and_listen
-        return await do(scope, self._strategy, Task(task, history, instructions, self._output))
+        return await do(scope, self._strategy, Task.of(task, history, instructions, self._output))

@@ -15,8 +15,8 @@ from planstream.compiler.plan import Answer, Plan
 from planstream.compiler.read.graphs import calls_of_graph
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.hooks import JournalHooks
-from planstream.models.names import as_model
-from planstream.models.protocol import Model, closing
+from planstream.models.names import Models, as_model
+from planstream.models.protocol import closing
 from planstream.resume.encoding import Unstorable, digest, encode
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
@@ -45,7 +45,7 @@ async def run_plan(
     *,
     inputs: Mapping[str, Any] | None = None,
     dialect: Dialect = "auto",
-    model: Model | str | None = None,
+    model: Models | None = None,
     limits: Limits | None = None,
     deps: Any = None,
     store: Address | None = None,
@@ -101,7 +101,7 @@ async def execute(
     dialect: Dialect,
     storage: Storage,
     *,
-    model: Model | str | None = None,
+    model: Models | None = None,
     limits: Limits | None = None,
     deps: Any = None,
     run_id: str | None = None,

@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 
 from planstream.agent import Agent
+from planstream.asking.task import asked_in_header
 from planstream.execute import STREAMED, execute
 from planstream.models.protocol import Chunk, Request, ToolUse, text_of
 from planstream.resume.encoding import decode
@@ -106,7 +107,11 @@ async def replay(
         raise TypeError(f"to replay run {run_id!r}, give {wanted}")
     if isinstance(subject, Agent):
         return await subject._run(
-            header["task"], None, history=header["history"], run_id=run_id, storage=storage
+            asked_in_header(header),
+            None,
+            history=header["history"],
+            run_id=run_id,
+            storage=storage,
         )
     if (plan := header["plan"] or past.choices.get(STREAMED)) is None:
         raise JournalError(f"run {run_id!r} has no whole plan as text, so it cannot be replayed.")

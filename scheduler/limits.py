@@ -27,6 +27,7 @@ class Limits:
     seconds: float | None = None
     replans: int = _TWO
     depth: int = 8
+    cost: float | None = None  # in dollars
 
     def __post_init__(self) -> None:
         for limit in fields(self):
@@ -34,14 +35,14 @@ class Limits:
             least = 1 if limit.name == "concurrency" else 0
             if value is None and limit.default is None:
                 continue
-            kind = "number" if limit.name == "seconds" else "whole number"
+            kind = "number" if limit.name in ("seconds", "cost") else "whole number"
             if not isinstance(value, int | float if kind == "number" else int) or not value >= least:
                 raise ValueError(f"Limits.{limit.name} must be a {kind}, {least} or more, not {value!r}")
 
 
 @dataclass(slots=True)
 class Usage:
-    """Calls that were really made, and the tokens of the model calls among them."""
+    """Calls that were really made, and the tokens and cost of the model calls among them."""
 
     model_calls: int = 0
     tool_calls: int = 0
@@ -49,6 +50,8 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0  # among the input
     reasoning_tokens: int = 0  # among the output
+    cache_write_tokens: int = 0  # among the input
+    cost: float | None = 0.0  # in dollars. None if a model has no known price.
 
     def add(self, other: Usage) -> None:
         self.model_calls += other.model_calls
@@ -57,6 +60,17 @@ class Usage:
         self.output_tokens += other.output_tokens
         self.cached_tokens += other.cached_tokens
         self.reasoning_tokens += other.reasoning_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+        self.cost = None if self.cost is None or other.cost is None else _dollars(self.cost + other.cost)
+
+    def less(self, other: Usage) -> Usage:
+        """What was added since the usage was `other`. An unknown cost counts as nothing."""
+        return Usage(*((getattr(self, name) or 0) - (getattr(other, name) or 0) for name in self.__slots__))
+
+
+def _dollars(amount: float) -> float:
+    """Rounded, so that a sum is the same in whatever order its calls end or are replayed."""
+    return round(amount, 12)
 
 
 class Budget:
@@ -70,6 +84,7 @@ class Budget:
     def __init__(self, limits: Limits, outer: Budget | None = None) -> None:
         self.limits = limits
         self.usage = Usage()
+        self._priced = 0.0  # the known part of the cost: an old journal's calls have none
         self._error: LimitExceeded | None = None
         self._abort: PlanstreamError | None = None
         self.deadline: float | None = None  # for `Limits.seconds`, on the event loop's clock
@@ -116,6 +131,10 @@ class Budget:
         return min((replans for replans in given if not isinstance(replans, _Unset)), default=None)
 
     @property
+    def limits_cost(self) -> bool:
+        return any(budget.limits.cost is not None for budget in self._chain)
+
+    @property
     def model_calls_left(self) -> int:
         return min(budget.limits.model_calls - budget.usage.model_calls for budget in self._chain)
 
@@ -137,29 +156,30 @@ class Budget:
         for budget in self._chain:
             budget.usage.tool_calls += 1
 
-    def admit_model_call(self, input_tokens: int) -> None:
+    def admit_model_call(self, input_tokens: int, cost: float = 0.0) -> None:
         if self.aborted:
             raise self.aborted
         for budget in self._chain:
             if budget.usage.model_calls >= budget.limits.model_calls:
                 raise budget.exceed("model_calls")
-        self.admit_tokens(input_tokens, 0)
-        for budget in self._chain:
-            budget.usage.model_calls += 1
+        self.admit(Usage(model_calls=1, input_tokens=input_tokens, cost=cost))
 
-    def admit_tokens(self, input_tokens: int, output_tokens: int) -> None:
+    def admit(self, more: Usage) -> None:
+        """Add to the usage, unless that would pass a limit on tokens or on cost."""
         for budget in self._chain:
-            spent, limit = budget.usage.input_tokens + budget.usage.output_tokens, budget.limits.tokens
-            if limit is not None and spent + input_tokens + output_tokens > limit:
+            usage, limits = budget.usage, budget.limits
+            tokens = usage.input_tokens + usage.output_tokens + more.input_tokens + more.output_tokens
+            if limits.tokens is not None and tokens > limits.tokens:
                 raise budget.exceed("tokens")
-        for budget in self._chain:
-            budget.usage.input_tokens += input_tokens
-            budget.usage.output_tokens += output_tokens
+            if limits.cost is not None and _dollars(budget._priced + (more.cost or 0)) > limits.cost:
+                raise budget.exceed("cost")
+        self.count(more)
 
     def count(self, usage: Usage) -> None:
         """Add to the usage without checking the limits. A negative amount corrects an estimate."""
         for budget in self._chain:
             budget.usage.add(usage)
+            budget._priced += usage.cost or 0
 
     def exceed(self, limit: str) -> LimitExceeded:
         self._error = LimitExceeded(

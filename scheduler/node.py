@@ -83,9 +83,9 @@ class Call(Node):
     """A node that does I/O: one call of a tool or a model. Only these have names and records."""
 
     __slots__ = (
-        "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "model", "name",
-        "nested", "parents", "pooled", "prepare", "replayed", "reused", "started", "tool", "usage",
-        "waiting_for", "waiting_since", "waits",
+        "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "model",
+        "model_name", "name", "nested", "parents", "pooled", "prepare", "replayed", "reused", "started",
+        "tool", "usage", "waiting_for", "waiting_since", "waits",
     )  # fmt: skip
 
     budget: Budget
@@ -108,6 +108,7 @@ class Call(Node):
         self.guessed = False  # it was made in case a branch would want it, and none has yet
         self.prepare: tuple[Callable[[], object], ...] = ()  # these set its tool's context variables
         self.model: object = None  # the one that it asked
+        self.model_name: str | None = None  # a replayed call has only this
         self.usage: Usage | None = None  # of a call that asks a model
         self.held_by: Origin = None  # what it waited for without needing its value
         self.waits: dict[Wait, float] | None = None

@@ -1,4 +1,4 @@
-"""A picture that a tool returns, for a model that can see."""
+"""A picture in a task or in a tool's result, for a model that can see."""
 
 import base64
 import dataclasses
@@ -10,9 +10,9 @@ from pydantic_core import core_schema
 
 
 class Image:
-    """A picture that a tool gives to a model that can see.
+    """A picture for a model that can see.
 
-    Return one from a tool, alone or inside a list, a dict or a record.
+    Put one in a task's list, or return one from a tool, alone or inside a list, a dict or a record.
     """
 
     __slots__ = ("data", "media_type")

@@ -15,7 +15,8 @@ from collections.abc import Sequence
 
 from planstream.asking.notes import KEY, note_of, noted
 from planstream.compiler.text import cut
-from planstream.models.protocol import Message, image_urls, text_of, user_message
+from planstream.models.attachments import attachments_of, with_text
+from planstream.models.protocol import Message, text_of, user_message
 
 BRIEF = 400  # characters of an old result
 IMAGE_SIZE = 4_000  # about what one costs, in characters
@@ -46,7 +47,7 @@ def compacted(messages: Sequence[Message], room: int) -> list[Message]:
         if "sent" in note:
             if note["sent"] is None:
                 continue
-            message = {**message, "content": note["sent"]}
+            message = with_text(message, note["sent"])
         sent.append(message)
         size += _size(message)
         if "room" in note:
@@ -118,11 +119,13 @@ def _is_result(message: Message) -> bool:
 
 
 def _shortened(message: Message, text: str) -> Message:
-    return {**message, "content": text} if len(text) < _size(message) else message
+    if len(text) >= _size(message):
+        return message
+    return with_text(message, text) if note_of(message).get("attached") else {**message, "content": text}
 
 
 def _size(message: Message) -> int:
     if message["role"] in ("system", "developer"):
         return 0
     calls = sum(len(call["function"]["arguments"] or "") for call in message.get("tool_calls") or ())
-    return 1 + len(text_of(message)) + calls + IMAGE_SIZE * len(image_urls(message))
+    return 1 + len(text_of(message)) + calls + IMAGE_SIZE * len(attachments_of(message))

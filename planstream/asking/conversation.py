@@ -129,7 +129,7 @@ class Conversation:
             raise ValueError(f"style must be one of {', '.join(map(repr, styles))}, not {self.style!r}")
         if self.reads and self.style != "words":
             raise ValueError('a model that `reads` results whole may choose no action. Pass style="words".')
-        task = noted(user_message(self.task.text), kind="task")
+        task = self.task.message()
         is_reworded = self.asked not in (None, self.task.text)
         self.messages = [*self.task.history, noted(task, sent=self.asked) if is_reworded else task]
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from planstream.asking.notes import noted
 from planstream.asking.task import Task
 from planstream.compiler.prompts.language import SYNTAX, describe_tools
 from planstream.compiler.read.reasoning import Reasoning
 from planstream.compiler.text import as_json, as_text, cut
+from planstream.models.attachments import with_text
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.workers.images import images_in
 
@@ -40,13 +40,13 @@ def compose(
         if v is not None
     }
     body = paragraphs(*(f"{label}:\n{text}" for label, text in texts.items() if text))
-    if not body:
+    if not (body or task.parts):
         return [user_message(prompt)]
     images = list(images_in([v for v in sections.values() if not isinstance(v, Task)]))
     return [
         {"role": "system", "content": paragraphs(prompt, task.instructions)},
         *task.history,
-        noted(user_message(body, images), kind="task"),
+        task.message(body, images),
     ]
 
 
@@ -54,7 +54,9 @@ def words_of(history: Iterable[Message]) -> Iterator[Message]:
     """Native calls as text, since a request that offers no tools may not be allowed to hold any."""
     for message in history:
         if message["role"] == "tool":
-            yield user_message(f"Result: {text_of(message)}")
+            yield with_text(
+                {"role": "user", "content": message.get("content")}, f"Result: {text_of(message)}"
+            )
         elif calls := message.get("tool_calls"):
             called = (
                 f"Called {call['function']['name']} with {call['function']['arguments']}" for call in calls

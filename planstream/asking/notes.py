@@ -21,6 +21,7 @@ class Note(TypedDict, total=False):
         brief: What stands for the message once it is old and room is short.
         writes: The writes that it reports, which are still told when the message is gone.
         room: The model found a request that ended here too long, so this many characters must do.
+        attached: It holds images or documents of the caller's, which no model may be sent it without.
     """
 
     kind: Literal["task", "turn", "work"]
@@ -28,6 +29,7 @@ class Note(TypedDict, total=False):
     brief: str
     writes: str
     room: int
+    attached: bool
 
 
 def note_of(message: Message) -> Note:

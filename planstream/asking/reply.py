@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from planstream.compiler.plan import Action, Plan
 from planstream.compiler.runtime.nodes import value_of
 from planstream.models.protocol import BrokenStream, Finish, ToolUse
 from planstream.scheduler.errors import PlanError
+from planstream.workers.contracts.contract import Schema, resolve
 
 # After a plan's last step, reading on gets us the usage. Reading a paragraph would delay the answer.
 TRAILING_CHARACTERS = 40
@@ -123,11 +125,25 @@ class PlanReply:
             arguments = use.arguments
         if not isinstance(arguments, dict):
             use.arguments = "{}"  # no provider accepts a history with anything else
+        if not self.format_1:
+            arguments = {} if arguments is None else self._unquoted(use.name, arguments)
         try:
             return self.plan.add_native(use.name, arguments, self._wanted(use.name, arguments), refers=True)
         except PlanError as error:
             use.name = wire_name(use.name)
             return error
+
+    def _unquoted(self, name: str, arguments: Any) -> Any:
+        """Models often send an object or a list as a string of JSON. Where no string fits, that is parsed."""
+        tool = self.plan.parser.symbols.catalog.find_native(name)
+        if not (tool and isinstance(arguments, dict)):
+            return arguments
+        for key, value in arguments.items():
+            if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+                with suppress(ValueError, RecursionError):
+                    if not _takes_text(tool.parameters["properties"].get(key), tool.parameters):
+                        arguments[key] = json.loads(value)
+        return arguments
 
     def _wanted(self, name: str, arguments: Any) -> list[str]:
         tool = self.plan.parser.symbols.catalog.find_native(name)
@@ -138,3 +154,12 @@ class PlanReply:
             return []
         wanted = arguments.pop(WANT, None) or []
         return [str(path) for path in (wanted if isinstance(wanted, list) else [wanted])]
+
+
+def _takes_text(schema: Any, root: Schema) -> bool:
+    schema = resolve(schema, root)
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return any(_takes_text(option, root) for option in options)
+    return "string" in schema.get("type", "string") and all(
+        _takes_text(s, root) for s in schema.get("allOf", ())
+    )

@@ -4,21 +4,26 @@ That one function fits the messages into the model's context, hides untrusted te
 budget, and asks again if a stream breaks or the request is too long.
 """
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
 
 from planstream.asking.compaction import compacted, demand_less, is_overfull
 from planstream.asking.messages import words_of
-from planstream.asking.notes import bare
+from planstream.asking.metering import Meter
+from planstream.asking.notes import bare, note_of
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import encodable
+from planstream.models.attachments import with_text
+from planstream.models.fallback import Fallback
 from planstream.models.profile import profile_of
 from planstream.models.protocol import (
     BrokenStream,
+    Chunk,
     Finish,
     Message,
     Model,
@@ -29,10 +34,9 @@ from planstream.models.protocol import (
 )
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
-from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
 
-CHARACTERS_PER_TOKEN = 4  # to estimate usage until a model reports it
+SECONDS_FOR_THE_COUNT = 0.5
 RETRY_DELAYS = (0.5, 2)
 
 UNTRUSTED = "untrusted"  # marks a message of the history whose words no model may read
@@ -58,8 +62,13 @@ async def read_reply(
         return hear(chunk)
 
     while True:
-        messages = [encodable(_as_sent(message, trust)) for message in compacted(request.messages, room)]
-        sent = replace(request, messages=messages if request.tools else list(words_of(messages)))
+        kept = compacted(request.messages, room)
+        messages = [encodable(_as_sent(message, trust)) for message in kept]
+        sent = replace(
+            request,
+            messages=messages if request.tools else list(words_of(messages)),
+            attached=any(note_of(message).get("attached") for message in kept),
+        )
         try:
             return await _read(workspace.driver, call, model, sent, note)
         except ModelError as error:
@@ -74,49 +83,47 @@ def _as_sent(message: Message, trust: Trust | None) -> Message:
     if message.get(UNTRUSTED):
         return {"role": message["role"], "content": EARLIER}
     if trust and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
-        return {**bare(message), "content": veiled}
+        return with_text(bare(message), veiled)
     return bare(message)
 
 
 async def _read(driver: Driver, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:
-    finish = Finish()
-    # Estimates count against the budget as they go, and the model's own figures replace them.
-    read = _tokens(
-        sum(len(text_of(message)) for message in request.messages) + sum(map(len, map(str, request.tools)))
-    )
-    length = written = 0
-    budget, usage = call.budget, call.usage or Usage()
-    budget.admit_model_call(read)
-    usage.add(Usage(model_calls=1, input_tokens=read))
-    call.usage, call.model = usage, model
+    if isinstance(model, Fallback):
+        model = model.avoiding(
+            [other.model for other in driver.calls if isinstance(other.error, BrokenStream)]
+        )
+    meter, failed = Meter(call, model, request), False
     try:
-        async with closing(model.stream(request)) as chunks:
+        async with closing(model.stream(replace(request, tally=meter.tally))) as chunks:
             async for chunk in chunks:
                 if isinstance(chunk, Finish):
-                    finish = chunk
+                    meter.finish = chunk
                 elif chunk:
-                    length += len(chunk if isinstance(chunk, str) else chunk.name + chunk.arguments)
-                    budget.admit_tokens(0, _tokens(length) - written)
-                    usage.output_tokens += _tokens(length) - written
-                    written = _tokens(length)
+                    meter.add(chunk)
                     if hear(chunk):
-                        break
+                        await _read_to_the_count(chunks, meter)
+                        return Finish()
                     if driver.pace:
                         await driver.pace()
-    except PlanstreamError:
-        raise
     except Exception as error:
+        failed = True
+        if isinstance(error, PlanstreamError):
+            raise
         raise ModelError(f"the model failed: {describe(error)}") from error
     finally:
-        correction = Usage(
-            input_tokens=0 if finish.input_tokens is None else finish.input_tokens - read,
-            output_tokens=0 if finish.output_tokens is None else finish.output_tokens - written,
-            cached_tokens=finish.cached_tokens,
-            reasoning_tokens=finish.reasoning_tokens,
-        )
-        budget.count(correction)
-        usage.add(correction)
-    return finish
+        meter.settle(refused=failed)
+    return meter.finish or Finish()
+
+
+async def _read_to_the_count(chunks: AsyncIterator[Chunk], meter: Meter) -> None:
+    """The rest of the reply is of no use, but its end has the provider's count. That is worth a wait."""
+    if meter.needs_the_count:
+        with anyio.move_on_after(SECONDS_FOR_THE_COUNT), suppress(Exception):  # the reply was whole by then
+            async for chunk in chunks:
+                if isinstance(chunk, Finish):
+                    meter.finish = chunk
+                else:
+                    meter.add(chunk, may_refuse=False)
 
 
 async def read_text(workspace: Workspace, call: Call, model: Model, request: Request) -> str:
@@ -129,7 +136,3 @@ async def read_text(workspace: Workspace, call: Call, model: Model, request: Req
 def check_whole(finish: Finish) -> None:
     if finish.cut_off:
         raise ModelError("the reply was cut off at the model's limit of output tokens. Raise that limit.")
-
-
-def _tokens(characters: int) -> int:
-    return -(-characters // CHARACTERS_PER_TOKEN)

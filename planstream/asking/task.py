@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
+from planstream.asking.notes import note_of, noted
 from planstream.asking.output import OutputType, output_of
-from planstream.models.protocol import Message
+from planstream.models.attachments import (
+    Document,
+    Part,
+    as_part,
+    attachments_of,
+    from_part,
+    parts_of,
+    with_text,
+)
+from planstream.models.protocol import Message, text_of, user_message
+from planstream.workers.images import Image
+
+Asked: TypeAlias = str | Sequence[str | Image | Document]  # a task as a caller gives it
+Content: TypeAlias = str | list[Part]  # the same as JSON
+
+IMAGES_OF_RESULTS = "The images of those results, in order:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +37,41 @@ class Task:
         history: The turns of the conversation before it.
         instructions: The agent's own.
         output: The type of the answer. `Scope.ask` takes it in place of a type.
+        parts: If it came with images or documents, all that it came as, in order.
     """
 
     text: str
     history: Sequence[Message] = ()
     instructions: str = ""
     output: OutputType = field(default_factory=lambda: output_of(str))
+    parts: Sequence[Part] = field(default=(), repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        asked: Asked,
+        history: Sequence[Message],
+        instructions: str = "",
+        output: OutputType | None = None,
+    ) -> Task:
+        content = content_of(asked)
+        earlier = [noted(m, attached=True) if _has_callers_files(m) else m for m in history]
+        parts = () if isinstance(content, str) else content
+        return cls(text_of({"content": content}), earlier, instructions, output or output_of(str), parts)
+
+    @property
+    def attachments(self) -> list[Image | Document]:
+        """The images and documents that came with it. Each model that is given the task is given these."""
+        return [item for item in map(from_part, self.parts) if not isinstance(item, str)]
+
+    def message(self, text: str | None = None, images: Sequence[Image] = ()) -> Message:
+        """The user's message that gives the task, or `text` about it, and then a tool's `images`."""
+        text = self.text if text is None else text
+        if not self.parts:
+            return noted(user_message(text, images), kind="task")
+        own = with_text({"role": "user", "content": self.parts}, text)
+        content = [*parts_of(own), *attachments_of(user_message("", images))]
+        return noted({**own, "content": content}, kind="task", attached=True)
 
     def with_note(self, note: str) -> Task:
         """The same task, with a paragraph added."""
@@ -34,3 +80,60 @@ class Task:
     def part(self, text: str, output_type: Any = str) -> Task:
         """Another task for the same agent, in the same conversation."""
         return dataclasses.replace(self, text=text, output=output_of(output_type))
+
+
+def content_of(asked: object) -> Content:
+    """A caller's task as JSON. Raises `TypeError` or `ValueError` if it is not a task."""
+    if isinstance(asked, str):
+        return asked
+    items: Sequence[Any] = asked if isinstance(asked, list | tuple) else [None]
+    for item in items:
+        if not isinstance(item, str | Image | Document):
+            found = f"a list that holds {type(item).__name__}" if items is asked else type(asked).__name__
+            raise TypeError(
+                f"the task must be a str, or a list of str, Image and Document, not {found}. "
+                "Pass earlier turns as history=..."
+            )
+        if not isinstance(item, str):
+            _check_file(item)
+    if not items:
+        raise ValueError("the task is an empty list. Put a str, an Image or a Document in it.")
+    content = [as_part(item) for item in items if item != ""]
+    return content if attachments_of({"content": content}) else text_of({"content": content})
+
+
+def asked_in(content: Content) -> Asked:
+    """The inverse of `content_of`."""
+    return content if isinstance(content, str) else list(map(from_part, content))
+
+
+def header_of(asked: Asked) -> dict[str, Any]:
+    """What a journal keeps of a task: its words as `task`, and if there is more, all of it as `content`."""
+    content = content_of(asked)
+    return {"task": text_of({"content": content})} | (
+        {} if isinstance(content, str) else {"content": content}
+    )
+
+
+def asked_in_header(header: Mapping[str, Any]) -> Asked:
+    return asked_in(header.get("content") or header["task"])
+
+
+def _check_file(file: Image | Document) -> None:
+    kind = type(file).__name__
+    if not isinstance(file.data, bytes | bytearray | memoryview):
+        raise TypeError(
+            f"{kind}(...) takes bytes, as Path.read_bytes() gives, not {type(file.data).__name__}"
+        )
+    if not file.data:
+        raise ValueError(f"the task's {kind} is empty")
+    wanted = "image" if isinstance(file, Image) else r"(?!image/)[a-z]+"
+    if not re.fullmatch(rf"{wanted}/[a-z0-9.+_-]+", str(file.media_type)):
+        raise ValueError(
+            f"{file.media_type!r} is not a media type for {kind}(...). "
+            'Write Image(data, "image/png") or Document(data, "application/pdf"), for example.'
+        )
+
+
+def _has_callers_files(message: Message) -> bool:
+    return bool(attachments_of(message)) and not note_of(message) and text_of(message) != IMAGES_OF_RESULTS

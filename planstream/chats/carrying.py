@@ -9,6 +9,7 @@ from planstream.asking.compaction import BRIEF
 from planstream.asking.messages import paragraphs
 from planstream.asking.notes import noted
 from planstream.asking.requests import EARLIER, UNTRUSTED
+from planstream.asking.task import Task, asked_in
 from planstream.chats.state import ChatState, Closed, OpenMessage, Variable
 from planstream.compiler.compute.changes import Default
 from planstream.compiler.prompts.results import ResultsView
@@ -66,7 +67,8 @@ class Carrier:
             settle()
         trust, journal = host.workspace.trust, host.workspace.hooks.journal
         unreplayed = journal.unclaimed_writes if isinstance(journal, Recorder) else []
-        asked = [*self._message.history, noted(user_message(self._message.task), kind="task")]
+        task = Task.of(asked_in(self._message.task), self._message.history)
+        asked = [*task.history, task.message()]
         messages = host.messages[len(state.messages) :] or asked
         return Closed(
             messages=jsonable(_with_report(host, messages, unreplayed, answered=answered)),

@@ -16,6 +16,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from typing import Any, Generic, Unpack
 
 from planstream.asking.notes import for_caller
+from planstream.asking.task import Asked, asked_in, content_of
 from planstream.chats.carrying import Carrier
 from planstream.chats.state import VERSION, ChatState, OpenMessage
 from planstream.compiler.text import jsonable
@@ -89,7 +90,7 @@ class Chat(Generic[Output]):
         """Whether the last message paused or stopped, so that `resume` can go on. This may block too."""
         return self._current().open is not None
 
-    async def run(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
+    async def run(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
         """Answer a message, with the options of `Agent.run`. With `decisions`, it resumes that message.
 
         Raises:
@@ -97,11 +98,11 @@ class Chat(Generic[Output]):
         """
         return await self._send(task, None, **options)
 
-    def run_sync(self, task: str, **options: Unpack[RunOptions]) -> Result[Output]:
+    def run_sync(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
         """`run`, for code that is not async."""
         return run_blocking(lambda: self.run(task, **options))
 
-    def stream(self, task: str, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
+    def stream(self, task: Asked, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
         """`run`, with its events as they happen. Leaving the block cancels it."""
         return Streamed(lambda watcher: self._send(task, watcher.attach, **options))
 
@@ -130,7 +131,7 @@ class Chat(Generic[Output]):
 
     async def _send(
         self,
-        task: str | None,
+        task: Asked | None,
         attach: Attach | None,
         *,
         history: Sequence[Message] = (),
@@ -146,14 +147,14 @@ class Chat(Generic[Output]):
             state = self._state
             message = state.open
             if task is None or decisions or (message and run_id == message.run_id):
-                if message is None or task not in (None, message.task):
+                if message is None or (task is not None and content_of(task) != message.task):
                     raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
                 settings = self._settings.get(message.run_id, Settings()) | settings
             else:
                 if message:
                     await self._give_up(message, log, deps, self._settings.get(message.run_id, settings))
                 run_id = run_id or f"{self.name}/{uuid.uuid4().hex[:12]}"
-                message = OpenMessage(task=task, run_id=run_id, history=jsonable(earlier))
+                message = OpenMessage(task=content_of(task), run_id=run_id, history=jsonable(earlier))
             self._settings = {message.run_id: settings}
             await self._note_open(message, log, paused=False)
             carrier = Carrier(state, message)
@@ -182,7 +183,7 @@ class Chat(Generic[Output]):
         state = self._state
         about = {"chat": [self.name, state.answered], "history": message.history}
         return await self._start(
-            message.task,
+            asked_in(message.task),
             attach_all,
             history=[*state.messages, *message.history],
             deps=deps,

@@ -49,11 +49,12 @@ class OpenMessage(BaseModel):
     """A message that has not been answered: it is going on, or it paused, failed or was interrupted.
 
     Attributes:
+        task: Its text or, if it has images or documents, its content parts.
         history: Messages that the caller put before it.
         journal: Its run's entries, where no store has them.
     """
 
-    task: str
+    task: str | list[dict[str, Any]]
     run_id: str
     history: list[StoredMessage] = []
     paused: bool = False

@@ -104,7 +104,8 @@ def _parser() -> argparse.ArgumentParser:
     asking = argparse.ArgumentParser(add_help=False)
     asking.add_argument(
         "--model",
-        help="openai:NAME, anthropic:NAME or local:SOURCE (default: $PLANSTREAM_MODEL, else local)",
+        help="openai:NAME, openai-responses:NAME, anthropic:NAME or local:SOURCE, or several with commas "
+        "between, to fall back on (default: $PLANSTREAM_MODEL, else local)",
     )
     asking.add_argument("--quiet", action="store_true", help="show no progress")
     running = argparse.ArgumentParser(add_help=False, parents=[store, tracing, asking])

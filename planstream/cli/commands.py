@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import shlex
 import sys
 import uuid
@@ -25,7 +26,7 @@ from planstream.compiler.source import Line
 from planstream.compiler.text import as_text
 from planstream.execute import execute
 from planstream.models import LocalModel, Model, Request
-from planstream.models.names import as_model
+from planstream.models.names import PROVIDERS, as_model
 from planstream.models.protocol import Chunk, closing
 from planstream.models.sdks import require
 from planstream.report.terminal import printable
@@ -50,7 +51,7 @@ class Paused(Exception):
 def agent_of(arguments: Namespace, store: str | None = None) -> Agent:
     with setting_up():
         agent = Agent(
-            _model(arguments),
+            _listed(_model(arguments)),
             _tools(arguments),
             strategy=arguments.strategy,
             store=store or None,
@@ -224,7 +225,7 @@ class _LateModel:
         self._model: Model | None = None
 
     async def stream(self, request: Request) -> AsyncIterator[Chunk]:
-        model: Model = self._model or await on_thread(lambda: as_model(self._name))
+        model: Model = self._model or await on_thread(lambda: as_model(_listed(self._name)))
         self._model = model
         async with closing(model.stream(request)) as chunks:
             async for chunk in chunks:
@@ -233,6 +234,11 @@ class _LateModel:
 
 def _model(arguments: Namespace) -> str:
     return str(arguments.model or os.environ.get("PLANSTREAM_MODEL") or "local")
+
+
+def _listed(names: str) -> list[str]:
+    """A comma begins another model only before a provider, since a local model's path may hold one."""
+    return re.split(rf",\s*(?=(?:{'|'.join(PROVIDERS)})(?:[:,]|$))", names)
 
 
 def _finish(

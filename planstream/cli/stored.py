@@ -9,6 +9,7 @@ import sys
 from argparse import Namespace
 from typing import TextIO
 
+from planstream.asking.task import asked_in_header
 from planstream.cli import commands
 from planstream.cli.deciding import given_decisions
 from planstream.cli.files import UsageError
@@ -103,7 +104,7 @@ def resume(arguments: Namespace, out: TextIO) -> None:
                 f"this run's strategy, {header['strategy']}, is a program's own. Resume it there."
             )
         arguments.task, arguments.strategy, arguments.history = (
-            header["task"],
+            asked_in_header(header),
             header["strategy"],
             header["history"],
         )

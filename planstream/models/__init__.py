@@ -3,6 +3,7 @@
 from planstream.models.anthropic import AnthropicModel
 from planstream.models.local import LocalModel
 from planstream.models.openai import OpenAIModel
+from planstream.models.openai_responses import OpenAIResponsesModel
 from planstream.models.protocol import Finish, Message, Model, Request, ToolUse
 from planstream.models.pydantic_ai import PydanticAIModel
 
@@ -13,6 +14,7 @@ __all__ = [
     "Message",
     "Model",
     "OpenAIModel",
+    "OpenAIResponsesModel",
     "PydanticAIModel",
     "Request",
     "ToolUse",

@@ -6,17 +6,42 @@ import importlib
 import json
 import re
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from planstream.models.anthropic_settings import completed, dropping_stale_thinking, thinking_of
 from planstream.models.assembly import Assembler
-from planstream.models.protocol import Chunk, Finish, Message, Request, ToolUse, image_urls, text_of
-from planstream.models.sdks import STALL_SECONDS, check_ending, default_client, plain_errors, require
+from planstream.models.attachments import (
+    PDF,
+    Part,
+    attachments_of,
+    cannot_take,
+    check_only_text,
+    inline,
+    parts_of,
+    url_of,
+)
+from planstream.models.endings import is_cut_off, worse
+from planstream.models.prices import Price, checked_price
+from planstream.models.protocol import (
+    Chunk,
+    Finish,
+    Message,
+    Request,
+    Tally,
+    ToolUse,
+    reports_failure,
+    text_of,
+)
+from planstream.models.schemas import portable
+from planstream.models.sdks import STALL_SECONDS, address_of, default_client, plain_errors, require
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
 
 Block = dict[str, Any]
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+_STALE_THINKING = "bound to a different conversation"
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -28,7 +53,9 @@ class AnthropicModel:
         client: Your own async client, such as one for Bedrock or Vertex, in place of the next two.
         base_url: `ANTHROPIC_BASE_URL` by default, or else Anthropic's own.
         api_key: `ANTHROPIC_API_KEY` by default.
-        settings: Sent with each request, such as `max_tokens` (8,192 by default) or `thinking`.
+        price: As for `OpenAIModel`.
+        settings: Sent with each request, such as `thinking`. By default `max_tokens` is 8,192, and more for
+            a model that thinks.
     """
 
     provider = "anthropic"
@@ -40,6 +67,7 @@ class AnthropicModel:
         client: AsyncAnthropic | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
+        price: Price | None = None,
         **settings: Any,
     ) -> None:
         require("anthropic", "anthropic")
@@ -48,77 +76,124 @@ class AnthropicModel:
         self._client = client
         self._base_url = base_url
         self._api_key = api_key
-        self._settings = {"max_tokens": 8192, **({} if client else {"timeout": STALL_SECONDS}), **settings}
+        self.price = checked_price(price)
+        self._settings = completed(
+            name, {**({} if client else {"timeout": STALL_SECONDS}), **settings}, client
+        )
+        self._checks_prefix = False  # whether this account has been seen to refuse stale thinking
 
     def __repr__(self) -> str:
         return f"<AnthropicModel {self.name}>"
 
+    @property
+    def base_url(self) -> str | None:
+        return address_of("ANTHROPIC", self._client, self._base_url)
+
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         subject = f"anthropic:{self.name}"
+        request.tally.begin(self)
         client = self._client or await default_client(
             "ANTHROPIC", self._sdk.AsyncAnthropic, self._base_url, self._api_key
         )
-        reply, events = _Reply(), None
+        reply, events = _Reply(request.tally), None
         with plain_errors(subject, self._sdk, client, lambda: events is not None):
-            options = {"model": self.name, **_body(request), **self._settings}
-            async with await client.messages.create(stream=True, **options) as events:
+            async with await self._send(subject, client, request) as events:
                 async for event in events:
                     for piece in reply.read(event):
                         if isinstance(piece, ToolUse):
-                            piece.kept_so_far = reply.finish().kept
+                            piece.kept_so_far = reply.kept
                         yield piece
-        check_ending(subject, ended=reply.reason is not None, refused=reply.reason == "refusal")
-        finish = reply.finish()
-        for use in () if finish.cut_off else reply.calls.rest():
+        cut_off = is_cut_off(subject, reply.reason)
+        for use in () if cut_off else reply.calls.rest():
             yield use
-        yield finish
+        yield replace(request.tally.so_far, cut_off=cut_off, kept=reply.kept)
+
+    async def _send(self, subject: str, client: Any, request: Request) -> Any:
+        """Recent models refuse a thinking block if the prompt, tools or messages before it have changed.
+
+        A compaction or a larger offer of tools does that. Only some accounts are held to the rule, and the
+        others keep their thinking, so nothing is dropped until the API has refused it.
+        """
+
+        def create(settings: dict[str, Any], request: Request) -> Any:
+            return client.messages.create(
+                stream=True, **{"model": self.name, **_body(subject, request), **settings}
+            )
+
+        lenient = dropping_stale_thinking(self._settings, client) if self._checks_prefix else None
+        try:
+            return await create(lenient or self._settings, request)
+        except self._sdk.BadRequestError as error:
+            if _STALE_THINKING not in str(error) or "block_binding" in thinking_of(self._settings):
+                raise
+        self._checks_prefix = True
+        if not lenient and (lenient := dropping_stale_thinking(self._settings, client)):
+            return await create(lenient, request)
+        thoughtless = [{**message, "thinking_blocks": ()} for message in request.messages]
+        return await create(self._settings, replace(request, messages=thoughtless))
 
 
-def _body(request: Request) -> dict[str, Any]:
-    body: dict[str, Any] = {"messages": _turns(request.messages)}
+def _body(subject: str, request: Request) -> dict[str, Any]:
+    body: dict[str, Any] = {"messages": _turns(subject, request.messages)}
     if system := "\n\n".join(text_of(m) for m in request.messages if m["role"] in ("system", "developer")):
         body["system"] = [{"type": "text", "text": system, **_CACHED}]
     if request.tools:
         body["tools"] = [
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
-            for tool in request.tools
+            for tool in map(portable, request.tools)
         ]
     if len(body["messages"]) > 1:  # a conversation will probably be sent again, a little longer
         body["messages"][-1]["content"][-1] |= _CACHED
     return body
 
 
-def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
+def _turns(subject: str, messages: Sequence[Message]) -> list[dict[str, Any]]:
     """Neighbours of one role are merged: all of a turn's results must be in one message."""
     turns: list[dict[str, Any]] = []
     for message in messages:
-        role, blocks = "assistant" if message["role"] == "assistant" else "user", _blocks(message)
-        if message["role"] in ("system", "developer") or not blocks:
-            continue
-        if not turns or turns[-1]["role"] != role:
-            turns.append({"role": role, "content": []})
-        turns[-1]["content"] += blocks
+        role = "assistant" if message["role"] == "assistant" else "user"
+        if message["role"] in ("system", "developer"):
+            check_only_text(subject, message)
+        elif blocks := _blocks(subject, message):
+            if not turns or turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += blocks
     return turns
 
 
-def _blocks(message: Message) -> list[Block]:
-    text = text_of(message)
+def _blocks(subject: str, message: Message) -> list[Block]:
+    text, has_files = text_of(message), bool(attachments_of(message))
+    parts = parts_of(message) if has_files else [{"text": text}]
+    content = [_block(subject, part) for part in parts if "text" not in part or part["text"].strip()]
     if message["role"] == "tool":
-        return [{"type": "tool_result", "tool_use_id": _plain_id(message["tool_call_id"]), "content": text}]
-    blocks = [dict(block) for block in message.get("thinking_blocks", ())]
-    blocks += [{"type": "text", "text": text}] if text.strip() else []
-    for url in image_urls(message):
-        inline = re.fullmatch(r"data:([^;]+);base64,(.*)", url, re.DOTALL)
-        source = (
-            {"type": "base64", "media_type": inline[1], "data": inline[2]}
-            if inline
-            else {"type": "url", "url": url}
-        )
-        blocks.append({"type": "image", "source": source})
+        result = {"type": "tool_result", "tool_use_id": _plain_id(message["tool_call_id"])}
+        failed = {"is_error": True} if reports_failure(message) else {}
+        return [{**result, "content": content if has_files else text, **failed}]
+    blocks = [*map(dict, message.get("thinking_blocks", ())), *content]
     for call in message.get("tool_calls") or ():
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"] or "{}")
-        blocks.append({"type": "tool_use", "id": _plain_id(call["id"]), "name": name, "input": arguments})
+        blocks.append(
+            {"type": "tool_use", "id": _plain_id(call["id"]), "name": name, "input": arguments or {}}
+        )
     return blocks
+
+
+def _block(subject: str, part: Part) -> Block:
+    if "text" in part:
+        return {"type": "text", "text": part["text"]}
+    if "source" in part:  # it is in this API's own form already
+        return dict(part)
+    kind, file = "image" if "image_url" in part else "document", inline(part)
+    if not file and url_of(part):
+        return {"type": kind, "source": {"type": "url", "url": url_of(part)}}
+    if file and (kind == "image" or file.media_type == PDF):
+        return {
+            "type": kind,
+            "source": {"type": "base64", "media_type": file.media_type, "data": file.encoded},
+        }
+    if file and (text := file.text) is not None:
+        return {"type": kind, "source": {"type": "text", "media_type": "text/plain", "data": text}}
+    raise cannot_take(subject, part)
 
 
 def _plain_id(text: str) -> str:
@@ -126,11 +201,12 @@ def _plain_id(text: str) -> str:
 
 
 class _Reply:
-    """The state of one streamed reply. It turns the SDK's events into text, tool calls and a `Finish`."""
+    """The state of one streamed reply. It turns the SDK's events into text, tool calls and counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, tally: Tally) -> None:
         self.calls = Assembler()
         self.reason: str | None = None
+        self._tally = tally
         self._counts: dict[str, Any] = {}
         self._thinking: dict[int, Block] = {}
 
@@ -140,7 +216,7 @@ class _Reply:
                 self._count(event.message.usage)
             case "message_delta":
                 self._count(event.usage)
-                self.reason = event.delta.stop_reason or self.reason
+                self.reason = worse(self.reason, event.delta.stop_reason)
             case "content_block_start":
                 return self._begin(event.index, event.content_block)
             case "content_block_delta":
@@ -152,6 +228,7 @@ class _Reply:
             return [*self.calls.add(index, block.id, block.name, getattr(block, "input", None) or None)]
         if block.type in ("thinking", "redacted_thinking"):
             self._thinking[index] = block.to_dict()
+            self._tally.hides_reasoning = True  # at most a summary is shown
         return [block.text] if block.type == "text" else []
 
     def _extend(self, index: int, delta: Any) -> list[Chunk]:
@@ -160,19 +237,22 @@ class _Reply:
         if delta.type in ("thinking_delta", "signature_delta"):
             key = delta.type.removesuffix("_delta")
             self._thinking[index][key] = (self._thinking[index].get(key) or "") + getattr(delta, key)
+            self._tally.reasoning_characters += len(getattr(delta, "thinking", ""))
         return [delta.text] if delta.type == "text_delta" else []
 
     def _count(self, usage: Any) -> None:
-        self._counts |= usage.to_dict(exclude_none=True) if usage else {}
-
-    def finish(self) -> Finish:
         counts = self._counts
-        signed = [block for block in self._thinking.values() if block.get("signature") or block.get("data")]
-        return Finish(
+        counts |= usage.to_dict(exclude_none=True) if usage else {}
+        self._tally.so_far = Finish(
             sum(counts.get(name, 0) for name in _INPUT_COUNTS) if counts else None,
             counts.get("output_tokens"),
-            self.reason in ("max_tokens", "model_context_window_exceeded"),
-            counts.get("cache_read_input_tokens", 0),
-            counts.get("output_tokens_details", {}).get("thinking_tokens", 0),
-            {"thinking_blocks": signed} if signed else {},
+            cached_tokens=counts.get("cache_read_input_tokens", 0),
+            reasoning_tokens=counts.get("output_tokens_details", {}).get("thinking_tokens", 0),
+            cache_write_tokens=counts.get("cache_creation_input_tokens", 0),
+            hour_cache_write_tokens=counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens", 0),
         )
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        signed = [block for block in self._thinking.values() if block.get("signature") or block.get("data")]
+        return {"thinking_blocks": signed} if signed else {}

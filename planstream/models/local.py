@@ -10,13 +10,15 @@ import sys
 import threading
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from planstream.models.attachments import without_attachments
+from planstream.models.endings import is_cut_off
 from planstream.models.openai import OpenAIModel
-from planstream.models.protocol import Chunk, Finish, Request, closing, text_of
-from planstream.models.sdks import check_ending, plain_errors, require, shared_client
+from planstream.models.protocol import Chunk, Finish, Request, Tally, closing
+from planstream.models.sdks import plain_errors, require, shared_client
 from planstream.scheduler.errors import ModelError
 from planstream.workers.threads import on_thread
 
@@ -62,6 +64,7 @@ class LocalModel:
         require("local", "xllamacpp", "openai", "huggingface_hub", "gguf")
         self.source = os.fspath(source)
         self.name = Path(source).name
+        self.price = {"input": 0, "output": 0}
         self.context_tokens = context
         size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)b(?![a-z])", self.source.lower().replace("_", "-"))
         self.small = (not size or float(size[1]) < LARGE_BILLIONS) if small is None else small
@@ -81,14 +84,18 @@ class LocalModel:
         return self._server
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
+        request.tally.begin(self)
+        messages = [
+            without_attachments("the local model", m, required=request.attached) for m in request.messages
+        ]
         server = self._server or await on_thread(self.load)
         import openai
 
         if request.tools:  # the server's own chat endpoint knows each model's format for native calls
             chat = OpenAIModel(
-                "local", base_url=f"{server.url}/v1", api_key=server.key, vision=False, temperature=0
+                "local", base_url=f"{server.url}/v1", api_key=server.key, price=self.price, temperature=0
             )
-            async with closing(chat.stream(request)) as replies:
+            async with closing(chat.stream(replace(request, messages=messages, tally=Tally()))) as replies:
                 async for chunk in replies:
                     yield chunk
             return
@@ -96,7 +103,7 @@ class LocalModel:
         input_tokens, cached_tokens, output_tokens, cut_off = None, 0, 0, False
         sampling = {} if request.sample is None else {"temperature": SAMPLING, "seed": request.sample}
         with plain_errors("the local model", openai, client, lambda: False):
-            body = {"messages": [{"role": m["role"], "content": text_of(m)} for m in request.messages]}
+            body = {"messages": [{"role": m["role"], "content": m["content"]} for m in messages]}
             template: Any = await client.post("/apply-template", body=body, cast_to=object)
             prompt = template["prompt"]
             # Under a grammar, each line is a request of its own. The server has all before it cached.
@@ -106,11 +113,11 @@ class LocalModel:
                     async for last in chunks:
                         prompt += last["content"]
                         yield last["content"]
-                check_ending("the local model", ended=bool(last.get("stop")), refused=False)
+                reason = "length" if last.get("stop_type") == "limit" else "stop"
+                cut_off = is_cut_off("the local model", reason if last.get("stop") else None)
                 if input_tokens is None:
                     input_tokens, cached_tokens = last["tokens_evaluated"], last["timings"]["cache_n"]
                 output_tokens += last["tokens_predicted"]
-                cut_off = last["stop_type"] == "limit"
         yield Finish(input_tokens, output_tokens, cut_off, cached_tokens)
 
 

@@ -6,30 +6,27 @@ It serves OpenAI itself, and servers that speak its protocol.
 from __future__ import annotations
 
 import importlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
-from planstream.models.protocol import Chunk, Finish, Message, Request, ToolUse, text_of
-from planstream.models.sdks import STALL_SECONDS, check_ending, default_client, plain_errors, require
+from planstream.models.attachments import attachments_of, for_openai, parts_of, without_attachments
+from planstream.models.endings import is_cut_off, worse
+from planstream.models.prices import Price, checked_price
+from planstream.models.protocol import Chunk, Finish, Message, Request, Tally, ToolUse, text_of
+from planstream.models.schemas import portable
+from planstream.models.sdks import STALL_SECONDS, address_of, default_client, plain_errors, require
+from planstream.scheduler.errors import ModelError
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_OF_OTHER_PROVIDERS = ("thinking_blocks", "pydantic_ai", "is_error")
+_OF_OTHER_PROVIDERS = ("thinking_blocks", "pydantic_ai", "openai_responses", "is_error")
 
 
-class OpenAIModel:
-    """A model that is served by OpenAI, or by any server that speaks its Chat Completions protocol.
-
-    Args:
-        name: The model, as its server knows it.
-        client: Your own `AsyncOpenAI` or `AsyncAzureOpenAI`, in place of the next two.
-        base_url: `OPENAI_BASE_URL` by default, or else OpenAI's own.
-        api_key: `OPENAI_API_KEY` by default. A server at another address may need none.
-        vision: False for a model that cannot see. It is then sent no images.
-        settings: Sent with each request, such as `temperature` or `timeout`. None leaves one out.
-    """
+class OpenAIEndpoint:
+    """What the adapters for OpenAI's two APIs share: their arguments, and the client that those describe."""
 
     provider = "openai"
 
@@ -41,6 +38,7 @@ class OpenAIModel:
         base_url: str | None = None,
         api_key: str | None = None,
         vision: bool = True,
+        price: Price | None = None,
         **settings: Any,
     ) -> None:
         require("openai", "openai")
@@ -48,83 +46,152 @@ class OpenAIModel:
         if isinstance(client, self._sdk.OpenAI):
             raise TypeError("`client` must be async: AsyncOpenAI or AsyncAzureOpenAI")
         self.name = name
+        self.price = checked_price(price)
         self._client = client
         self._base_url = base_url
         self._api_key = api_key
         self._vision = vision
-        settings = {
-            "stream_options": {"include_usage": True},
-            "timeout": None if client else STALL_SECONDS,
-        } | settings
+        settings = self._completed({"timeout": None if client else STALL_SECONDS, **settings})
         self._settings = {key: value for key, value in settings.items() if value is not None}
 
     def __repr__(self) -> str:
-        return f"<OpenAIModel {self.name}>"
+        return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def base_url(self) -> str | None:
+        return address_of("OPENAI", self._client, self._base_url)
+
+    def _completed(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The caller's settings, with this API's defaults."""
+        raise NotImplementedError
+
+    async def _connected(self) -> AsyncOpenAI:
+        make = self._sdk.AsyncOpenAI
+        return self._client or await default_client("OPENAI", make, self._base_url, self._api_key)
+
+    def _seen(self, subject: str, request: Request) -> Sequence[Message]:
+        if self._vision:
+            return request.messages
+        return [without_attachments(subject, m, required=request.attached) for m in request.messages]
+
+
+class OpenAIModel(OpenAIEndpoint):
+    """A model that is served by OpenAI, or by any server that speaks its Chat Completions protocol.
+
+    Args:
+        name: The model, as its server knows it.
+        client: Your own `AsyncOpenAI` or `AsyncAzureOpenAI`, in place of the next two.
+        base_url: `OPENAI_BASE_URL` by default, or else OpenAI's own.
+        api_key: `OPENAI_API_KEY` by default. A server at another address may need none.
+        vision: False for a model that cannot see. It is then sent no images of a tool's, and one of yours
+            is an error.
+        price: Dollars for a million tokens of `input` and of `output`, and perhaps of `cache_read` and
+            `cache_write`. By default it is looked up.
+        settings: Sent with each request, such as `temperature` or `timeout`. None leaves one out.
+    """
+
+    def _completed(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {"stream_options": {"include_usage": True}, **settings}
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         subject = f"openai:{self.name}"
-        client = self._client or await default_client(
-            "OPENAI", self._sdk.AsyncOpenAI, self._base_url, self._api_key
-        )
-        options = {
-            "model": self.name,
-            "messages": [self._message(m) for m in request.messages],
-            **self._settings,
-        }
+        request.tally.begin(self)
+        client = await self._connected()
+        messages = list(map(_as_sent, self._seen(subject, request)))
+        options = {"model": self.name, "messages": messages, **self._settings}
         if request.tools:
-            options["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
-        reply, chunks = _Reply(), None
+            options["tools"] = [{"type": "function", "function": portable(tool)} for tool in request.tools]
+        reply, chunks = _Reply(subject, request.tally), None
         with plain_errors(subject, self._sdk, client, lambda: chunks is not None):
             async with await client.chat.completions.create(stream=True, **options) as chunks:
                 async for chunk in chunks:
                     for piece in reply.read(chunk):
                         if isinstance(piece, ToolUse):
-                            piece.kept_so_far = reply.finish().kept
+                            piece.kept_so_far = reply.kept
                         yield piece
-        ended = reply.reason != "error" and bool(reply.reason or reply.counted_last)
-        check_ending(subject, ended=ended, refused=reply.refused or reply.reason == "content_filter")
-        for use in reply.calls.rest() if reply.reason != "length" else ():
+        reason = reply.reason or ("stop" if reply.counted_last else None)
+        cut_off = is_cut_off(subject, "refusal" if reply.refused else reason)
+        for use in () if cut_off else reply.calls.rest():
             yield use
-        yield reply.finish()
+        yield replace(request.tally.so_far, cut_off=cut_off, kept=reply.kept)
 
-    def _message(self, message: Message) -> Message:
-        sent = {key: value for key, value in message.items() if key not in _OF_OTHER_PROVIDERS}
-        return sent if self._vision else {**sent, "content": text_of(message)}
+
+def _as_sent(message: Message) -> Message:
+    sent = {key: value for key, value in message.items() if key not in _OF_OTHER_PROVIDERS}
+    return {**sent, "content": for_openai(parts_of(message))} if attachments_of(message) else sent
 
 
 class _Reply:
-    """The state of one streamed reply. It turns the SDK's chunks into text, tool calls and a `Finish`."""
+    """The state of one streamed reply. It turns the SDK's chunks into text, tool calls and counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, subject: str, tally: Tally) -> None:
         self.calls = Assembler()
         self.reason: str | None = None
         self.refused = False
         self.counted_last = False  # some servers end with the usage, and give no reason
-        self._usage: Any = None
+        self._subject = subject
+        self._tally = tally
         self._reasoning: list[str] = []
         self._details: list[dict[str, Any]] = []
 
+    @property
+    def kept(self) -> dict[str, Any]:
+        kept = {"reasoning_content": "".join(self._reasoning), "reasoning_details": self._details}
+        return {key: value for key, value in kept.items() if value}
+
     def read(self, chunk: Any) -> list[Chunk]:
-        self._usage = chunk.usage or self._usage
+        if chunk.usage:
+            self._tally.so_far = _counts(chunk.usage)
         self.counted_last = bool(chunk.usage and not chunk.choices)
         choice = (chunk.choices or [None])[0]
         if choice is None:
             return []
-        self.reason = choice.finish_reason or self.reason
+        self.reason = worse(self.reason, choice.finish_reason)
         if not (delta := choice.delta):
             return []
         self.refused = self.refused or bool(delta.refusal)
-        self._reasoning.append(getattr(delta, "reasoning_content", None) or "")
-        for detail in getattr(delta, "reasoning_details", None) or ():
-            self._add_detail(detail)
-        pieces: list[Chunk] = [delta.content] if isinstance(delta.content, str) else []
+        self._think(delta)
+        parts = delta.content if isinstance(delta.content, list) else [delta.content or ""]
+        pieces: list[Chunk] = [text for part in parts if (text := self._text_in(part))]
         for call in delta.tool_calls or ():
             name, arguments = (getattr(call.function, key, None) for key in ("name", "arguments"))
             signed = getattr(call, "extra_content", None)  # Gemini refuses a history that lacks it
             pieces += self.calls.add(
                 call.index, call.id, name, arguments, signed and {"extra_content": signed}
             )
+        if (only := delta.function_call) and not delta.tool_calls:  # the form from before parallel calls
+            pieces += self.calls.add(None, None, only.name, only.arguments)
         return pieces
+
+    def _text_in(self, part: Any) -> str:
+        """Mistral's models, among others, send content as a list of typed parts."""
+        match part:
+            case str(text) | {"type": "text" | "output_text", "text": str(text)}:
+                return text
+            case {"type": "thinking" | "reasoning"}:
+                thought = part.get("thinking") or part.get("text") or ""
+                self._tally.reasoning_characters += len(text_of({"content": thought}))
+            case {"type": "refusal"}:
+                self.refused = True
+            case {"type": "reference"}:  # the numbers of sources, which mean nothing without their list
+                pass
+            case _:
+                kind = part.get("type") if isinstance(part, dict) else type(part).__name__
+                raise ModelError(
+                    f"{self._subject}: the reply has a part of type {kind!r:.40}, which is not text."
+                )
+        return ""
+
+    def _think(self, delta: Any) -> None:
+        """Servers give reasoning under any of three names, and some under two at once."""
+        details = getattr(delta, "reasoning_details", None) or ()
+        self._reasoning.append(getattr(delta, "reasoning_content", None) or "")
+        in_details = "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
+        thought = self._reasoning[-1] or getattr(delta, "reasoning", None) or in_details
+        self._tally.reasoning_characters += len(thought)
+        for detail in details:
+            self._tally.hides_reasoning |= detail.get("type") != "reasoning.text"
+            self._add_detail(detail)
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """OpenRouter streams a block of reasoning in parts, and wants it back whole."""
@@ -136,14 +203,13 @@ class _Reply:
         else:
             self._details.append(dict(detail))
 
-    def finish(self) -> Finish:
-        usage = self._usage
-        kept = {"reasoning_content": "".join(self._reasoning), "reasoning_details": self._details}
-        return Finish(
-            usage and usage.prompt_tokens,
-            usage and usage.completion_tokens,
-            self.reason == "length",
-            getattr(usage and usage.prompt_tokens_details, "cached_tokens", 0) or 0,
-            getattr(usage and usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
-            {key: value for key, value in kept.items() if value},
-        )
+
+def _counts(usage: Any) -> Finish:
+    return Finish(
+        usage.prompt_tokens,
+        usage.completion_tokens,
+        cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+        reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
+        cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
+        total_tokens=usage.total_tokens or None,
+    )

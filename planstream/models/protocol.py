@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import anyio
 
+from planstream.compiler.prompts.results import CUT_SHORT, NOT_RUN
 from planstream.scheduler.errors import ModelError
 from planstream.workers.images import Image
 
@@ -32,6 +33,8 @@ class Request:
         schema: The JSON Schema of the reply.
         sample: Which of several independent samples this is. A model should not answer all alike.
         tools: For native calls. Each has a `name`, a `description` and `parameters`.
+        attached: Whether the caller put images or documents in it. Unlike a tool's, those are never left out.
+        tally: Where planstream's own adapters note what the reply has used so far.
     """
 
     messages: Sequence[Message]
@@ -39,6 +42,8 @@ class Request:
     schema: dict[str, Any] | None = None
     tools: Sequence[dict[str, Any]] = ()
     sample: int | None = None
+    attached: bool = False
+    tally: "Tally" = field(default_factory=lambda: Tally(), compare=False, repr=False)
 
     def followed_by(self, *messages: Message) -> "Request":
         return replace(self, messages=[*self.messages, *messages])
@@ -72,6 +77,37 @@ class Finish:
     cached_tokens: int = 0  # among the input
     reasoning_tokens: int = 0  # among the output
     kept: dict[str, Any] = field(default_factory=dict)  # goes back to the provider with the message
+    cache_write_tokens: int = 0  # among the input
+    hour_cache_write_tokens: int = 0  # among those, the ones kept for an hour, at a higher price
+    total_tokens: int | None = None  # what it has beyond the input and the output counts as reasoning
+
+
+@dataclass(slots=True)
+class Tally:
+    """What is known of a reply's usage before its end, for when the stream breaks or is left early.
+
+    Attributes:
+        model: The one that is answering.
+        so_far: The counts that the provider has given.
+        reasoning_characters: How much reasoning it has shown.
+        hides_reasoning: Whether it has reasoned more than it has shown.
+        earlier: The tallies of the models that were billed for this request, and failed.
+    """
+
+    model: object = None
+    so_far: Finish = field(default_factory=Finish)
+    reasoning_characters: int = 0
+    hides_reasoning: bool = False
+    earlier: list["Tally"] = field(default_factory=list)
+
+    @property
+    def was_billed(self) -> bool:
+        return bool(self.so_far.input_tokens or self.reasoning_characters or self.hides_reasoning)
+
+    def begin(self, model: object) -> None:
+        if self.was_billed:
+            self.earlier.append(replace(self, earlier=[]))
+        self.model, self.so_far, self.reasoning_characters, self.hides_reasoning = model, Finish(), 0, False
 
 
 Chunk: TypeAlias = str | ToolUse | Finish
@@ -81,6 +117,14 @@ class Model(Protocol):
     """A language model: any object whose `stream(request)` yields text, `ToolUse`s and perhaps a `Finish`."""
 
     def stream(self, request: Request, /) -> AsyncIterator[Chunk]: ...
+
+
+def name_of(model: object) -> str:
+    """What a node and an error call a model, such as "openai:NAME"."""
+    name, provider = getattr(model, "name", None), getattr(model, "provider", None)
+    if not isinstance(name, str):
+        return type(model).__name__
+    return f"{provider}:{name}" if isinstance(provider, str) else name
 
 
 class BrokenStream(ModelError):
@@ -94,12 +138,16 @@ def user_message(text: str, images: Sequence[Image] = ()) -> Message:
 
 def text_of(message: Message) -> str:
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
+    if isinstance(content, str):
+        return content
+    return "\n".join(
+        p if isinstance(p, str) else p["text"] for p in content if isinstance(p, str) or "text" in p
+    )
 
 
-def image_urls(message: Message) -> list[str]:
-    content = message.get("content")
-    return [p["image_url"]["url"] for p in content if "image_url" in p] if isinstance(content, list) else []
+def reports_failure(message: Message) -> bool:
+    """Whether a tool's message is of a call that did not succeed. Chat Completions has no field for that."""
+    return bool(message.get("is_error", text_of(message).startswith(("Error:", NOT_RUN, CUT_SHORT))))
 
 
 @asynccontextmanager

@@ -1,11 +1,33 @@
 """The adapter for pydantic-ai models, which brings the providers that have no module here."""
 
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from planstream.models.assembly import Assembler
-from planstream.models.protocol import Chunk, Finish, Message, Request, image_urls, text_of
-from planstream.models.sdks import check_ending, require
+from planstream.models.attachments import (
+    Part,
+    attachments_of,
+    cannot_take,
+    check_only_text,
+    inline,
+    parts_of,
+    url_of,
+)
+from planstream.models.endings import is_cut_off
+from planstream.models.prices import Price, checked_price
+from planstream.models.protocol import (
+    Chunk,
+    Finish,
+    Message,
+    Request,
+    Tally,
+    name_of,
+    reports_failure,
+    text_of,
+)
+from planstream.models.schemas import portable
+from planstream.models.sdks import require
 from planstream.scheduler.errors import ModelError
 
 
@@ -14,10 +36,11 @@ class PydanticAIModel:
 
     Args:
         model: A pydantic-ai model, or its name there, such as "google:gemini-2.5-flash".
+        price: As for `OpenAIModel`.
         settings: Its `ModelSettings`.
     """
 
-    def __init__(self, model: Any, **settings: Any) -> None:
+    def __init__(self, model: Any, *, price: Price | None = None, **settings: Any) -> None:
         require("pydantic-ai", "pydantic_ai")
         from pydantic_ai.models import infer_model
 
@@ -25,6 +48,7 @@ class PydanticAIModel:
             self._model = infer_model(model)
         except Exception as error:
             raise ModelError(f"pydantic-ai cannot make the model {model!r}: {error}") from error
+        self.price = checked_price(price)
         self._settings: Any = settings or None
 
     @property
@@ -35,6 +59,10 @@ class PydanticAIModel:
     def provider(self) -> str:
         return self._model.system
 
+    @property
+    def base_url(self) -> str | None:
+        return self._model.base_url
+
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         from pydantic_ai import ToolDefinition, direct, messages, models
 
@@ -42,35 +70,59 @@ class PydanticAIModel:
             ToolDefinition(
                 name=t["name"], description=t["description"], parameters_json_schema=t["parameters"]
             )
-            for t in request.tools
+            for t in map(portable, request.tools)
         ]
-        calls = Assembler()
+        calls, tally = Assembler(), request.tally
+        tally.begin(self)
         # Entering the model closes its HTTP client afterwards, unless the user has entered it too.
         async with (
             self._model,
             direct.model_request_stream(
                 self._model,
-                _history(request.messages),
+                _history(name_of(self), request.messages),
                 model_settings=self._settings,
                 model_request_parameters=models.ModelRequestParameters(function_tools=tools),
             ) as events,
         ):
             async for event in events:
+                _note(event, events.usage, tally)
                 for piece in _pieces(event, calls):
                     yield piece
             response = events.get()
-        reason, usage = response.finish_reason, response.usage
-        check_ending(self._model.model_name, ended=reason != "error", refused=reason == "content_filter")
-        for use in calls.rest() if reason != "length" else ():
+        tally.so_far = _counts(response.usage)
+        cut_off = is_cut_off(name_of(self), _reason(response))
+        for use in () if cut_off else calls.rest():
             yield use
-        yield Finish(
-            usage.input_tokens or None,
-            usage.output_tokens or None,
-            reason == "length",
-            usage.cache_read_tokens,
-            usage.output_reasoning_tokens,
-            {"pydantic_ai": messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")},
-        )
+        kept = {"pydantic_ai": messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")}
+        yield replace(tally.so_far, cut_off=cut_off, kept=kept)
+
+
+def _reason(response: Any) -> str:
+    """pydantic-ai has no reason for one that it does not know, but keeps the provider's among the details."""
+    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    if response.state != "complete" and reason in (None, "stop", "tool_call"):
+        return str(response.state)
+    return str(reason or "stop")
+
+
+def _counts(usage: Any) -> Finish:
+    return Finish(
+        usage.input_tokens or None,
+        usage.output_tokens or None,
+        cached_tokens=usage.cache_read_tokens,
+        reasoning_tokens=usage.output_reasoning_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        hour_cache_write_tokens=usage.cache_write_1h_tokens,
+    )
+
+
+def _note(event: Any, usage: Any, tally: Tally) -> None:
+    tally.so_far = _counts(usage)
+    if event.event_kind == "part_start" and event.part.part_kind == "thinking":
+        tally.hides_reasoning = True  # whether this is all of it or a summary depends on the provider
+        tally.reasoning_characters += len(event.part.content)
+    elif event.event_kind == "part_delta" and event.delta.part_delta_kind == "thinking":
+        tally.reasoning_characters += len(event.delta.content_delta or "")
 
 
 def _pieces(event: Any, calls: Assembler) -> list[Chunk]:
@@ -87,13 +139,15 @@ def _pieces(event: Any, calls: Assembler) -> list[Chunk]:
     return []
 
 
-def _history(given: Sequence[Message]) -> list[Any]:
+def _history(subject: str, given: Sequence[Message]) -> list[Any]:
     from pydantic_ai import messages as m
 
     history: list[Any] = []
     names: dict[str, str] = {}
     for message in given:
         text = text_of(message)
+        if message["role"] not in ("user", "tool"):
+            check_only_text(subject, message)
         if message["role"] == "assistant":
             calls = [
                 (c["function"]["name"], c["function"]["arguments"], c["id"])
@@ -106,19 +160,33 @@ def _history(given: Sequence[Message]) -> list[Any]:
             # The original has the provider's signatures, but is of no use if we had to mend its calls.
             own: Any = m.ModelMessagesTypeAdapter.validate_python(message.get("pydantic_ai", []))
             intact = own and {call.tool_call_id for call in own[0].tool_calls} == {id for _, _, id in calls}
+            for call in own[0].tool_calls if intact else ():
+                if not isinstance(call.args, dict):  # as they streamed, perhaps after a placeholder
+                    call.args = next(arguments for _, arguments, id in calls if id == call.tool_call_id)
             history.append(own[0] if intact else rebuilt)
             continue
         part: Any
+        content: Any = [_content(subject, p) for p in parts_of(message)] if attachments_of(message) else text
         if message["role"] == "tool":
-            part = m.ToolReturnPart(names.get(message["tool_call_id"], ""), text, message["tool_call_id"])
+            id = message["tool_call_id"]
+            outcome: Any = "failed" if reports_failure(message) else "success"
+            part = m.ToolReturnPart(names.get(id, ""), content, id, outcome=outcome)
         elif message["role"] == "user":
-            images = [
-                m.BinaryContent.from_data_uri(u) if u.startswith("data:") else m.ImageUrl(u)
-                for u in image_urls(message)
-            ]
-            part = m.UserPromptPart([text, *images] if images else text)
+            part = m.UserPromptPart(content)
         else:
             part = m.SystemPromptPart(text)
         earlier = history.pop().parts if history and isinstance(history[-1], m.ModelRequest) else []
         history.append(m.ModelRequest([*earlier, part]))
     return history
+
+
+def _content(subject: str, part: Part) -> Any:
+    from pydantic_ai import messages as m
+
+    if "text" in part:
+        return part["text"]
+    if file := inline(part):
+        return m.BinaryContent.narrow_type(m.BinaryContent(file.data, media_type=file.media_type))
+    if url := url_of(part):
+        return m.ImageUrl(url) if "image_url" in part else m.DocumentUrl(url)
+    raise cannot_take(subject, part)

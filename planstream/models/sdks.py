@@ -80,9 +80,7 @@ def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[],
             raise ModelError(f"{subject}: no reply from {address} ({error}) Check that it is up.") from None
         if not isinstance(error, sdk.APIError):
             raise
-        message = _message(error)
-        if key := getattr(client, "api_key", None):
-            message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", message)
+        message = without_key(_message(error), client)
         status = getattr(error, "status_code", 200)
         said = (
             f"{subject}: the server answered {'with an error' if status == 200 else status}: {message:.500}"
@@ -90,6 +88,19 @@ def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[],
         raise (BrokenStream if begun() else ModelError)(
             said + _fix(status, message, sdk.__name__.upper())
         ) from None
+
+
+def without_key(text: str, client: Any) -> str:
+    key = getattr(client, "api_key", None)
+    return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
+
+
+def address_of(prefix: str, client: Any, base_url: str | None) -> str | None:
+    """Where a model's requests go, or None for its provider's own servers."""
+    return (
+        str(getattr(client, "base_url", "") if client else base_url or os.getenv(f"{prefix}_BASE_URL", ""))
+        or None
+    )
 
 
 def _message(error: Any) -> str:
@@ -100,15 +111,10 @@ def _message(error: Any) -> str:
 def _fix(status: int, message: str, prefix: str) -> str:
     if re.search(r"context[ _](?:length|size|window)|too long", message):
         return " Pass less history or fewer tools, or lower the strategy's max_shown."
+    if status == 400 and "/v1/responses" in message:
+        return " Name the model as openai-responses:NAME, or use OpenAIResponsesModel."
     return {
         401: f" Check {prefix}_API_KEY.",
         404: f" Check the model's name and {prefix}_BASE_URL.",
         429: " It was retried. Lower Limits.concurrency, or raise your quota.",
     }.get(status, "")
-
-
-def check_ending(subject: str, *, ended: bool, refused: bool) -> None:
-    if refused:
-        raise ModelError(f"{subject}: the model refused to reply.")
-    if not ended:  # its last line may be half of a statement
-        raise BrokenStream(f"{subject}: the stream ended before the reply did.")

@@ -5,14 +5,14 @@ from planstream.scheduler.stores.tables import Entry
 
 FORMAT = 2  # A header with none is of format 1.
 
-_MUST_MATCH = ("chat", "task", "plan", "history", "dialect", "strategy")
+_MUST_MATCH = ("chat", "task", "content", "plan", "history", "dialect", "strategy")
 
 
 def check_same_run(run_id: str, before: Entry, now: Entry) -> None:
     inputs = "inputs_identity" if "format" in before else "inputs_digest"
     for key in (*_MUST_MATCH, inputs):
         if before.get(key) != now.get(key):
-            what = "other inputs" if key == inputs else f"another {key}"
+            what = {inputs: "other inputs", "content": "other images or documents"}.get(key, f"another {key}")
             raise JournalError(
                 f"run {run_id!r} was started with {what}. Give the same to go on with it, and keep each "
                 "run_id for one piece of work."

@@ -19,6 +19,7 @@ from planstream.scheduler.stores.tables import Entry
 from planstream.workers.backends.remote import Remote
 
 REPLY_FORMAT = 2  # A reply with none is of format 1, in which tags meant nothing and a joiner could not plan.
+_UNPRICED: Entry = {"cost": None}  # what an entry from before prices stands for
 
 
 class UnstorableWarning(RuntimeWarning):
@@ -52,6 +53,7 @@ def spent_entry(call: Call) -> Entry:
     entry: Entry = {"attempts": call.attempts}
     if call.usage:
         entry["usage"] = dataclasses.asdict(call.usage)
+        entry["model"] = call.model_name
     if isinstance(call, ModelCall):
         entry["format"] = REPLY_FORMAT
         entry["said"] = [
@@ -106,7 +108,8 @@ def count_again(driver: Driver, call: Call, entry: Entry) -> None:
     call.started = None if "uncalled" in entry else now
     call.attempts += entry["attempts"]
     call.replayed, call.reused = True, not entry["attempts"] and "uncalled" not in entry
-    call.usage = Usage(**entry["usage"]) if "usage" in entry else None
+    call.usage = Usage(**(_UNPRICED | entry["usage"])) if "usage" in entry else None
+    call.model_name = entry.get("model")
     call.budget.count(call.usage or Usage(tool_calls=entry["attempts"] * (call.kind == "tool")))
 
 

@@ -16,6 +16,7 @@ from planstream.asking.conversation import Turn
 from planstream.asking.model_call import ask_for_plan
 from planstream.asking.notes import Note
 from planstream.asking.reply import WANT, TurnStep
+from planstream.asking.task import IMAGES_OF_RESULTS
 from planstream.asking.words import WordStream
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Action, Answer, Failed, Join, Plan
@@ -153,7 +154,7 @@ class ActionTurn(TurnTaker):
             a for a in reply.actions if not workspace.trust.is_marked(getattr(a.operand, "origin", None))
         ]
         if images := list(images_in([value_of(action.operand) for action in trusted])):
-            add(user_message("The images of those results, in order:", images), brief="(Images were here.)")
+            add(user_message(IMAGES_OF_RESULTS, images), brief="(Images were here.)")
         return [(_identity(step), re.sub(r"\bresult\d+", "", text)) for step, text in observed]
 
     def _note(self, steps: Sequence[TurnStep], text: str, view: ResultsView) -> Note:

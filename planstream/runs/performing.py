@@ -12,7 +12,6 @@ from planstream.asking.task import Task
 from planstream.asking.words import WordStream
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.text import as_text
-from planstream.models.protocol import user_message
 from planstream.runs.host import host_of
 from planstream.scheduler.errors import LimitExceeded, PlanError, RunFailed
 from planstream.workers.contracts.contract import Misfit
@@ -49,7 +48,7 @@ async def perform_and_listen(scope: Scope, strategy: Strategy, task: Task) -> An
 
 async def perform(scope: Scope, strategy: Strategy, task: Task) -> Any:
     host, task = host_of(scope), dataclasses.replace(task, output=task.output.for_one_task())
-    host.task, host.messages = task, [*task.history, noted(user_message(task.text), kind="task")]
+    host.task, host.messages = task, [*task.history, task.message()]
     trust = host.workspace.trust
     trust.declare(task.output.schema)
     try:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from planstream.asking.notes import for_caller
+from planstream.asking.task import content_of
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.hooks import Hooks
 from planstream.models.protocol import Message, Model
@@ -61,10 +62,7 @@ async def instructions_for(instructions: Instructions, deps: Any) -> str:
 
 def check_task(task: object, history: Sequence[Message] | None) -> list[Message]:
     """Returns the history as a list."""
-    if not isinstance(task, str):
-        raise TypeError(
-            f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
-        )
+    content_of(task)
     turns = list(history or ())
     if not all(isinstance(message, Mapping) and "role" in message for message in turns):
         raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')

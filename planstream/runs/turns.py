@@ -16,7 +16,7 @@ from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.models.profile import profile_of
-from planstream.models.protocol import Request, user_message
+from planstream.models.protocol import Request
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
 from planstream.workers.contracts.contract import Misfit
@@ -92,7 +92,7 @@ class WordsTurn(TurnTaker):
         request = Request(
             [
                 *conversation.as_sent()[:-1],
-                noted(user_message(report, results.images), kind="task", brief=task.text),
+                noted(task.message(report, results.images), brief=task.text),
             ],
             schema=None if task.output.is_text else task.output.schema,
         )

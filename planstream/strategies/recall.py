@@ -20,7 +20,9 @@ class Recall:
 
     def __init__(self, cache: PlanCache | None, scope: Scope, conversation: Conversation) -> None:
         workspace, task = host_of(scope).workspace, conversation.task
-        stands_alone = not (task.history or workspace.bindings.shapes or workspace.trust.exposed)
+        stands_alone = not (
+            task.history or task.parts or workspace.bindings.shapes or workspace.trust.exposed
+        )
         self._cache = cache if stands_alone else None
         self._catalog = workspace.catalog
         self._task = task.text

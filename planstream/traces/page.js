@@ -22,6 +22,7 @@ const visible = (text) => text.replace(/[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\
   (mark) => "\\u" + mark.charCodeAt(0).toString(16).padStart(4, "0"));
 const written = (value, indent) => typeof value === "string" ? value : JSON.stringify(value ?? null, null, indent);
 const brief = (value) => written(value).slice(0, 200).replace(/\s+/g, " ");
+const dollars = (amount) => `$${amount.toFixed(4)}`;
 const count = (number) => (number ?? 0).toLocaleString("en");
 const duration = (s) => s >= 0.9995 ? `${s.toFixed(2)} s` : `${(s * 1000).toFixed(s < 0.01 ? 1 : 0)} ms`;
 const callText = (node) => `${node.tool}(${Object.values(node.args).map((v) => JSON.stringify(v)).join(", ").slice(0, 200)})`;
@@ -52,6 +53,7 @@ function describeNode(node) {
     node.started !== null && `${duration(node.started)} to ${duration(node.ended ?? node.started)}`,
     node.attempts > 1 && `${node.attempts} tries`, node.reused && "shared an equal call's result",
     node.replayed && "from the journal", node.wasted && "a wasted guess", critical.has(node.name) && "on the critical path",
+    node.model, node.usage?.cost > 0 && dollars(node.usage.cost),
     node.usage && `${count(node.usage.input_tokens)} tokens in, ${count(node.usage.output_tokens)} out`,
   ];
   const waits = Object.entries(node.waits).map(([why, seconds]) => element("p", {}, `${duration(seconds)} ${WAITS[why] ?? why}`));
@@ -313,6 +315,7 @@ function showHeader() {
     "Saved": saved > 0 ? `${duration(saved)} (${(trace.serial_seconds / trace.seconds).toFixed(1)}× as fast)` : "nothing",
     "Model calls": count(trace.usage.model_calls), "Tool calls": count(trace.usage.tool_calls) + (wasted ? ` (${count(wasted)} wasted)` : ""),
     "Tokens in, out": `${count(trace.usage.input_tokens)}, ${count(trace.usage.output_tokens)}`,
+    ...(trace.usage.cost > 0 && {"Cost": dollars(trace.usage.cost)}),
   };
   $("task").textContent = document.title = visible(brief(trace.task || `Run ${trace.run_id}`));
   $("outcome").textContent = visible(trace.pending?.length ? "Paused, for a decision" : brief(trace.error ?? trace.output ?? "No answer"));

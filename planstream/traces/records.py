@@ -28,6 +28,7 @@ class Record:
     replayed: bool  # its outcome came from the journal
     wasted: bool  # it was made in case a branch would want it, and none did
     usage: Usage | None  # of a call that asked a model
+    model: str | None = None  # the one that answered, such as "openai:NAME"
 
 
 def _record(call: Call) -> Record:
@@ -37,7 +38,7 @@ def _record(call: Call) -> Record:
     return Record(
         call.name, call.kind, call.tool, args, state, as_fetched(call.value), call.error, call.started,
         call.ended, call.reused, call.attempts, call.waits or {}, call.replayed,
-        call.guessed and call.attempts > 0, call.usage,
+        call.guessed and call.attempts > 0, call.usage, call.model_name,
     )  # fmt: skip
 
 

@@ -48,6 +48,7 @@ def _node(record: Record, records: Records) -> Trace:
         "wasted": record.wasted,
         "waits": record.waits,
         "usage": record.usage and dataclasses.asdict(record.usage),
+        "model": record.model,
         "parents": records.parents(record.name),
         "held_by": records.held_by(record.name),
         **{field: strict(value) for field, value in records.details.get(record.name, {}).items()},

@@ -1,15 +1,21 @@
-"""Reads a status and Retry-After from the errors of httpx, requests, aiohttp, urllib and SDKs."""
+"""Reads a status and Retry-After from the errors of httpx, requests, aiohttp, urllib, botocore and SDKs."""
 
 import datetime
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
 DEFAULT_PAUSE = 1.0  # after a 429 that names no time
 LONGEST_PAUSE = 300.0
 
+# AWS says that a caller is too fast with one of these codes, mostly under the status 400.
+_THROTTLED = re.compile(r"Throttl|TooManyRequests|SlowDown|ThroughputExceeded|RequestLimitExceeded")
+
 
 def status_of(error: BaseException) -> int | None:
+    if isinstance(status := _of_aws(error, "ResponseMetadata").get("HTTPStatusCode"), int):
+        return 429 if _THROTTLED.search(str(_of_aws(error, "Error").get("Code"))) else status
     for source in (error, getattr(error, "response", None)):
         for name in ("status_code", "status"):
             if isinstance(status := getattr(source, name, None), int):
@@ -18,12 +24,13 @@ def status_of(error: BaseException) -> int | None:
 
 
 def retry_after(error: BaseException) -> float | None:
-    """The seconds that the error asks us to wait: its `retry_after`, or that header."""
-    value = getattr(error, "retry_after", None)
-    for source in (error, getattr(error, "response", None)):
-        headers: Any = getattr(source, "headers", None)
-        if value is None and hasattr(headers, "items"):
-            value = next((text for name, text in headers.items() if str(name).lower() == "retry-after"), None)
+    """The seconds that the error asks us to wait: its `retry_after`, or else a header."""
+    value, headers = getattr(error, "retry_after", None), _headers_of(error)
+    if value is None:
+        with suppress(KeyError, TypeError, ValueError):
+            value = float(headers["retry-after-ms"]) / 1000
+    if value is None:
+        value = headers.get("retry-after")
     if value is None:
         return None
     with suppress(TypeError, ValueError):
@@ -44,3 +51,19 @@ def pause_asked_by(error: BaseException) -> float:
     if asked is None:
         return DEFAULT_PAUSE if status_of(error) == 429 else 0
     return min(asked, LONGEST_PAUSE)
+
+
+def _headers_of(error: BaseException) -> dict[str, Any]:
+    sources: list[Any] = [
+        _of_aws(error, "ResponseMetadata").get("HTTPHeaders"),
+        getattr(getattr(error, "response", None), "headers", None),
+        getattr(error, "headers", None),
+    ]
+    return {str(name).lower(): text for s in sources if hasattr(s, "items") for name, text in s.items()}
+
+
+def _of_aws(error: BaseException, part: str) -> dict[str, Any]:
+    """botocore's `response` is a dict of dicts, where other libraries have an object."""
+    response = getattr(error, "response", None)
+    found = response.get(part) if isinstance(response, dict) else None
+    return found if isinstance(found, dict) else {}
