@@ -16,7 +16,7 @@ import planstream
 from planstream import MCPServer, Recipe, models, run_plan, strategies, testing
 from planstream.testing import ScriptedModel
 from tests.shop import Shop
-from tests.wire import delta
+from tests.wire import delta, message_item, responds
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,10 +24,12 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 
 def scripted_reply(request):
     """What stands in for the hosted model of the examples."""
+    plan = """answer(f"Together, {get_price('mug') + get_price('cap'):g}.")"""
+    if "input" in request:
+        is_refund = "Refund" in request["input"][-1]["content"]
+        return responds(message_item(blocks(ROOT / "README.md", "python plan")[0] if is_refund else plan))
     results = [float(message["content"]) for message in request["messages"] if message["role"] == "tool"]
-    if "Refund" in request["messages"][-1]["content"]:
-        message = {"content": blocks(ROOT / "README.md", "python plan")[0]}
-    elif results:
+    if results:
         message = {"content": f"Together, {sum(results):g}."}
     elif request.get("tools"):
         calls = [{"name": "get_price", "arguments": f'{{"item": "{item}"}}'} for item in ("mug", "cap")]
@@ -37,7 +39,7 @@ def scripted_reply(request):
             ]
         }
     else:
-        message = {"content": """answer(f"Together, {get_price('mug') + get_price('cap'):g}.")"""}
+        message = {"content": plan}
     chunk = delta("tool_calls" if "tool_calls" in message else "stop", role="assistant", **message)
     if not request.get("stream"):
         chunk["choices"][0]["message"], chunk["object"] = chunk["choices"][0].pop("delta"), "chat.completion"

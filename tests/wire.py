@@ -1,4 +1,4 @@
-"""A scripted loopback server that speaks the OpenAI and the Anthropic protocol, quirks and all."""
+"""A scripted loopback server that speaks OpenAI's two protocols and Anthropic's, quirks and all."""
 
 import http.server
 import json
@@ -9,13 +9,14 @@ DROP = object()  # closes the connection in the middle of the body
 
 
 class Wire(http.server.ThreadingHTTPServer):
-    """Each reply is a status and a message, or a list of chunks. An `Event` among them is waited for."""
+    """Each reply is a status, a message and any more fields, or a list of chunks and `Event`s to wait for."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies = []
         self.requests = []
+        self.headers = {}  # of the latest
 
     def handle_error(self, request, client_address):
         pass  # a client that hangs up is part of several tests
@@ -26,12 +27,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
+        server.headers = self.headers
         server.requests.append(
             {**json.loads(self.rfile.read(int(self.headers["content-length"]))), "path": self.path}
         )
         reply = server.replies(server.requests[-1]) if callable(server.replies) else server.replies.pop(0)
         status, chunks = (
-            (reply[0], [{"error": {"message": reply[1]}}]) if isinstance(reply, tuple) else (200, reply)
+            (reply[0], [{"error": {"message": reply[1]}, **dict(*reply[2:])}])
+            if isinstance(reply, tuple)
+            else (200, reply)
         )
         streaming = status == 200 and server.requests[-1].get("stream")
         self.send_response(status)
@@ -101,6 +105,46 @@ def text_block(text):
 def use_block(id, name, *parts):
     deltas = ({"type": "input_json_delta", "partial_json": part} for part in parts)
     return {"type": "tool_use", "id": id, "name": name, "input": {}}, *deltas
+
+
+def responds(*items, incomplete=None, error=None):
+    """A stream of the Responses API. Each item is itself, what it has when it begins, and its deltas."""
+    response = {"id": "r", "object": "response", "created_at": 1, "model": "any", "output": []}
+    events = [{"type": "response.created", "response": {**response, "status": "in_progress"}}]
+    for index, (item, at_first, kind, parts) in enumerate(items):
+        place, item = {"output_index": index}, {"id": f"item_{index}", **item}
+        events.append({"type": "response.output_item.added", **place, "item": item | at_first})
+        within = {**place, "item_id": item["id"], "content_index": 0}
+        events += [{"type": f"response.{kind}.delta", **within, "delta": part} for part in parts]
+        events.append({"type": "response.output_item.done", **place, "item": item})
+    status = "failed" if error else "incomplete" if incomplete else "completed"
+    usage = {"input_tokens": 100, "output_tokens": 30, "total_tokens": 130}
+    usage["input_tokens_details"] = {"cached_tokens": 90, "cache_write_tokens": 5}
+    usage["output_tokens_details"] = {"reasoning_tokens": 20}
+    response |= {
+        "status": status,
+        "usage": usage,
+        "incomplete_details": incomplete and {"reason": incomplete},
+    }
+    response["error"] = error and {"code": "server_error", "message": error}
+    events.append({"type": f"response.{status}", "response": response})
+    return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+
+
+def message_item(text, phase=None):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    item = {"type": "message", "role": "assistant", "content": content, "phase": phase}
+    return item, {"content": []}, "output_text", [text]
+
+
+def function_call(id, name, *parts):
+    item = {"type": "function_call", "call_id": id, "name": name, "arguments": "".join(parts)}
+    return item, {"arguments": ""}, "function_call_arguments", parts
+
+
+def reasoning_item(encrypted):
+    item = {"type": "reasoning", "summary": [], "encrypted_content": encrypted}
+    return item, {"encrypted_content": None}, "", []
 
 
 def assert_acceptable(messages):

@@ -127,7 +127,7 @@ def with_text(message: Message, text: str) -> Message:
     return {**message, "content": [part for part in parts if part.get("text") != ""]}
 
 
-def for_openai(parts: Sequence[Part]) -> list[Part]:
+def portable_parts(parts: Sequence[Part]) -> list[Part]:
     """The parts with each text file as text, which any model reads, and a name on each other file."""
     return [_named_or_read(part) if "file" in part else part for part in parts]
 
@@ -143,7 +143,7 @@ def _named_or_read(part: Part) -> Part:
 
 def without_attachments(subject: str, message: Message, *, required: bool) -> Message:
     """The message for a model that reads only text. It may lose a tool's images, but nothing `required`."""
-    readable = {**message, "content": for_openai(parts_of(message))}
+    readable = {**message, "content": portable_parts(parts_of(message))}
     if required:
         check_only_text(subject, readable)
     return {**message, "content": text_of(readable)}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
-from planstream.models.attachments import attachments_of, for_openai, parts_of, without_attachments
+from planstream.models.attachments import attachments_of, parts_of, portable_parts, without_attachments
 from planstream.models.endings import is_cut_off, worse
 from planstream.models.prices import Price, checked_price
 from planstream.models.protocol import Chunk, Finish, Message, Request, Tally, ToolUse, text_of
@@ -118,7 +118,7 @@ class OpenAIModel(OpenAIEndpoint):
 
 def _as_sent(message: Message) -> Message:
     sent = {key: value for key, value in message.items() if key not in _OF_OTHER_PROVIDERS}
-    return {**sent, "content": for_openai(parts_of(message))} if attachments_of(message) else sent
+    return {**sent, "content": portable_parts(parts_of(message))} if attachments_of(message) else sent
 
 
 class _Reply:

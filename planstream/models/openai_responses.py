@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from planstream.models.assembly import Assembler
-from planstream.models.attachments import Part, attachments_of, cannot_take, for_openai, parts_of, url_of
+from planstream.models.attachments import Part, attachments_of, cannot_take, parts_of, portable_parts, url_of
 from planstream.models.endings import is_cut_off
 from planstream.models.openai import OpenAIEndpoint
 from planstream.models.protocol import BrokenStream, Chunk, Finish, Message, Request, Tally, ToolUse, text_of
@@ -63,7 +63,9 @@ class OpenAIResponsesModel(OpenAIEndpoint):
         role, files = message["role"], attachments_of(message)
         if files and role == "assistant":
             raise cannot_take(subject, files[0], role)
-        content = [_input(subject, p) for p in for_openai(parts_of(message))] if files else text_of(message)
+        content = (
+            [_input(subject, p) for p in portable_parts(parts_of(message))] if files else text_of(message)
+        )
         if role == "tool":
             yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
             return

@@ -12,6 +12,7 @@ from planstream.models.attachments import (
     check_only_text,
     inline,
     parts_of,
+    portable_parts,
     url_of,
 )
 from planstream.models.endings import is_cut_off
@@ -166,7 +167,11 @@ def _history(subject: str, given: Sequence[Message]) -> list[Any]:
             history.append(own[0] if intact else rebuilt)
             continue
         part: Any
-        content: Any = [_content(subject, p) for p in parts_of(message)] if attachments_of(message) else text
+        content: Any = (
+            [_content(subject, p) for p in portable_parts(parts_of(message))]
+            if attachments_of(message)
+            else text
+        )
         if message["role"] == "tool":
             id = message["tool_call_id"]
             outcome: Any = "failed" if reports_failure(message) else "success"

@@ -18,6 +18,7 @@ from pydantic_core import (
 )
 
 from planstream.workers.contracts.contract import Misfit, Schema, is_closed, resolve
+from planstream.workers.contracts.unions import as_one_object
 from planstream.workers.scalars import with_python_scalars
 
 # Tool catalogues often spell JSON's types as Python does.
@@ -47,6 +48,12 @@ class SchemaContract:
         self.parameters: Schema = {"type": "object", "properties": {}, **_normalised(top)}
         self.returns: Schema = _normalised(returns or {})
         self._input = _validator(self.parameters, f"tool {name!r}: `parameters`")
+        # An argument that only a branch of a union names is an argument all the same.
+        own, named = (
+            self.parameters["properties"],
+            as_one_object(self.parameters, self.parameters)["properties"],
+        )
+        self.parameters = {**self.parameters, "properties": {**named, **own}}
         self._output = _validator(self.returns, f"tool {name!r}: `returns`")
         self.defaults = {
             argument: schema["default"]

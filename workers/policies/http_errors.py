@@ -10,7 +10,9 @@ DEFAULT_PAUSE = 1.0  # after a 429 that names no time
 LONGEST_PAUSE = 300.0
 
 # AWS says that a caller is too fast with one of these codes, mostly under the status 400.
-_THROTTLED = re.compile(r"Throttl|TooManyRequests|SlowDown|ThroughputExceeded|RequestLimitExceeded")
+_THROTTLED = re.compile(
+    r"Throttl|TooManyRequests|SlowDown|ThroughputExceeded|LimitExceeded|PriorRequestNot|TransactionInProgress"
+)
 
 
 def status_of(error: BaseException) -> int | None:
