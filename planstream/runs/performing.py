@@ -12,6 +12,7 @@ from planstream.asking.task import Task
 from planstream.asking.words import WordStream
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.text import as_text
+from planstream.models.protocol import user_message
 from planstream.runs.host import host_of
 from planstream.scheduler.errors import LimitExceeded, PlanError, RunFailed
 from planstream.workers.contracts.contract import Misfit

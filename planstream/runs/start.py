@@ -9,6 +9,7 @@ from planstream.asking.notes import for_caller
 from planstream.asking.task import content_of
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.hooks import Hooks
+from planstream.models.names import Models
 from planstream.models.protocol import Message, Model
 from planstream.runs.approval import ApprovalRequest, Approvals, Approver, Decision
 from planstream.runs.host import ScopeHost
@@ -33,7 +34,7 @@ class Settings(TypedDict, total=False):
 
     instructions: Instructions | None
     tools: Tools | None
-    model: Model | str | None
+    model: Models | None
     limits: Limits | None
 
 

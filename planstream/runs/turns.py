@@ -16,7 +16,7 @@ from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.models.profile import profile_of
-from planstream.models.protocol import Request
+from planstream.models.protocol import Request, user_message
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
 from planstream.workers.contracts.contract import Misfit

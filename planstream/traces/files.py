@@ -115,6 +115,13 @@ class _Search(BaseModel):
     tree: list[dict[str, Any]]
 
 
+class _Usage(BaseModel, extra="allow", allow_inf_nan=False):
+    """Counts of any name, and the cost, which older traces lack."""
+
+    __pydantic_extra__: dict[str, int]
+    cost: float | None = None
+
+
 # The schema that a loaded trace is checked against: the fields that its readers rely on.
 class _Trace(BaseModel, allow_inf_nan=False):
     """What its readers rely on."""
@@ -122,7 +129,7 @@ class _Trace(BaseModel, allow_inf_nan=False):
     run_id: str
     seconds: float
     serial_seconds: float
-    usage: dict[str, int]
+    usage: _Usage
     critical_path: list[str]
     nodes: dict[str, _Node]
     searches: list[_Search]

@@ -138,3 +138,12 @@ async def test_a_plan_for_one_image_is_not_reused_for_another(shop):
     model = ScriptedModel(["answer(add(1))", "answer(add(2))"])
     agent = Agent(model, shop.tools, strategy=Compiler(cache=PlanCache()))
     assert [(await agent.run(["Count.", Image(data)])).output for data in (b"a", b"b")] == ["2", "3"]
+
+
+async def test_a_task_keeps_its_files_when_its_conversation_is_compacted():
+    read = tool(lambda page: f"{page} " * 3000, name="read", effect="read")
+    model = ScriptedModel([*(f"<plan>join(read({n}))</plan>" for n in range(5)), "Alike."])
+    model.context_tokens = 4000
+    await Agent(model, [read]).run(TASK)
+    assert len(str(model.requests[-1].messages[1:])) < 20_000
+    assert [files_in(request) for request in model.requests] == [FILES] * 6
