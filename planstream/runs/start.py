@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from planstream.asking.notes import for_caller
+from planstream.asking.task import content_of
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.hooks import Hooks
+from planstream.models.names import Models
 from planstream.models.protocol import Message, Model
 from planstream.runs.approval import ApprovalRequest, Approvals, Approver, Decision
 from planstream.runs.host import ScopeHost
@@ -33,7 +35,7 @@ class Settings(TypedDict, total=False):
 
     instructions: Instructions | None
     tools: Tools | None
-    model: Model | str | None
+    model: Models | None
     limits: Limits | None
 
 
@@ -62,10 +64,7 @@ async def instructions_for(instructions: Instructions, deps: Any) -> str:
 
 def check_task(task: object, history: Sequence[Message] | None) -> list[Message]:
     """Returns the history as a list."""
-    if not isinstance(task, str):
-        raise TypeError(
-            f"the task must be a str, not {type(task).__name__}. Pass earlier turns as history=..."
-        )
+    content_of(task)
     turns = list(history or ())
     if not all(isinstance(message, Mapping) and "role" in message for message in turns):
         raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')

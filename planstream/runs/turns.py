@@ -92,7 +92,7 @@ class WordsTurn(TurnTaker):
         request = Request(
             [
                 *conversation.as_sent()[:-1],
-                noted(user_message(report, results.images), kind="task", brief=task.text),
+                noted(task.message(report, results.images), brief=task.text),
             ],
             schema=None if task.output.is_text else task.output.schema,
         )
