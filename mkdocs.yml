@@ -30,6 +30,7 @@ nav:
   - index.md
   - agents.md
   - chat.md
+  - front-ends.md
   - tools.md
   - hooks.md
   - models.md

@@ -1,23 +1,23 @@
-"""A FastAPI service that streams a run: python examples/service.py [PORT]
+"""A FastAPI service for any AG-UI front end: python examples/service.py [PORT]
 
-Needs: pip install fastapi uvicorn
+Needs: pip install ".[ag-ui]" fastapi uvicorn
 
-    curl -N http://127.0.0.1:8000/ask --json '{"task": "What do a mug and a cap cost?"}'
+    curl -N http://127.0.0.1:8000/agent --json '{"threadId": "t", "runId": "1",
+        "messages": [{"id": "m1", "role": "user", "content": "What do a mug and a cap cost?"}]}'
+
+Then ask it to order them, and it waits for an approval. Chats are kept in service.db.
 """
 
 import asyncio
-import json
 import sys
-from collections.abc import AsyncIterator
 
 import uvicorn
-from fastapi import Body, FastAPI
+from ag_ui.core import RunAgentInput
+from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 from models import model_or_script
 
-from planstream import Agent, AnswerText, CallEnded, CallStarted, Limits, PlanstreamError, tool
-
-PLAN = """answer(f"Together they cost {price('mug') + price('cap')}.")"""
+from planstream import Agent, Limits, ag_ui, tool
 
 
 @tool(effect="read")
@@ -27,32 +27,29 @@ async def price(item: str) -> int:
     return {"mug": 40, "cap": 14}[item]
 
 
+@tool(effect="write", approval=True)
+async def order(items: list[str], total: int) -> str:
+    """Buy the items."""
+    return f"Ordered {' and '.join(items)} for {total}."
+
+
+def script(last: str) -> str:
+    if "order" in last.lower():
+        return "I will order both. <plan>answer(order(['mug', 'cap'], total))</plan>"
+    if last.startswith("Results:"):
+        return "Together they cost 54."
+    return "<plan>total = price('mug') + price('cap'); join(total)</plan>"
+
+
 app = FastAPI()
-agent = Agent(model_or_script(lambda last: PLAN), [price], limits=Limits(seconds=60))  # serves every request
+agent = Agent(model_or_script(script), [price, order], limits=Limits(seconds=60), store="service.db")
 
 
-def sent(**data: object) -> str:
-    return f"data: {json.dumps(data)}\n\n"
-
-
-async def events(task: str) -> AsyncIterator[str]:
-    try:
-        async with agent.stream(task) as run:  # a client that hangs up cancels the run
-            async for event in run:
-                match event:
-                    case CallStarted(kind="tool"):
-                        yield sent(node=event.node, state="started")
-                    case CallEnded(kind="tool"):
-                        yield sent(node=event.node, state=event.state)
-                    case AnswerText():
-                        yield sent(answer=event.text)
-    except PlanstreamError as error:
-        yield sent(error=type(error).__name__)
-
-
-@app.post("/ask")
-async def ask(task: str = Body(embed=True)) -> StreamingResponse:
-    return StreamingResponse(events(task), media_type="text/event-stream")
+@app.post("/agent")
+async def converse(request: RunAgentInput) -> StreamingResponse:
+    # A real service names the chat by the signed-in user too, or a thread's id would be its only secret.
+    chat = agent.chat(request.thread_id)
+    return StreamingResponse(ag_ui.stream(chat, request), media_type="text/event-stream")
 
 
 if __name__ == "__main__":

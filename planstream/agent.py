@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, Unpack
 from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
+from planstream.asking.histories import paired
 from planstream.asking.output import OutputType
 from planstream.asking.task import Asked, Task, header_of
 from planstream.chats.chat import Chat
@@ -153,7 +154,7 @@ class Agent(Generic[Output]):
         """Do a task, which is text or a list of texts, `Image`s and `Document`s.
 
         Args:
-            history: Earlier turns, such as the `messages` of the last result.
+            history: Earlier turns, such as the last result's `messages`, or LangChain's or pydantic-ai's.
             deps: Given to tools as `Context.deps`.
             run_id: Names the run. A random one by default. With a store, a run of this name goes on.
             decisions: For a paused run, by node: True, False, a reason to deny, `Edited(args)` or
@@ -255,4 +256,4 @@ class Agent(Generic[Output]):
         review_marked_tools(scope)
         instructions = await instructions_for(self.instructions, host.deps)
         do = perform if host.workspace.outer else perform_and_listen
-        return await do(scope, self._strategy, Task.of(task, history, instructions, self._output))
+        return await do(scope, self._strategy, Task.of(task, paired(history), instructions, self._output))

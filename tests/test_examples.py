@@ -3,12 +3,12 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.conftest import SMALLEST_MODEL
@@ -45,24 +45,29 @@ def test_time_zones_come_from_a_real_mcp_server():
     )
 
 
-def test_the_service_streams_calls_and_then_the_answer():
+def test_the_official_ag_ui_client_has_a_chat_with_an_approval_at_the_service():
+    client = Path(__file__).parent / "ag_ui_client"
+    if not (shutil.which("node") and (client / "node_modules").is_dir()):
+        pytest.skip("the AG-UI client is not installed: run `npm ci` in tests/ag_ui_client")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, EXAMPLES / "service.py", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             assert any("Uvicorn running" in line for line in server.stderr)
-            reply = httpx.post(
-                f"http://127.0.0.1:{port}/ask", json={"task": "Both?"}, trust_env=False, timeout=60
-            )
+            url = f"http://127.0.0.1:{port}/agent"
+            seen = json.loads(subprocess.check_output(["node", client / "chat.mjs", url], timeout=120))
         finally:
             server.terminate()
-    events = [json.loads(data) for data in re.findall("data: (.*)", reply.text)]
-    assert [event.get("state") or event["answer"] for event in events] == [
-        *["started"] * 2,
-        *["done"] * 2,
-        "Together they cost 54.",
+    said = [m["content"] for m in seen["messages"] if m["role"] == "assistant" and m.get("content")]
+    assert said == ["Together they cost 54.", "I will order both.", "Ordered mug and cap for 54."]
+    calls = [call["id"] for message in seen["messages"] for call in message.get("toolCalls", ())]
+    results = [message["toolCallId"] for message in seen["messages"] if message["role"] == "tool"]
+    assert (len(set(calls)), sorted(results)) == (3, sorted(calls))
+    assert [(asked["toolCallId"], asked["metadata"]["args"]["total"]) for asked in seen["asked"]] == [
+        (calls[2], 54)
     ]
+    assert seen["deltas"] > len(said)
 
 
 def test_the_demo_takes_a_question_and_leaves_a_trace(local_model):

@@ -22,6 +22,7 @@ class Meter:
     Attributes:
         tally: Goes with the request, for its adapter to fill in.
         finish: The model's own, once it has come.
+        counted: What the request has been charged so far.
     """
 
     def __init__(self, call: Call, model: Model, request: Request) -> None:
@@ -29,7 +30,7 @@ class Meter:
         self.finish: Finish | None = None
         self._call, self._budget = call, call.budget
         self._before = call.usage or Usage()  # of the call's earlier requests
-        self._counted = Usage(model_calls=1)
+        self.counted = Usage(model_calls=1)
         size = sum(len(text_of(message)) for message in request.messages)
         self._read = _tokens(size + sum(map(len, map(str, request.tools))))
         self._written = self._next_pricing = 0  # in characters
@@ -53,7 +54,7 @@ class Meter:
             if priced := written >= self._next_pricing:
                 self._next_pricing = written + CHARACTERS_PER_PRICING
             usage = self._usage(written, priced=priced)
-            self._budget.admit(usage.less(self._counted))
+            self._budget.admit(usage.less(self.counted))
             self._note(usage)
         self._written = written
 
@@ -62,19 +63,19 @@ class Meter:
         usage = self._usage(self._written, priced=True)
         if refused and not (self._written or self.tally.was_billed or self.tally.earlier):
             usage.cost = 0.0
-        self._budget.count(usage.less(self._counted))
+        self._budget.count(usage.less(self.counted))
         self._note(usage)
         if usage.cost is None:
             self._budget.count(Usage(cost=None))
 
     def _note(self, usage: Usage) -> None:
-        call, self._counted = self._call, usage
+        call, self.counted = self._call, usage
         call.usage = dataclasses.replace(self._before)
         call.usage.add(usage)
         call.model, call.model_name = self.tally.model, name_of(self.tally.model)
 
     def _usage(self, written: int, *, priced: bool) -> Usage:
-        usage = Usage(model_calls=1, cost=0.0 if priced else self._counted.cost)
+        usage = Usage(model_calls=1, cost=0.0 if priced else self.counted.cost)
         tries = [(tally.model, self._tokens_of(tally, None, 0)) for tally in self.tally.earlier]
         for model, t in [*tries, (self.tally.model, self._tokens_of(self.tally, self.finish, written))]:
             counts = t.input_tokens or 0, t.output_tokens or 0, t.cached_tokens, t.reasoning_tokens

@@ -4,15 +4,16 @@ That one function fits the messages into the model's context, hides untrusted te
 budget, and asks again if a stream breaks or the request is too long.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 import anyio
 
 from planstream.asking.compaction import compacted, demand_less, is_overfull
 from planstream.asking.messages import words_of
-from planstream.asking.metering import Meter
+from planstream.asking.model_hooks import reply_through_hooks
+from planstream.asking.model_stream import as_model_errors
 from planstream.asking.notes import bare, note_of
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.trust import Trust
@@ -23,20 +24,16 @@ from planstream.models.fallback import Fallback
 from planstream.models.profile import profile_of
 from planstream.models.protocol import (
     BrokenStream,
-    Chunk,
     Finish,
     Message,
     Model,
     Request,
     ToolUse,
-    closing,
     text_of,
 )
-from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ModelError, PlanstreamError, describe
+from planstream.scheduler.errors import ModelError
 from planstream.scheduler.node import Call
 
-SECONDS_FOR_THE_COUNT = 0.5
 RETRY_DELAYS = (0.5, 2)
 
 UNTRUSTED = "untrusted"  # marks a message of the history whose words no model may read
@@ -70,7 +67,7 @@ async def read_reply(
             attached=any(note_of(message).get("attached") for message in kept),
         )
         try:
-            return await _read(workspace.driver, call, model, sent, note)
+            return await _read(workspace, call, model, sent, note)
         except ModelError as error:
             if not begun and is_overfull(error) and demand_less(request.messages, room):
                 continue
@@ -87,43 +84,24 @@ def _as_sent(message: Message, trust: Trust | None) -> Message:
     return bare(message)
 
 
-async def _read(driver: Driver, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:
+async def _read(workspace: Workspace, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:
+    driver, finish = workspace.driver, Finish()
     if isinstance(model, Fallback):
         model = model.avoiding(
             [other.model for other in driver.calls if isinstance(other.error, BrokenStream)]
         )
-    meter, failed = Meter(call, model, request), False
-    try:
-        async with closing(model.stream(replace(request, tally=meter.tally))) as chunks:
+    async with AsyncExitStack() as opened:
+        chunks = await reply_through_hooks(workspace, call, model, request, opened)
+        with as_model_errors():
             async for chunk in chunks:
                 if isinstance(chunk, Finish):
-                    meter.finish = chunk
+                    finish = chunk
                 elif chunk:
-                    meter.add(chunk)
                     if hear(chunk):
-                        await _read_to_the_count(chunks, meter)
-                        return Finish()
+                        break
                     if driver.pace:
                         await driver.pace()
-    except Exception as error:
-        failed = True
-        if isinstance(error, PlanstreamError):
-            raise
-        raise ModelError(f"the model failed: {describe(error)}") from error
-    finally:
-        meter.settle(refused=failed)
-    return meter.finish or Finish()
-
-
-async def _read_to_the_count(chunks: AsyncIterator[Chunk], meter: Meter) -> None:
-    """The rest of the reply is of no use, but its end has the provider's count. That is worth a wait."""
-    if meter.needs_the_count:
-        with anyio.move_on_after(SECONDS_FOR_THE_COUNT), suppress(Exception):  # the reply was whole by then
-            async for chunk in chunks:
-                if isinstance(chunk, Finish):
-                    meter.finish = chunk
-                else:
-                    meter.add(chunk, may_refuse=False)
+    return finish
 
 
 async def read_text(workspace: Workspace, call: Call, model: Model, request: Request) -> str:

@@ -147,7 +147,7 @@ class Chat(Generic[Output]):
             state = self._state
             message = state.open
             if task is None or decisions or (message and run_id == message.run_id):
-                if message is None or (task is not None and content_of(task) != message.task):
+                if message is None or not _is_about(message, task, run_id):
                     raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
                 settings = self._settings.get(message.run_id, Settings()) | settings
             else:
@@ -243,6 +243,10 @@ class Chat(Generic[Output]):
         if self._store is None:
             return self._state
         return ChatState.from_entries(self.name, _stored(self._store, f"chat:{self.name}"))
+
+
+def _is_about(message: OpenMessage, task: Asked | None, run_id: str | None) -> bool:
+    return run_id in (None, message.run_id) if task is None else content_of(task) == message.task
 
 
 def _stored(store: Store, name: str) -> list[Entry]:

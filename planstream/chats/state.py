@@ -95,6 +95,7 @@ class ChatState(BaseModel):
     safe_words: list[str] = []
     exposed: bool = False
     results: int = 0
+    last_run: str | None = None  # of the last message that was closed
     open: OpenMessage | None = None
 
     @classmethod
@@ -129,6 +130,7 @@ class ChatState(BaseModel):
         return state
 
     def close(self, closed: Closed) -> None:
+        self.last_run = self.open.run_id if self.open else None
         self.open, self.answered = None, self.answered + 1
         self.messages += closed.messages
         self.definitions = closed.definitions

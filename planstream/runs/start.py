@@ -2,9 +2,10 @@
 
 import inspect
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from planstream.asking.histories import as_messages
 from planstream.asking.notes import for_caller
 from planstream.asking.task import content_of
 from planstream.compiler.catalog import Catalog
@@ -42,7 +43,7 @@ class Settings(TypedDict, total=False):
 class RunOptions(Settings, total=False):
     """The keyword options that one run of an agent takes."""
 
-    history: Sequence[Message]
+    history: Sequence[Any]
     deps: Any
     run_id: str | None
     decisions: Mapping[str, Decision] | None
@@ -62,13 +63,10 @@ async def instructions_for(instructions: Instructions, deps: Any) -> str:
     return text or ""
 
 
-def check_task(task: object, history: Sequence[Message] | None) -> list[Message]:
+def check_task(task: object, history: Iterable[object] | None) -> list[Message]:
     """Returns the history as a list."""
     content_of(task)
-    turns = list(history or ())
-    if not all(isinstance(message, Mapping) and "role" in message for message in turns):
-        raise TypeError('history must be messages, such as [{"role": "user", "content": "Hello"}]')
-    return turns
+    return as_messages(history or ())
 
 
 def check_options(limits: object, approve: object) -> None:
