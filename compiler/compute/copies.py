@@ -54,8 +54,8 @@ def rebuilt(value: Any, replace: Callable[[Any], Any], *, always: bool = False) 
     return made
 
 
-def unshared(value: Any) -> Any:
-    """A value none of whose lists, dicts and sets is also part of another. Other objects stay as they are."""
+def unshared(value: Any, seen: set[int]) -> Any:
+    """The value, with a copy of each list, dict and set that was `seen` in an earlier one."""
     made: dict[int, Any] = {}
 
     def fresh(part: Any) -> Any:
@@ -63,7 +63,8 @@ def unshared(value: Any) -> Any:
             return part
         if id(part) not in made:
             made[id(part)] = part  # in case it contains itself
-            made[id(part)] = rebuilt(part, fresh, always=True)
+            made[id(part)] = rebuilt(part, fresh, always=id(part) in seen)
+            seen.add(id(made[id(part)]))
         return made[id(part)]
 
     try:

@@ -376,7 +376,7 @@ class ToolCall(Call):
             if self.twin:
                 self.value = detach(self.value)
             elif not self.workspace.catalog.has_writes:  # or else `work` has copied it
-                self.value = unshared(self.value)
+                self.value = unshared(self.value, self.workspace.result_parts)
         self.order.leave(self)
 
 

@@ -43,6 +43,7 @@ class Workspace:
         self.budget = budget
         self.namer = Namer(prefix)
         self.calls: list[Call] = []
+        self.result_parts: set[int] = set()  # the addresses of the containers in their results
         self.after: Origin = outer.after if outer else None
 
         self.bindings = Bindings()
