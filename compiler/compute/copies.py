@@ -54,8 +54,8 @@ def rebuilt(value: Any, replace: Callable[[Any], Any], *, always: bool = False) 
     return made
 
 
-def unshared(value: Any, seen: set[int]) -> Any:
-    """The value, with a copy of each list, dict and set that was `seen` in an earlier one."""
+def unshared(value: Any, seen: set[int] | None = None) -> Any:
+    """The value with a copy of each list, dict and set, or only of those `seen` in an earlier value."""
     made: dict[int, Any] = {}
 
     def fresh(part: Any) -> Any:
@@ -63,8 +63,9 @@ def unshared(value: Any, seen: set[int]) -> Any:
             return part
         if id(part) not in made:
             made[id(part)] = part  # in case it contains itself
-            made[id(part)] = rebuilt(part, fresh, always=id(part) in seen)
-            seen.add(id(made[id(part)]))
+            made[id(part)] = rebuilt(part, fresh, always=seen is None or id(part) in seen)
+            if seen is not None:
+                seen.add(id(made[id(part)]))
         return made[id(part)]
 
     try:
