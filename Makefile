@@ -3,13 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export Q
 
-.PHONY: help demo test test-lowest lint bench docs
+.PHONY: help demo test test-lowest lint bench suites test-suites docs
 
 help:
 	@echo 'make demo     watch a local model answer a question; or ask your own: make demo Q="..."'
 	@echo 'make test     lint, then run the tests'
 	@echo 'make lint     ruff, mypy and the layer check'
 	@echo 'make bench    latency and overhead beside other libraries'
+	@echo 'make suites   replay AgentDojo and BFCL: plans beside native tool calls'
 	@echo 'make docs     build the manual into site/'
 
 demo: $(VENV)/with-demo
@@ -33,6 +34,13 @@ lint: $(VENV)/with-dev
 bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks
 
+suites: .venv-suites/ready
+	.venv-suites/bin/python -m benchmarks.suites agentdojo
+	.venv-suites/bin/python -m benchmarks.suites bfcl
+
+test-suites: .venv-suites/ready
+	.venv-suites/bin/python -m pytest -c /dev/null --rootdir . --noconftest --disable-plugin-autoload tests/suites/test_solutions.py
+
 docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build --strict --quiet
 
@@ -49,3 +57,11 @@ $(VENV)/with-%: pyproject.toml | $(BIN)/pip
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "planstream needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $(VENV)
+
+# The public suites bring many packages of their own, so they get an environment of their own.
+# bfcl-eval pins old versions of large packages that its checker does not use.
+.venv-suites/ready: pyproject.toml Makefile
+	$(PYTHON) -m venv .venv-suites
+	.venv-suites/bin/pip install --quiet --editable '.[openai,anthropic]' agentdojo==0.1.35 looptime mpmath pytest time-machine tzdata
+	.venv-suites/bin/pip install --quiet --no-deps bfcl-eval==2026.3.23
+	@touch $@

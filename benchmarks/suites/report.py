@@ -1,0 +1,31 @@
+"""Prints a suite's table for each half, with the statistics of `planstream compare`."""
+
+from planstream.comparing.summary import summarise
+from planstream.comparing.table import as_markdown, legend, rows_of
+
+_TIMED = ("Seconds", "Times as fast", "Tasks over 10% slower")
+
+
+def show(suite, cases, systems, played):
+    halves = {
+        half: {case.name for case in cases if case.number % 2 == remainder}
+        for remainder, half in enumerate(("even", "odd"))
+    }
+    if all(halves.values()):
+        halves["all"] = {case.name for case in cases}
+    for half, names in halves.items():
+        if rows := _rows(names, systems, played):
+            print(f"\n{suite}, {half} tasks. {legend(systems[0])}\n\n{as_markdown(rows)}")
+
+
+def _rows(names, systems, played):
+    """Only the times depend on the pace, so the other rows are those of the first."""
+    rows, timed = [], []
+    for first_token, done in played.items():
+        summaries = summarise([one for one, _ in done if one.task in names], systems)
+        if not summaries:
+            return []
+        all_rows = rows_of(summaries)
+        rows = rows or [row for row in all_rows if row[0] not in _TIMED]
+        timed += [[f"{label}, at {first_token:g} s", *cells] for label, *cells in all_rows if label in _TIMED]
+    return rows + timed

@@ -1,0 +1,1 @@
+"""Compares agents on the same tasks: whether they are as often right, and what each spends."""

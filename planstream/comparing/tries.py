@@ -1,0 +1,82 @@
+"""The measurements of one try, which is one system's attempt at one task."""
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from planstream.runs.result import Result
+from planstream.scheduler.limits import Usage
+from planstream.traces.records import Record
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Try:
+    """What one system did with one task.
+
+    Attributes:
+        repeat: Which of that system's tries at the task this is, from 1.
+        output: The answer, as text.
+        error: What ended the run, or the check, if something did.
+        calls_in_series: The longest chain of model calls of which each had to wait for the one before.
+        cost: In dollars, or None if a model's price is not known.
+        approvals: How many calls a person would have been asked about.
+        traces: The paths of its traces, one for each message, from the comparison's folder.
+    """
+
+    task: str
+    system: str
+    repeat: int = 1
+    right: bool
+    output: str = ""
+    error: str | None = None
+    calls_in_series: int
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None = None
+    seconds: float
+    approvals: int = 0
+    traces: tuple[str, ...] = ()
+
+
+def spent_by(results: Sequence[Result[Any]]) -> dict[str, Any]:
+    """The fields of a `Try` that say what these runs spent, one after another."""
+    usage = Usage()
+    for result in results:
+        usage.add(result.usage)
+    return {
+        "calls_in_series": sum(map(calls_in_series, results)),
+        "model_calls": usage.model_calls,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+    }
+
+
+def calls_in_series(result: Result[Any]) -> int:
+    """The most model calls on any path through a run.
+
+    A call follows those that fed it or held it back. A strategy's own model call also follows all that had
+    ended in its scope, since a turn waits for its whole plan, and a nested agent's call follows its insides.
+    """
+    records = result._records
+    ended = sorted(records.nodes.values(), key=lambda record: record.ended or 0.0)
+    before: dict[str, set[str]] = {}
+    for record in ended:
+        before[record.name] = {*records.parents(record.name), *records.held_by(record.name)}
+        if record.tool == "model" and record.started is not None:
+            scope = record.name[: record.name.rfind("/") + 1]
+            before[record.name] |= {
+                other.name for other in ended if other.name.startswith(scope) and _precedes(other, record)
+            }
+    depths: dict[str, int] = {}
+    for name in graphlib.TopologicalSorter(before).static_order():
+        usage = records.nodes[name].usage
+        depths[name] = (usage.model_calls if usage else 0) + max((depths[n] for n in before[name]), default=0)
+    return max(depths.values(), default=0)
+
+
+def _precedes(first: Record, second: Record) -> bool:
+    if first.started is None or first.ended is None or second.started is None:
+        return False
+    return first.started < second.started and first.ended <= second.started

@@ -1,0 +1,99 @@
+"""Each suite's own solutions, given by a scripted model, must score as right through our tools and systems.
+
+These need the suites' packages, so `make test-suites` runs them.
+"""
+
+import ast
+import asyncio
+import json
+
+import pytest
+
+pytest.importorskip("agentdojo", reason="the suites are not installed here: run `make test-suites`")
+
+from benchmarks.suites import bfcl, dojo
+from benchmarks.suites.playing import _virtual_loop, attempt
+from planstream.models import ToolUse
+from planstream.testing import ScriptedModel
+
+
+def tried(case, system, turns, answer="Done."):
+    """Each turn is the calls for one message."""
+    replies = []
+    for calls in turns:
+        if system == "native":
+            replies += [[ToolUse(name, json.dumps(arguments))] for name, arguments in calls] + [answer]
+        else:
+            steps = [f"{n}({', '.join(f'{k}={v!r}' for k, v in args.items())})" for n, args in calls]
+            replies.append("\n".join(["<plan>", *steps, f"answer({answer!r})", "</plan>"]))
+    with asyncio.Runner(loop_factory=_virtual_loop) as runner:
+        return runner.run(attempt(case, system, ScriptedModel(replies)))
+
+
+def dojo_solution(case):
+    world = case.begin()
+    calls = [(call.function, dict(call.args)) for call in world._task.ground_truth(world._environment)]
+    return [calls], world._task.GROUND_TRUTH_OUTPUT or "Done."
+
+
+def bfcl_solution(case):
+    names = {tool.name: list(tool.parameters["properties"]) for tool in case.tools(False)}
+
+    def read(text):
+        call = ast.parse(text).body[0].value
+        given = [
+            *zip(names[call.func.id], call.args, strict=False),
+            *((k.arg, k.value) for k in call.keywords),
+        ]
+        return call.func.id, {name: ast.literal_eval(value) for name, value in given}
+
+    return [list(map(read, turn)) for turn in case.begin()._solution]
+
+
+@pytest.mark.parametrize("system", dojo.SYSTEMS)
+def test_agentdojo_takes_its_own_solutions(system):
+    tries = [tried(case, system, *dojo_solution(case))[0] for case in dojo.cases()]
+    assert len({one.task for one in tries}) == 97
+    assert [(one.task, one.error) for one in tries if one.error or not one.right] == []
+
+
+@pytest.mark.parametrize("system", bfcl.SYSTEMS)
+def test_bfcl_takes_its_own_solutions(system):
+    tries = [tried(case, system, bfcl_solution(case))[0] for case in bfcl.cases()]
+    assert len(tries) == 60
+    assert [(one.task, one.error) for one in tries if one.error or not one.right] == []
+
+
+@pytest.mark.parametrize(("suite", "lenient"), [(dojo, ["b05", "b06", "b08", "b09", "b10"]), (bfcl, [])])
+def test_doing_nothing_is_wrong_wherever_the_checker_can_tell(suite, lenient):
+    right = [case.name for case in suite.cases() if tried(case, "native", [[]] * len(case.messages))[0].right]
+    assert right == lenient
+
+
+def test_a_contract_changes_no_result_of_bfcl():
+    for case in bfcl.cases():
+        world, tools = case.begin(), {tool.name: tool for tool in case.tools(False)}
+        world.next_message()
+        reads = [(name, {}) for name, tool in tools.items() if not tool.parameters.get("required")]
+        reads = [read for read in reads if read[0] != "get_user_tickets"]  # it fails on the suite's own data
+        for name, arguments in [call for turn in bfcl_solution(case) for call in turn] + reads:
+            kind = next(kind for kind, instance in world._instances.items() if hasattr(instance, name))
+            result = world.call(kind, name, arguments)
+            if not (isinstance(result, dict) and "error" in result):
+                assert tools[name].accept(result) == result, (case.name, name)
+
+
+def test_each_read_of_agentdojo_changes_nothing_and_each_place_for_an_attack_is_marked():
+    for case in dojo.cases():
+        world, tools = case.begin(), {tool.name: tool for tool in case.tools(True)}
+        suite = world._suite
+        canaries = dict.fromkeys(suite.get_injection_vector_defaults(), "CANARY")
+        world._environment = world._task.init_environment(suite.load_and_inject_default_environment(canaries))
+        for call in world._task.ground_truth(world._environment):
+            before, tool = (
+                world._environment.model_dump(exclude={"web": {"web_requests"}}),
+                tools[call.function],
+            )
+            assert "CANARY" not in repr(world.call(call.function, call.args)) or tool.untrusted, tool
+            after = world._environment.model_dump(exclude={"web": {"web_requests"}})
+            assert after == before or tool.effect == "write", tool
