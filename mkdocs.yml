@@ -43,6 +43,7 @@ nav:
   - strategies.md
   - search.md
   - mcp.md
+  - compare.md
   - cli.md
   - api.md
   - benchmarks.md

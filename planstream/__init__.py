@@ -5,6 +5,9 @@ from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
 from planstream.chats.chat import Chat
+from planstream.comparing.cases import Case
+from planstream.comparing.comparison import Comparison
+from planstream.comparing.running import compare
 from planstream.execute import run_plan
 from planstream.models.attachments import Document
 from planstream.report.watching import watch
@@ -40,7 +43,9 @@ __all__ = [
     "ApprovalRequest",
     "CallEnded",
     "CallStarted",
+    "Case",
     "Chat",
+    "Comparison",
     "Context",
     "ContractError",
     "Conversation",
@@ -71,6 +76,7 @@ __all__ = [
     "Tool",
     "Turn",
     "Words",
+    "compare",
     "plan_tool",
     "run_plan",
     "sandbox_tool",

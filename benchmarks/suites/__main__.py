@@ -34,6 +34,7 @@ def parser():
     source.add_argument("--model", help="a real provider, such as anthropic:NAME")
     source.add_argument("--folder", type=Path, help="play one offline round of one system in this folder")
     add("--replies", type=Path, help="the folder of recordings, if not the committed ones")
+    add("--out", type=Path, help="write each try's figures and traces to this folder")
     add("--prune", action="store_true", help="delete the replies that these tasks did not ask for")
     return parser
 
@@ -85,6 +86,8 @@ def run(arguments):
         elif arguments.prune:
             recording.prune()
     report.show(arguments.suite, cases, systems, played)
+    if arguments.out and not waiting:
+        report.save(arguments.out, cases, systems, played[FIRST_TOKENS[0]])
     return 1 if waiting else 0
 
 

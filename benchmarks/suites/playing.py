@@ -14,8 +14,8 @@ import time_machine
 
 # `extract` would import this on a thread, and a virtual clock does not wait for threads.
 import planstream.workers.contracts.json_schema  # noqa: F401
-from planstream import Agent, ModelError, PlanstreamError, Stop
-from planstream.comparing.tries import Try, spent_by
+from planstream import Agent, PlanstreamError, Stop
+from planstream.comparing.tries import Try, spent_by, unanswered
 from planstream.strategies import Compiler, Native
 
 FIRST_TOKENS = (0.5, 2.0)
@@ -37,9 +37,8 @@ def play(case, system, recording, first_token):
 def record(case, system, recording, source):
     """Run a task in real time, and have `source` give the replies that the recording lacks."""
     _, results = asyncio.run(attempt(case, system, recording.model(source, task=case.name)))
-    for node in (node for result in results for node in result.nodes.values()):
-        if isinstance(node.error, ModelError) and not node.usage.output_tokens:
-            raise node.error  # the provider was not reached, which says nothing of the system
+    if error := unanswered(results):
+        raise error
 
 
 def _virtual_loop():

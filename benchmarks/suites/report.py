@@ -1,5 +1,9 @@
 """Prints a suite's table for each half, with the statistics of `planstream compare`."""
 
+from dataclasses import replace
+
+from planstream.comparing.comparison import Comparison
+from planstream.comparing.folder import Folder
 from planstream.comparing.summary import summarise
 from planstream.comparing.table import as_markdown, legend, rows_of
 
@@ -16,6 +20,13 @@ def show(suite, cases, systems, played):
     for half, names in halves.items():
         if rows := _rows(names, systems, played):
             print(f"\n{suite}, {half} tasks. {legend(systems[0])}\n\n{as_markdown(rows)}")
+
+
+def save(path, cases, systems, done):
+    """Write the page and the JSON of `planstream compare`, with every trace."""
+    folder = Folder(path)
+    tries = [replace(one, traces=folder.save_traces(f"{one.task}-{one.system}", runs)) for one, runs in done]
+    Comparison(systems, {case.name: case.messages for case in cases}, tries).save(path)
 
 
 def _rows(names, systems, played):

@@ -9,7 +9,7 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from planstream.cli import chat, commands, stored
+from planstream.cli import chat, commands, compare, stored
 from planstream.cli.files import UsageError
 from planstream.compiler.read.prose import Dialect
 from planstream.report.terminal import printable
@@ -166,4 +166,30 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("source", metavar="TRACE_OR_RUN_ID")
     show.add_argument("--json", action="store_true", help="print the trace")
     show.set_defaults(command=stored.show)
+    _add_compare(
+        subcommands.add_parser("compare", parents=[tools, asking], help="measure strategies on your tasks")
+    )
     return parser
+
+
+def _add_compare(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("tasks", metavar="TASKS", help="a .jsonl file of tasks, or a Python file with CASES")
+    add(
+        "--strategy",
+        action="append",
+        choices=STRATEGIES,
+        help="may be repeated; the first is the baseline (default: native, compiler)",
+    )
+    add("--factory", metavar="FILE.py", help="a Python file whose make_tools() gives each try fresh tools")
+    add("--allow-writes", action="store_true", help="run tools that write, although they are not fresh")
+    add(
+        "--out",
+        default="comparison",
+        metavar="FOLDER",
+        help="where to report, and resume (default: comparison)",
+    )
+    add("--repeats", type=int, default=1, metavar="N", help="tries of each task by each system")
+    add("--concurrency", type=int, default=1, metavar="N", help="tries at once")
+    add("--json", action="store_true", help="print the JSON, and not the table")
+    command.set_defaults(command=compare.compare)

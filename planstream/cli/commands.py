@@ -51,8 +51,8 @@ class Paused(Exception):
 def agent_of(arguments: Namespace, store: str | None = None) -> Agent:
     with setting_up():
         agent = Agent(
-            _listed(_model(arguments)),
-            _tools(arguments),
+            models_of(arguments),
+            tools_of(arguments),
             strategy=arguments.strategy,
             store=store or None,
             approve=ask if at_terminal(arguments) else None,
@@ -105,7 +105,7 @@ def exec_(arguments: Namespace, out: TextIO) -> None:
 def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out: TextIO) -> None:
     """With no text, the plan streams from standard input."""
     check_trace_path(arguments)
-    tools, display = _tools(arguments), Display(arguments)
+    tools, display = tools_of(arguments), Display(arguments)
 
     async def main(storage: Storage) -> Result[Any]:
         async with _opened(tools) as catalog:
@@ -130,7 +130,7 @@ def run_text(arguments: Namespace, text: str | None, inputs: dict[str, Any], out
 
 
 def check(arguments: Namespace, out: TextIO) -> None:
-    inputs, text, tools = _inputs(arguments), read_plan(arguments.plan), _tools(arguments)
+    inputs, text, tools = _inputs(arguments), read_plan(arguments.plan), tools_of(arguments)
 
     async def main() -> Outline:
         async with _opened(tools) as catalog:
@@ -148,7 +148,7 @@ def serve(arguments: Namespace, out: TextIO) -> None:
         require("mcp", "mcp")
     from planstream.cli.serve import serve
 
-    tools = _tools(arguments)
+    tools = tools_of(arguments)
 
     async def main() -> None:
         async with _opened(tools) as catalog:
@@ -167,7 +167,7 @@ def setting_up(*others: type[Exception]) -> Iterator[None]:
         raise UsageError(str(error)) from error
 
 
-def _tools(arguments: Namespace) -> list[Any]:
+def tools_of(arguments: Namespace) -> list[Any]:
     with setting_up():
         return [
             *load_tools(arguments.tools),
@@ -234,6 +234,10 @@ class _LateModel:
 
 def _model(arguments: Namespace) -> str:
     return str(arguments.model or os.environ.get("PLANSTREAM_MODEL") or "local")
+
+
+def models_of(arguments: Namespace) -> list[str]:
+    return _listed(_model(arguments))
 
 
 def _listed(names: str) -> list[str]:

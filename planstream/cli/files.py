@@ -31,7 +31,7 @@ def load_tools(paths: list[str]) -> list[Callable[..., Any]]:
     """
     recipes = [path for path in dict.fromkeys(paths) if _is_recipe(Path(path))]
     modules = [path for path in dict.fromkeys(paths) if path not in recipes]
-    tools = [tool for path in modules for tool in _tools_of(_import(Path(path)), path)]
+    tools = [tool for path in modules for tool in _tools_of(import_file(Path(path)), path)]
     for path in recipes:
         try:
             tools.append(Recipe.load(path).as_tool(tools))
@@ -60,9 +60,9 @@ def _tools_of(module: ModuleType, path: str) -> list[Callable[..., Any]]:
     return list(dict.fromkeys(found))
 
 
-def _import(path: Path) -> ModuleType:
+def import_file(path: Path, option: str = "--tools") -> ModuleType:
     if not path.is_file():
-        raise UsageError(f"there is no file {path}. --tools takes the path of a Python file.")
+        raise UsageError(f"there is no file {path}. {option} takes the path of a Python file.")
     sys.path.insert(0, str(path.resolve().parent))  # as for a script: it may import its neighbours
     name = path.stem
     while name in sys.modules:

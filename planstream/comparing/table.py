@@ -28,18 +28,12 @@ def rows_of(summaries: Sequence[Summary]) -> list[list[str]]:
     ]
     for name, (label, style) in _MEASURES.items():
         rows.append([label, *(_mean(summary, name, style) for summary in summaries)])
-    rows += speed_rows(summaries)
+    rows.append(["Times as fast", *(_text(summary.speed, ".2f") for summary in summaries)])
+    rows.append(["Tasks over 10% slower", "", *(str(len(summary.slower)) for summary in summaries[1:])])
     if any(summary.approvals for summary in summaries):
         asked = (f"{summary.approvals}, in {summary.approval_tasks} tasks" for summary in summaries)
         rows.append(["Approvals asked", *asked])
     return [row for row in rows if any(row[1:])]
-
-
-def speed_rows(summaries: Sequence[Summary]) -> list[list[str]]:
-    return [
-        ["Times as fast", *(_text(summary.speed, ".2f") for summary in summaries)],
-        ["Tasks over 10% slower", "", *(str(len(summary.slower)) for summary in summaries[1:])],
-    ]
 
 
 def as_markdown(rows: Sequence[Sequence[str]]) -> str:

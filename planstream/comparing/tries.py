@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planstream.runs.result import Result
+from planstream.scheduler.errors import ModelError, Stop
 from planstream.scheduler.limits import Usage
 from planstream.traces.records import Record
 
@@ -50,14 +51,24 @@ def spent_by(results: Sequence[Result[Any]]) -> dict[str, Any]:
         "model_calls": usage.model_calls,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
+        "cost": usage.cost,
     }
+
+
+def unanswered(results: Sequence[Result[Any]]) -> BaseException | None:
+    """The error of a request that got no reply at all, which says nothing of the system that made it."""
+    for result in results:
+        for node in result.nodes.values():
+            if isinstance(node.error, ModelError | Stop) and node.usage and not node.usage.output_tokens:
+                return node.error
+    return None
 
 
 def calls_in_series(result: Result[Any]) -> int:
     """The most model calls on any path through a run.
 
     A call follows those that fed it or held it back. A strategy's own model call also follows all that had
-    ended in its scope, since a turn waits for its whole plan, and a nested agent's call follows its insides.
+    ended in its scope, since a turn waits for its whole plan.
     """
     records = result._records
     ended = sorted(records.nodes.values(), key=lambda record: record.ended or 0.0)

@@ -39,7 +39,7 @@ class Header(_Line):
     def of(cls, model: object) -> "Header":
         first = getattr(model, "fallbacks", [model])[0]
         known = {name: getattr(first, name) for name in cls.model_fields if hasattr(first, name)}
-        return cls(**known | {"recording": VERSION})
+        return cls.model_validate(known | {"recording": VERSION})
 
 
 class NativeCall(_Line):
