@@ -32,7 +32,7 @@ class Case:
         if _is_empty(check):
             raise ValueError(f"the case {self.messages[0]!r:.60} has nothing to check. Say what is expected.")
         self.check = check
-        self.name = str(name) if name is not None else str(self.messages[0])
+        self.name = ("" if name is None else str(name).strip()) or str(self.messages[0])
         self._arguments = _count_of_arguments(check) if callable(check) else 0
 
     def __repr__(self) -> str:

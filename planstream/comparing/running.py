@@ -1,7 +1,8 @@
 """The `compare` function, which has each system try each task.
 
 The systems take turns on one task before any goes to the next, and the first place rotates. So a provider
-that is slow for a while, or a cache that the first try fills, favours none of them.
+that is slow for a while, or a cache that the first try fills, favours none of them. The very first try also
+pays for the first connection, so it is never the baseline's.
 """
 
 import dataclasses
@@ -103,7 +104,9 @@ async def compare(
             )
     due = list(_in_turn(cases, entered, repeats))
     tries = await _Trials(due, None if out is None else Folder(Path(out)), progress).run(concurrency)
-    comparison = Comparison([system.name for system in entered], {c.name: c.messages for c in cases}, tries)
+    names = [system.name for system in entered]
+    tries.sort(key=lambda one: names.index(one.system))
+    comparison = Comparison(names, {case.name: case.messages for case in cases}, tries)
     if out is not None:
         comparison.save(out)
     return comparison
@@ -125,7 +128,7 @@ def _checked(given: Iterable[Case]) -> list[Case]:
 def _in_turn(cases: Sequence[Case], systems: list[System], repeats: int) -> Iterator[_Due]:
     for repeat in range(1, repeats + 1):
         for place, case in enumerate(cases):
-            first = (place + repeat - 1) % len(systems)
+            first = (place + repeat) % len(systems)
             for system in systems[first:] + systems[:first]:
                 identity = json.dumps([case.name, case.identity(), system.identity(), repeat])
                 yield _Due(hashlib.sha256(identity.encode()).hexdigest()[:16], case, system, repeat)

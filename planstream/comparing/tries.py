@@ -67,19 +67,21 @@ def unanswered(results: Sequence[Result[Any]]) -> BaseException | None:
 def calls_in_series(result: Result[Any]) -> int:
     """The most model calls on any path through a run.
 
-    A call follows those that fed it or held it back. A strategy's own model call also follows all that had
-    ended in its scope, since a turn waits for its whole plan.
+    A call follows those that wrote it, fed it or held it back. A strategy's own model call also follows all
+    that had ended in its scope, since a turn waits for its whole plan, and all that had ended
+    before that scope began.
     """
     records = result._records
-    ended = sorted(records.nodes.values(), key=lambda record: record.ended or 0.0)
+    started = [record for record in records.nodes.values() if record.started is not None]
+    started.sort(key=lambda record: record.started or 0.0)
     before: dict[str, set[str]] = {}
-    for record in ended:
-        before[record.name] = {*records.parents(record.name), *records.held_by(record.name)}
+    for name, record in records.nodes.items():
+        before[name] = {*records.written_by(name), *records.parents(name), *records.held_by(name)}
         if record.tool == "model" and record.started is not None:
-            scope = record.name[: record.name.rfind("/") + 1]
-            before[record.name] |= {
-                other.name for other in ended if other.name.startswith(scope) and _precedes(other, record)
-            }
+            scope = name[: name.rfind("/") + 1]
+            inside = [other for other in started if other.name.startswith(scope)]
+            before[name].update(other.name for other in inside if _precedes(other, record))
+            before[name].update(other.name for other in started if _precedes(other, inside[0]))
     depths: dict[str, int] = {}
     for name in graphlib.TopologicalSorter(before).static_order():
         usage = records.nodes[name].usage

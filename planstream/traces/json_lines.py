@@ -20,7 +20,7 @@ def read_lines(path: Path) -> list[tuple[int, Any]]:
                 values.append((number, json.loads(line)))
         except (ValueError, RecursionError) as error:
             raise ValueError(
-                f"{path}, line {number}, is not JSON: {error}. Mend or delete that line."
+                f"{path}, line {number}, is not JSON: {error}. Put one object on each line."
             ) from None
     return values
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from planstream.compiler.runtime.nodes import ToolCall
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import PENDING, Call, Kind, Node, State, Wait, call_names
 from planstream.workers.backends.remote import as_fetched
@@ -54,6 +55,7 @@ class Records:
         self.details = details
         self._parents = {call.name: call.parents for call in calls}
         self._held_by = {call.name: call.held_by for call in calls if call.held_by}
+        self._authors = {call.name: call.order.arrived.origin for call in calls if isinstance(call, ToolCall)}
 
     def parents(self, name: str) -> list[str]:
         """The calls whose results fed or decided this one."""
@@ -62,6 +64,12 @@ class Records:
     def held_by(self, name: str) -> list[str]:
         """The calls that it waited for without needing their results."""
         return sorted(other for other in call_names([self._held_by.get(name)]) if other in self.nodes)
+
+    def written_by(self, name: str) -> list[str]:
+        """The model calls that wrote it, or wrote a call that encloses it."""
+        parts = name.split("/")
+        authors = [self._authors.get("/".join(parts[:count])) for count in range(1, len(parts) + 1)]
+        return sorted(other for other in call_names(authors) if other in self.nodes)
 
     def critical_path(self) -> list[str]:
         ran = [record for record in self.nodes.values() if record.started is not None]

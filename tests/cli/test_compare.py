@@ -39,7 +39,7 @@ def cli(tmp_path, monkeypatch, capsys, wire):
 def test_it_reports_and_resumes(cli, wire, words):
     status, table, progress = cli(words)
     assert (status, table.splitlines()[2].replace(" ", "")) == (0, "|Rightof1|0|1|")
-    assert "[2/2] right" in progress
+    assert "[1/2] right" in progress
     status, data, progress = cli(f"{words} --json --quiet")
     assert (json.loads(data)["baseline"], progress, len(wire.requests)) == ("native", "", 2)
 

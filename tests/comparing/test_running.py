@@ -6,9 +6,10 @@ import anyio
 import pytest
 
 import planstream.workers.contracts.json_schema  # noqa: F401 (or `extract` imports it on a thread)
-from planstream import Agent, Case, ModelError, compare, tool
+from planstream import Agent, Case, Limits, ModelError, compare, tool
 from planstream.comparing.tries import calls_in_series
 from planstream.models import ToolUse
+from planstream.strategies.names import STRATEGIES
 from planstream.testing import ScriptedModel
 
 
@@ -149,6 +150,15 @@ def test_calls_in_series_count_parallel_calls_once(virtually, plan, series):
     model = ScriptedModel(answer, first_token=1, tokens_per_second=50)
     agent = Agent(model, [Agent(model).as_tool("helper")])
     assert calls_in_series(virtually(lambda: agent.run("Go"))) == series
+
+
+@pytest.mark.parametrize("strategy", [name for name in STRATEGIES if name != "codeact"])
+def test_any_strategy_can_be_measured(virtually, strategy):
+    model = ScriptedModel(lambda request: "Final Answer: 1", first_token=1)
+    given = options(model, tools=None, limits=Limits(model_calls=12))
+    comparison = virtually(lambda: compare([Case("One?", 1)], {"a": "cot", "b": strategy}, **given))
+    one = comparison.tries[1]
+    assert one.calls_in_series == round(one.seconds) > 0  # each call takes a second
 
 
 @pytest.mark.parametrize(
