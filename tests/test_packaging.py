@@ -84,6 +84,7 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
         assert {name for name in archive.namelist() if ".dist-info" not in name} == {
             *modules,
             "planstream/py.typed",
+            "planstream/comparing/page.css",
             *(f"planstream/traces/page.{kind}" for kind in ("html", "css", "js")),
         }
 
