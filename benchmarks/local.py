@@ -1,22 +1,30 @@
-"""`compiler` against `react` on the real local model, with and without the grammar.
+"""Plans against native tool calls on a real local model.
 
-python -m benchmarks.local [--development] [SYSTEM ...]
+python -m benchmarks.local [--model SOURCE] [--development] [--log FILE] [--threads N] [SYSTEM ...]
+
+The systems are:
+  standard  `compiler` with the prompt that hosted models get, and no grammar
+  native    the loop over the model's own tool calls
+  small     `compiler` with the prompt of examples for small models, and the grammar
 """
 
 import argparse
 import dataclasses
+import json
 import statistics
 import sys
-import time
 from collections import Counter
+from pathlib import Path
 
 from benchmarks.measure import table
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
 from planstream import Agent, Limits, PlanstreamError
 from planstream.models import LocalModel, Request
+from planstream.models.local import DEFAULT_SOURCE
 
 LIMITS = Limits(model_calls=8)
-SYSTEMS = ["compiler", "compiler-free", "react", "react-free"]
+SYSTEMS = ["standard", "native", "small"]
+COUNTS = {"model_calls": "Model calls", "input_tokens": "Input tokens", "output_tokens": "Output tokens"}
 
 
 class WithoutGrammar(LocalModel):
@@ -24,55 +32,70 @@ class WithoutGrammar(LocalModel):
         return super().stream(dataclasses.replace(request, grammar=None))
 
 
-def row(system: str, tools: list, questions: list[Question]) -> list[object]:
-    strategy, _, free = system.partition("-")
-    agent = Agent(WithoutGrammar() if free else LocalModel(), tools, strategy=strategy, limits=LIMITS)
-    agent.model.load()
-    right, errors, usages, seconds = Counter(), 0, [], []
+def agent_for(system: str, source: str, threads: int | None, tools: list) -> Agent:
+    kind = WithoutGrammar if system == "standard" else LocalModel
+    model = kind(source, small=system == "small", threads=threads)
+    return Agent(model, tools, strategy="native" if system == "native" else "compiler", limits=LIMITS)
+
+
+def ask(agent: Agent, question: Question) -> dict:
+    try:
+        result = agent.run_sync(question.text)
+        said, failed = result.output, False
+    except PlanstreamError as error:
+        result, said, failed = error.result, repr(error), True
+    return {
+        "right": not failed and question.is_answered_by(said),
+        "failed": failed,
+        **{name: getattr(result.usage, name) for name in COUNTS},
+        "said": said,
+        "replies": [node.value for node in result.nodes.values() if node.kind == "model"],
+        "calls": [f"{node.tool}({node.args})" for node in result.nodes.values() if node.tool],
+    }
+
+
+def answers(agent: Agent, label: dict, questions: list[Question], log: Path | None) -> list[dict]:
+    """One record for each question. Those that the log already has are not asked again."""
+    lines = log.read_text(encoding="utf-8").splitlines() if log and log.exists() else []
+    logged = {record["question"]: record for record in map(json.loads, lines) if label.items() <= record.items()}
     for question in questions:
-        began = time.perf_counter()
-        try:
-            result = agent.run_sync(question.text)
-            said, is_right = result.output, question.is_answered_by(result.output)
-        except PlanstreamError as error:
-            result, said, is_right, errors = error.result, repr(error), False, errors + 1
-        seconds.append(time.perf_counter() - began)
-        usages.append(result.usage)
-        right[question.kind] += is_right
-        replies = [node.value for node in result.nodes.values() if node.kind == "model"]
-        verdict = f"{'right' if is_right else 'WRONG'} {seconds[-1]:.0f} s"
-        print(f"{system}: {verdict}: {question.text} {said!r:.200} {replies}", file=sys.stderr, flush=True)
-    means = [
-        f"{statistics.mean(getattr(usage, name) for usage in usages):,.{digits}f}"
-        for name, digits in (
-            ("model_calls", 1),
-            ("input_tokens", 0),
-            ("cached_tokens", 0),
-            ("output_tokens", 0),
-        )
-    ]
+        if question.text not in logged:
+            logged[question.text] = {**label, "question": question.text, **ask(agent, question)}
+            line = json.dumps(logged[question.text], default=str)
+            print(line, file=sys.stderr, flush=True)
+            if log:
+                with log.open("a", encoding="utf-8") as file:
+                    file.write(line + "\n")
+    return [logged[question.text] for question in questions]
+
+
+def row(system: str, questions: list[Question], records: list[dict]) -> list[object]:
+    right = Counter(question.kind for question, record in zip(questions, records, strict=True) if record["right"])
+    calls, *tokens = (statistics.mean(record[name] for record in records) for name in COUNTS)
     kinds = ", ".join(f"{kind} {right[kind]}/{n}" for kind, n in Counter(q.kind for q in questions).items())
-    cells = [f"`{strategy}`", "no" if free else "yes", right.total(), errors, *means]
-    cells += [f"{statistics.median(seconds):.1f}", kinds]
-    print(cells, file=sys.stderr, flush=True)
-    return cells
+    errors = sum(record["failed"] for record in records)
+    return [system, right.total(), errors, f"{calls:.1f}", *(f"{mean:,.0f}" for mean in tokens), kinds]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--development", action="store_true", help="use the questions that prompts are tuned on"
-    )
-    parser.add_argument("systems", nargs="*", default=SYSTEMS, help=", ".join(SYSTEMS))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default=DEFAULT_SOURCE, help="what would follow `local:`")
+    parser.add_argument("--development", action="store_true", help="use the questions that prompts are tuned on")
+    parser.add_argument("--log", type=Path, help="keep each answer in this file, and resume from it")
+    parser.add_argument("--threads", type=int, help="leave some cores to other work")
+    parser.add_argument("systems", nargs="*", default=SYSTEMS)
     arguments = parser.parse_args()
+    if unknown := set(arguments.systems) - set(SYSTEMS):
+        parser.error(f"there is no system {min(unknown)!r}. Use {', '.join(SYSTEMS)}.")
     tools, questions = DEVELOPMENT if arguments.development else HELD_OUT
-    header = ["Strategy", "Grammar", f"Right of {len(questions)}", "Errors", "Model calls", "Input tokens"]
-    header += ["Cached", "Output tokens", "Median seconds", "Right by kind"]
-    table(
-        "The local model, with means for a task",
-        header,
-        [row(s, tools, questions) for s in arguments.systems],
-    )
+    rows = []
+    for system in arguments.systems:
+        agent = agent_for(system, arguments.model, arguments.threads, tools)
+        agent.model.load()  # or a model that cannot be loaded would be logged as wrong answers
+        label = {"model": arguments.model, "system": system}
+        rows.append(row(system, questions, answers(agent, label, questions, arguments.log)))
+    header = ["System", f"Right of {len(questions)}", "Errors", *COUNTS.values(), "Right by kind"]
+    table(f"{arguments.model}, with means for a question", header, rows)
 
 
 if __name__ == "__main__":

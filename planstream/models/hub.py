@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import filelock
 import huggingface_hub
@@ -13,6 +14,7 @@ import huggingface_hub
 from planstream.scheduler.errors import ModelError
 
 PREFERRED = ("q4_k_m", "q4_0", "q5_k_m", "q8_0")
+_SPLIT = re.compile(r"-\d{5}-of-(?P<count>(?!0{5})\d{5})\.gguf$")
 
 
 def gguf_for(source: str) -> Path:
@@ -23,18 +25,21 @@ def gguf_for(source: str) -> Path:
                 raise ModelError(
                     f"{source} is not a GGUF file. For safetensors, give the folder that holds them."
                 )
-        return path.resolve()
+        return _first_part(path)
     if path.is_dir():
         changed = max((file.stat().st_mtime_ns for file in path.glob("*.safetensors")), default=0)
-        return _cached(f"{path.resolve().name}-{changed:x}", lambda target: _convert(path.joinpath, target))
+        name = f"{path.resolve().name}-{changed:x}"
+        return _cached(name, lambda target: _convert(source, lambda name, **_: path / name, target))
     hub = re.fullmatch(r"(\w[\w.-]*/[\w.-]+(?<!\.gguf))(?:/(.+\.gguf))?", source)
     if not hub:
         raise ModelError(
             f"there is no file or folder {source}, and it is not a repository name such as OWNER/NAME."
         )
-    return _cached(
-        source.removesuffix(".gguf").replace("/", "--"), lambda target: _fetch(hub[1], hub[2], target)
-    )
+    name = source.removesuffix(".gguf").replace("/", "--")
+    cached = _cached(name, lambda target: _fetch(hub[1], hub[2], target))
+    if cached.is_symlink() and _SPLIT.search(cached.readlink().name):
+        return _first_part(cached.readlink())
+    return cached
 
 
 def cache_folder() -> Path:
@@ -65,11 +70,30 @@ def _cached(name: str, make: Callable[[Path], None]) -> Path:
     return target
 
 
+def _parts_of(name: str) -> list[str]:
+    """The names of all the files of a split GGUF, given any of them. A whole file is its own only part."""
+    split = _SPLIT.search(name)
+    if not split:
+        return [name]
+    count = split["count"]
+    return [f"{name[: split.start()]}-{i:05}-of-{count}.gguf" for i in range(1, int(count) + 1)]
+
+
+def _first_part(path: Path) -> Path:
+    """llama.cpp finds the other parts by the name of the first, so its link, if it is one, must stay."""
+    parts = [path.absolute().with_name(name) for name in _parts_of(path.name)]
+    if missing := [part.name for part in parts if not part.is_file()]:
+        raise ModelError(f"{path} is one part of a model. Put {', '.join(missing)} beside it.")
+    return parts[0] if len(parts) > 1 else path.resolve()
+
+
 def _fetch(repository: str, file: str | None, target: Path) -> None:
-    def download(name: str) -> Path:
+    def download(name: str, *, optional: bool = False) -> Path | None:
         try:
             return Path(huggingface_hub.hf_hub_download(repository, name))
         except Exception as error:
+            if optional and _is_absent(error):
+                return None
             raise ModelError(
                 f"cannot download {name} from {repository} ({type(error).__name__}). Check the name and the "
                 "network, set HF_TOKEN if it is gated, or give the path of a GGUF file."
@@ -78,9 +102,16 @@ def _fetch(repository: str, file: str | None, target: Path) -> None:
     print(f"Fetching {repository}. This happens once.", file=sys.stderr)
     file = file or _published_gguf(repository)
     if file is None:
-        _convert(download, target)
+        _convert(repository, download, target)
     else:
-        target.symlink_to(download(file))
+        first, *_ = [download(part) for part in _parts_of(file)]
+        target.symlink_to(str(first))
+
+
+def _is_absent(error: Exception) -> bool:
+    """A dropped connection must not pass for a file that is not there, or the model would be kept without it."""
+    status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+    return status in (403, 404)  # some mirrors answer 403 for a file that they lack
 
 
 def _published_gguf(repository: str) -> str | None:
@@ -88,19 +119,35 @@ def _published_gguf(repository: str) -> str | None:
         names = huggingface_hub.list_repo_files(repository)
     except Exception:
         return None  # some mirrors serve files but no listing
-    whole = [name for name in names if name.endswith(".gguf") and not re.search(r"mmproj|-of-\d+", name)]
-    preferred = [name for kind in PREFERRED for name in whole if kind in name.lower()]
-    return next(iter(preferred + whole), None)
+    models = [name for name in names if name.endswith(".gguf") and "mmproj" not in name]
+    models.sort(key=lambda name: len(_parts_of(name)))
+    preferred = [name for kind in PREFERRED for name in models if kind in name.lower()]
+    return next(iter(preferred + models), None)
 
 
-def _convert(fetch: Callable[[str], Path], target: Path) -> None:
-    from planstream.models.convert import check_supported, convert
+def _convert(source: str, fetch: Callable[..., Path | None], target: Path) -> None:
+    from planstream.models.convert import convert, family_of
 
-    def read(name: str) -> dict[str, object]:
-        if not (path := fetch(name)).is_file():
-            raise ModelError(f"{path.parent} has no {name}, so it is not a model that can be converted.")
-        return dict(json.loads(path.read_text(encoding="utf-8")))
+    def found(name: str) -> Path | None:
+        path = fetch(name, optional=True)
+        return path if path and path.is_file() else None
 
-    config, tokenizer = read("config.json"), read("tokenizer.json")
-    check_supported(config, tokenizer)  # before the large download
-    convert(config, tokenizer, read("tokenizer_config.json"), fetch("model.safetensors"), target)
+    def required(name: str) -> Path:
+        if not ((path := fetch(name)) and path.is_file()):
+            raise ModelError(f"{source} has no {name}, so it is not a model that can be converted.")
+        return path
+
+    def read(path: Path) -> dict[str, Any]:
+        try:
+            return dict(json.loads(path.read_text(encoding="utf-8-sig")))
+        except (ValueError, TypeError) as error:
+            raise ModelError(f"{path} is not a JSON object: {error}. Download it again.") from error
+
+    config, tokenizer = read(required("config.json")), read(required("tokenizer.json"))
+    family_of(config, tokenizer)  # refuses another kind before the large download
+    template = read(required("tokenizer_config.json")).get("chat_template")
+    if not template and (file := found("chat_template.jinja")):
+        template = file.read_text(encoding="utf-8-sig")
+    index = found("model.safetensors.index.json")
+    names = sorted(set(read(index)["weight_map"].values())) if index else ["model.safetensors"]
+    convert(config, tokenizer, template, [required(name) for name in names], target)
