@@ -57,7 +57,9 @@ def ask(agent: Agent, question: Question) -> dict:
 def answers(agent: Agent, label: dict, questions: list[Question], log: Path | None) -> list[dict]:
     """One record for each question. Those that the log already has are not asked again."""
     lines = log.read_text(encoding="utf-8").splitlines() if log and log.exists() else []
-    logged = {record["question"]: record for record in map(json.loads, lines) if label.items() <= record.items()}
+    logged = {
+        record["question"]: record for record in map(json.loads, lines) if label.items() <= record.items()
+    }
     for question in questions:
         if question.text not in logged:
             logged[question.text] = {**label, "question": question.text, **ask(agent, question)}
@@ -70,7 +72,9 @@ def answers(agent: Agent, label: dict, questions: list[Question], log: Path | No
 
 
 def row(system: str, questions: list[Question], records: list[dict]) -> list[object]:
-    right = Counter(question.kind for question, record in zip(questions, records, strict=True) if record["right"])
+    right = Counter(
+        question.kind for question, record in zip(questions, records, strict=True) if record["right"]
+    )
     calls, *tokens = (statistics.mean(record[name] for record in records) for name in COUNTS)
     kinds = ", ".join(f"{kind} {right[kind]}/{n}" for kind, n in Counter(q.kind for q in questions).items())
     errors = sum(record["failed"] for record in records)
@@ -78,9 +82,13 @@ def row(system: str, questions: list[Question], records: list[dict]) -> list[obj
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--model", default=DEFAULT_SOURCE, help="what would follow `local:`")
-    parser.add_argument("--development", action="store_true", help="use the questions that prompts are tuned on")
+    parser.add_argument(
+        "--development", action="store_true", help="use the questions that prompts are tuned on"
+    )
     parser.add_argument("--log", type=Path, help="keep each answer in this file, and resume from it")
     parser.add_argument("--threads", type=int, help="leave some cores to other work")
     parser.add_argument("systems", nargs="*", default=SYSTEMS)

@@ -15,7 +15,7 @@ from planstream.models.protocol import Message, ToolUse, text_of
 
 _BETWEEN_CALLS = re.compile(r"(?:[\s,\[\]]|</?tool_call>|<\|tool_call\|>)*")
 _NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
-_BARE_CALL = re.compile(r'\s*(?:\[\s*)?\{\s*"(?:name|arguments)"')
+_BARE_CALL = re.compile(r'\s*(?:\[\s*)?\{\s*(?:"name"\s*:\s*"[^"]*"\s*,\s*)?"arguments"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +82,8 @@ class CallReader:
                 start = self._held.rfind("<")
                 unfinished = any(known.marker.startswith(self._held[start:]) for known in (TAGGED, LISTED))
                 pieces.append(self._take(start if start >= 0 and unfinished else len(self._held)))
-        while self._in_calls and (use := self._next_call()):
-            pieces.append(use)
+        while self._in_calls and (piece := self._next_call() or self._words_between()):
+            pieces.append(piece)
         return [piece for piece in pieces if piece]
 
     def close(self) -> list[str | ToolUse]:
@@ -111,5 +111,13 @@ class CallReader:
         if not (isinstance(call, dict) and "name" in call):
             return None
         self._take(end)
-        arguments = call.get("arguments", call.get("parameters", {}))
-        return ToolUse(str(call["name"]), arguments if isinstance(arguments, str) else json.dumps(arguments))
+        name = str(call.pop("name"))
+        arguments = call.get("arguments", call.get("parameters", call))
+        return ToolUse(name, arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def _words_between(self) -> str:
+        """What stands before the next marker, unless it is a call that could not be read."""
+        marker = _MARKER.search(self._held, gap := self._gap())
+        if not marker or _NAME.search(self._held, gap, marker.start()):
+            return ""
+        return self._take(marker.start())[gap:]

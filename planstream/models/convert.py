@@ -50,7 +50,9 @@ def family_of(config: Json, tokenizer: Json) -> Family:
     return family
 
 
-def convert(config: Json, tokenizer: Json, template: str | None, shards: Sequence[Path], target: Path) -> None:
+def convert(
+    config: Json, tokenizer: Json, template: str | None, shards: Sequence[Path], target: Path
+) -> None:
     family = family_of(config, tokenizer)
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[family.architecture])
     heads = config["num_attention_heads"]

@@ -109,7 +109,7 @@ def _fetch(repository: str, file: str | None, target: Path) -> None:
 
 
 def _is_absent(error: Exception) -> bool:
-    """A dropped connection must not pass for a file that is not there, or the model would be kept without it."""
+    """A dropped connection must not pass for a missing file, or the model would be kept without it."""
     status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
     return status in (403, 404)  # some mirrors answer 403 for a file that they lack
 
@@ -148,6 +148,9 @@ def _convert(source: str, fetch: Callable[..., Path | None], target: Path) -> No
     template = read(required("tokenizer_config.json")).get("chat_template")
     if not template and (file := found("chat_template.jinja")):
         template = file.read_text(encoding="utf-8-sig")
-    index = found("model.safetensors.index.json")
-    names = sorted(set(read(index)["weight_map"].values())) if index else ["model.safetensors"]
+    names = ["model.safetensors"]
+    if index := found("model.safetensors.index.json"):
+        names = sorted(set(read(index).get("weight_map", {}).values()))
+        if not names:
+            raise ModelError(f"{index} has no weight_map. Download it again.")
     convert(config, tokenizer, template, [required(name) for name in names], target)

@@ -104,7 +104,12 @@ class LocalModel:
 
         if request.tools and not server.calls:  # the server's own chat endpoint knows the model's format
             chat = OpenAIModel(
-                "local", base_url=f"{server.url}/v1", api_key=server.key, price=self.price, temperature=0, extra_body=NO_THINKING
+                "local",
+                base_url=f"{server.url}/v1",
+                api_key=server.key,
+                price=self.price,
+                temperature=0,
+                extra_body=NO_THINKING,
             )
             async with closing(chat.stream(replace(request, messages=messages, tally=Tally()))) as replies:
                 async for chunk in replies:
@@ -112,7 +117,9 @@ class LocalModel:
             return
         client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
         input_tokens, cached_tokens, output_tokens, cut_off = None, 0, 0, False
-        options: dict[str, Any] = {} if request.sample is None else {"temperature": SAMPLING, "seed": request.sample}
+        options: dict[str, Any] = (
+            {} if request.sample is None else {"temperature": SAMPLING, "seed": request.sample}
+        )
         if server.calls:  # a special token is left out of the text unless it is asked for
             options["preserved_tokens"] = [server.calls.marker]
         calls = CallReader([tool["name"] for tool in request.tools]) if request.tools else None
