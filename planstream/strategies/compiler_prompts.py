@@ -36,16 +36,16 @@ End with one of these. Each ends the plan at once, also from inside an if or a f
 EXAMPLE: list[Message] = [
     {
         "role": "user",
-        "content": "An example, with tools that you do not have: which flight from LIS to OSL is cheapest?",
+        "content": "An example, with tools that you do not have: "
+        "what does flight TP12 cost, and do I need a coat in Oslo?",
     },
     {
         "role": "assistant",
         "content": """\
 <plan>
-codes = find_flights("LIS", "OSL")
-fares = {c: get_fare(c) for c in codes}
-best = min(fares, key=lambda c: fares[c])
-answer(f"{best}, at {fares[best]} euros.")
+fare = get_fare("TP12")
+sky = get_weather("Oslo")
+answer(f"It costs {fare} euros. {'Take' if sky.rain else 'Leave'} your coat.")
 </plan>""",
     },
 ]

@@ -238,12 +238,9 @@ async def test_the_prompt_is_a_stable_prefix_and_its_example_is_a_valid_plan(sho
     assert "get_order(order_id: int) -> {id: int, items: list[{sku: str, qty: int}], coupon: float}" in system
     assert system.endswith("Be brief.")
 
-    def find_flights(origin, to):
-        return [{"code": "A", "seats": 1}, {"code": "B", "seats": 0}]
-
-    example = system.partition("do not have:\n")[2].partition("\n\n")[0]
-    result, _ = await run([example], [find_flights, tool(lambda code: 80, name="get_fare")])
-    assert result.output == "The cheapest flight is A, at 80.00 euros."
+    tools = [tool(lambda code: 80, name="get_fare"), tool(lambda city: {"rain": True}, name="get_weather")]
+    result, _ = await run([earlier[2]["content"]], tools)
+    assert result.output == "It costs 80 euros. Take your coat."
 
 
 @pytest.mark.parametrize(
