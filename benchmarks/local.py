@@ -50,7 +50,7 @@ def ask(agent: Agent, question: Question) -> dict:
         **{name: getattr(result.usage, name) for name in COUNTS},
         "said": said,
         "replies": [node.value for node in result.nodes.values() if node.kind == "model"],
-        "calls": [f"{node.tool}({node.args})" for node in result.nodes.values() if node.tool],
+        "calls": [f"{n.tool}({n.args})" for n in result.nodes.values() if n.tool and n.kind != "model"],
     }
 
 

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from benchmarks import local
 from benchmarks.latency import report, tools
 from benchmarks.latency.race import race
 from benchmarks.latency.scripts import floor, script_of
@@ -15,9 +16,11 @@ from benchmarks.latency.server import Pace
 from benchmarks.latency.systems import OURS, PEERS, REUSED, SYSTEMS
 from benchmarks.latency.workloads import WORKLOADS
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
+from planstream import Agent
 from planstream.compiler.prompts.language import LANGUAGE
-from planstream.strategies.compiler_prompts import SMALL_EXAMPLES
+from planstream.strategies.compiler_prompts import EXAMPLE, SMALL_EXAMPLES
 from planstream.strategies.react_prompts import SMALL_EXAMPLE
+from planstream.testing import ScriptedModel
 from tests.wire import delta
 
 
@@ -143,8 +146,19 @@ def test_search_can_ask_a_wiki(monkeypatch):
         assert "gsrsearch=Ed+Wood" in asyncio.run(tools.search("Ed Wood"))
 
 
+def test_the_local_benchmark_resumes_from_its_log(tmp_path):
+    quiz_tools, questions = DEVELOPMENT
+    agent = Agent(model := ScriptedModel(["answer(str(teachers('Ashby')))", "None.", "None."]), quiz_tools)
+    local.answers(agent, {"system": "a"}, questions[:1], log := tmp_path / "log")
+    records = local.answers(agent, {"system": "a"}, questions[:2], log)
+    records += local.answers(agent, {"system": "b"}, questions[:1], log)
+    assert ([record["right"] for record in records], len(model.requests)) == ([True, False, False], 3)
+
+
 def test_the_held_out_questions_share_no_tool_with_a_prompt_or_the_development_set():
-    seen = str([LANGUAGE, SMALL_EXAMPLES, SMALL_EXAMPLE, [f"{tool.name}(" for tool in DEVELOPMENT[0]]])
+    seen = str(
+        [LANGUAGE, EXAMPLE, SMALL_EXAMPLES, SMALL_EXAMPLE, [f"{tool.name}(" for tool in DEVELOPMENT[0]]]
+    )
     assert (
         [tool.name for tool in HELD_OUT[0] if f"{tool.name}(" in seen],
         len({q.text for q in HELD_OUT[1]}),
