@@ -8,8 +8,7 @@ import re
 from dataclasses import dataclass
 
 from planstream.models import Request, ToolUse
-from planstream.models.protocol import Message, text_of
-from planstream.strategies.compiler_prompts import EXAMPLE
+from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel
 
 Call = tuple[str, dict]
@@ -34,11 +33,6 @@ class Script:
 
 def written(call: Call) -> str:
     return f"{call[0]}({', '.join(f'{name}={value!r}' for name, value in call[1].items())})"
-
-
-def after_prompt(request: Request) -> list[Message]:
-    """The conversation itself, without the system prompt and the planner's example."""
-    return [m for m in request.messages if m["role"] != "system" and m not in EXAMPLE]
 
 
 def role_of(request: Request) -> str:
@@ -78,8 +72,8 @@ class Player:
         return ScriptedModel(self, **pace)
 
     def __call__(self, request: Request) -> str | list[ToolUse]:
-        asked = next(text_of(message) for message in after_prompt(request) if message["role"] == "user")
-        turn = sum(message["role"] == "assistant" for message in after_prompt(request))
+        asked = next(text_of(message) for message in request.messages if message["role"] == "user")
+        turn = sum(message["role"] == "assistant" for message in request.messages)
         return getattr(self, role_of(request))(self._script(asked), turn)
 
     def _script(self, asked: str) -> Script:

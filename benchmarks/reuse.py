@@ -8,7 +8,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 from benchmarks.measure import table
-from benchmarks.player import after_prompt
 from planstream import Agent, PlanCache, run_plan, tool
 from planstream.models.protocol import text_of
 from planstream.strategies import Compiler
@@ -156,7 +155,7 @@ FAMILIES = [
 async def outcome(family: Family, task: str, expression: str) -> str:
     """With a cache that has seen only the family's taught tasks."""
     known, ledger, expected = family.taught | {task: expression}, [], []
-    model = ScriptedModel(lambda request: f"answer(str({known[text_of(after_prompt(request)[0])]}))")
+    model = ScriptedModel(lambda request: f"answer(str({known[text_of(request.messages[1])]}))")
     agent = Agent(model, tools(ledger), strategy=Compiler(cache=(cache := PlanCache())))
     for lesson in family.taught:
         await agent.run(lesson)

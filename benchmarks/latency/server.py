@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from planstream.strategies.compiler_prompts import EXAMPLE
-
 CHARACTERS_PER_TOKEN = 4
 
 Reply = str | list[tuple[str, dict]]  # text, or native calls
@@ -74,7 +72,7 @@ def _app(pace: Pace, scripts: dict[str, Script]):
         now = asyncio.get_running_loop().time
         began, request = now(), await http.json()
         script, asked = scripts[request["model"]], prompts[request["model"]]
-        first = _text(next(m for m in request["messages"] if m["role"] == "user" and m not in EXAMPLE))
+        first = _text(next(m for m in request["messages"] if m["role"] == "user"))
         opening = max(filter(first.startswith, script), key=len)
         turn = len(asked[opening])
         reply = script[opening][turn % len(script[opening])]

@@ -19,12 +19,14 @@ class Profile:
     Attributes:
         follows_rules: Whether it can follow a long prompt, whole descriptions of tools, and native calls.
             If not, it gets a short prompt with examples, and a grammar supplies the rules.
+        needs_exchange: Whether it heeds an example only as an earlier exchange, and not in its system prompt.
         context: The characters of conversation, besides the system prompt, past which it is compacted.
         most_shown: A cap on the characters of results that it reads at once, whatever a strategy allows.
         most_tools: A cap on the tools that it is told of.
     """
 
     follows_rules: bool = True
+    needs_exchange: bool = False
     context: int = CONTEXT
     most_shown: int | None = None
     most_tools: int | None = None
@@ -39,6 +41,8 @@ SMALL = Profile(follows_rules=False, most_shown=4_000, most_tools=8)
 
 def profile_of(model: Model) -> Profile:
     profile = SMALL if getattr(model, "small", False) else CAPABLE
+    if getattr(model, "provider", None) == "llama.cpp":
+        profile = replace(profile, needs_exchange=True)
     tokens = getattr(model, "context_tokens", None)
     # Half of a known context is left for the system prompt and the reply.
     return replace(profile, context=min(2 * tokens, CONTEXT)) if isinstance(tokens, int) else profile

@@ -73,7 +73,8 @@ class Compiler:
         offer = scope.offer(task, self._max_tools, planner)
         apart = self._has_roles or not profile_of(planner).follows_rules
         language = self._planner_prompt or prompts.language(scope, planner, apart=apart)
-        prompt, asked = prompts.planning(task, offer, language, self._menu, example=not self._planner_prompt)
+        example = profile_of(planner).needs_exchange and not self._planner_prompt
+        prompt, asked = prompts.planning(task, offer, language, self._menu, example=example)
         conversation = Conversation(
             task,
             prompt,

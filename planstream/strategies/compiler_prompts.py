@@ -32,7 +32,17 @@ it with text. Give one to a tool as ISO text.
 End with one of these. Each ends the plan at once, also from inside an if or a for.
 - answer(x), whenever code can build the answer, also after making changes. Use f-strings; retype no value.
 - join(a, b.title), if you must read values to answer or to decide. Name only those. {after_join}"""
-# The example is an exchange of its own. In the system prompt, a weaker model ignores it and guesses results.
+INLINE_EXAMPLE = """\
+An example, with tools that you do not have:
+<plan>
+found = find_flights("LIS", "OSL")
+fares = {f.code: get_fare(f.code) for f in found if f.seats > 0}
+if not fares:
+    answer("No flight has a free seat.")
+best = min(fares, key=lambda code: fares[code])
+answer(f"The cheapest flight is {best}, at {fares[best]:.2f} euros.")
+</plan>"""
+# A local model ignores an example in its system prompt, and guesses results. It follows an exchange.
 EXAMPLE: list[Message] = [
     {
         "role": "user",
@@ -138,7 +148,9 @@ def language(scope: Scope, model: Model, *, apart: bool) -> str | None:
         return None
     after_join = JOINER_READS if apart else YOU_READ
     rules = PLANNER.format(replies=scope.limits.model_calls, syntax=SYNTAX, after_join=after_join)
-    return paragraphs(rules, UNTRUSTED if any(tool.may_be_untrusted for tool in scope.tools.values()) else "")
+    example = "" if profile_of(model).needs_exchange else INLINE_EXAMPLE
+    is_marked = any(tool.may_be_untrusted for tool in scope.tools.values())
+    return paragraphs(rules, example, UNTRUSTED if is_marked else "")
 
 
 def planning(

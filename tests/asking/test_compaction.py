@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from benchmarks.player import after_prompt
 from planstream import Agent, Limits, ModelError, tool
 from planstream.models import ToolUse
 from planstream.models.protocol import text_of
@@ -83,7 +82,7 @@ async def test_a_long_history_that_the_caller_gives_is_sent_whole():
     history = [{"role": "user", "content": "x" * 400_000}, {"role": "assistant", "content": "Read."}]
     model = ScriptedModel(["Yes."])
     await Agent(model).run("Well?", history=history)
-    assert after_prompt(model.requests[0])[:2] == history
+    assert model.requests[0].messages[1:3] == history
 
 
 @pytest.mark.parametrize("name", ["compiler", "native"])

@@ -4,7 +4,6 @@ import pydantic_ai as theirs
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from benchmarks.player import after_prompt
 from planstream import Agent
 from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel
@@ -41,7 +40,7 @@ async def test_a_history_begins_a_chat_also_when_a_call_has_lost_its_result(hist
     agent = Agent(model, [price], strategy="native")
     await (chat := agent.chat()).run("And?", history=history[kept])
     await agent.chat(state=chat.state).run("More?")
-    *earlier, _, _, _ = after_prompt(model.requests[1])
+    *earlier, _, _, _ = (m for m in model.requests[1].messages if m["role"] != "system")
     assert [message["role"] for message in earlier] == roles
     assert any("tool_calls" in message for message in earlier) == ("tool" in roles)
     assert "mug" in str(earlier) or text_of(earlier[0]) == "Result: 40"

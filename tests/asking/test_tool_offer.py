@@ -15,8 +15,8 @@ async def test_the_planner_is_shown_the_relevant_tools_and_can_ask_for_more(shop
     first, second, other = (
         [message["content"] for message in request.messages] for request in model.requests
     )
-    assert first[-1].startswith("Tools:\nget_price(")
-    assert (first[-1].count("\nfiller_") < 30, "refund(" in first[-1]) == (True, False)
+    assert first[1].startswith("Tools:\nget_price(")
+    assert (first[1].count("\nfiller_") < 30, "refund(" in first[1]) == (True, False)
     assert second[-1].startswith("More tools:\nrefund(")
     assert first[0] == other[0]  # so it stays cached
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from benchmarks.player import Player, after_prompt, role_of
+from benchmarks.player import Player, role_of
 from planstream import (
     Agent,
     Context,
@@ -55,7 +55,7 @@ def reopen(request, tmp_path):
 
 
 def seen(reopen):
-    return "\n".join(map(text_of, after_prompt(reopen.model.requests[-1])))
+    return "\n".join(map(text_of, reopen.model.requests[-1].messages[1:]))
 
 
 async def test_cancel_the_second_one_takes_one_model_call_and_no_lookup(reopen):

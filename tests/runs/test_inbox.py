@@ -3,7 +3,6 @@
 import anyio
 import pytest
 
-from benchmarks.player import after_prompt
 from planstream import Agent, CallStarted, LimitExceeded, Limits, tool
 from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel, replay
@@ -100,7 +99,7 @@ async def test_words_sent_at_once_reach_the_first_turn_and_a_chat_keeps_them():
         async for _ in run:
             pass
     await chat.run("Sure?")
-    said = [text_of(message) for message in after_prompt(model.requests[1])]
+    said = [text_of(message) for message in model.requests[1].messages[1:]]
     assert said == ["Greet me", "In French.", "Bonjour.", "Sure?"]
 
 

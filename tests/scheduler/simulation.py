@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 
 import anyio
 
-from benchmarks.player import after_prompt
 from planstream import Agent, Context, Limiter, LimitExceeded, Limits, RunFailed, run_plan, tool
 from tests.conftest import on_asyncio, on_trio
 from tests.streams import random_chunks
@@ -81,7 +80,7 @@ class Simulation:
         return "\n".join([*lines, "answer(1)"])
 
     async def stream(self, request):
-        async for chunk in random_chunks(self.plans[after_prompt(request)[0]["content"]], self.rng):
+        async for chunk in random_chunks(self.plans[request.messages[1]["content"]], self.rng):
             yield chunk
 
     def require(self, holds, fault):

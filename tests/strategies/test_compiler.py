@@ -238,9 +238,12 @@ async def test_the_prompt_is_a_stable_prefix_and_its_example_is_a_valid_plan(sho
     assert "get_order(order_id: int) -> {id: int, items: list[{sku: str, qty: int}], coupon: float}" in system
     assert system.endswith("Be brief.")
 
-    tools = [tool(lambda code: 80, name="get_fare"), tool(lambda city: {"rain": True}, name="get_weather")]
-    result, _ = await run([earlier[2]["content"]], tools)
-    assert result.output == "It costs 80 euros. Take your coat."
+    def find_flights(origin, to):
+        return [{"code": "A", "seats": 1}, {"code": "B", "seats": 0}]
+
+    example = system.partition("do not have:\n")[2].partition("\n\n")[0]
+    result, _ = await run([example], [find_flights, tool(lambda code: 80, name="get_fare")])
+    assert result.output == "The cheapest flight is A, at 80.00 euros."
 
 
 @pytest.mark.parametrize(
@@ -294,3 +297,13 @@ async def test_a_direct_answer_is_not_taken_for_a_plan(reply, answer, shop):
 async def test_a_joiners_reasoning_without_an_opening_tag_does_not_hide_a_replan(shop):
     result, _ = await run(["add(1)", "Hm.\n</think>\nREPLAN: more", "answer(5)"], shop.tools)
     assert result.output == "5"
+
+
+async def test_only_a_local_model_gets_its_example_as_an_exchange_and_that_is_a_valid_plan():
+    model = ScriptedModel(["Hello."])
+    model.provider = "llama.cpp"
+    await Agent(model).run("Hi")
+    system, _, example, task = model.requests[0].messages
+    assert ("An example" in system["content"], task["content"]) == (False, "Hi")
+    tools = [tool(lambda code: 80, name="get_fare"), tool(lambda city: {"rain": True}, name="get_weather")]
+    assert (await run([example["content"]], tools))[0].output == "It costs 80 euros. Take your coat."

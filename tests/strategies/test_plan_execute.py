@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from benchmarks.player import after_prompt
 from planstream import Agent, LimitExceeded, ModelError, tool
 from planstream.models.protocol import text_of
 from planstream.strategies import Hybrid, PlanExecute
@@ -26,7 +25,7 @@ def step(number, text, *needs, **more):
 
 def literal():
     """An executor whose step is its plan."""
-    return ScriptedModel(lambda request: re.match(r"Step \d+: (.*)", text_of(after_prompt(request)[0]))[1])
+    return ScriptedModel(lambda request: re.match(r"Step \d+: (.*)", text_of(request.messages[1]))[1])
 
 
 def agent_of(replies, tools, kind=PlanExecute, **options):

@@ -1,6 +1,5 @@
 import pytest
 
-from benchmarks.player import after_prompt
 from planstream import (
     Agent,
     AnswerText,
@@ -19,7 +18,7 @@ from tests.clocked import TOOLS, result_of, starts, states
 
 def obeying(tools, **options):
     """An agent whose scripted planner takes its task for its plan."""
-    return Agent(ScriptedModel(lambda request: after_prompt(request)[0]["content"]), tools, **options)
+    return Agent(ScriptedModel(lambda request: request.messages[1]["content"]), tools, **options)
 
 
 def test_three_levels_finish_at_concurrency_one(virtually):

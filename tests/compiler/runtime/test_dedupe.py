@@ -2,7 +2,6 @@
 
 import pytest
 
-from benchmarks.player import after_prompt
 from planstream import Agent, Context, PlanError, Recipe, Rejected, RunFailed, run_plan, tool
 from planstream.testing import ScriptedModel
 from tests.talk import plan, talk
@@ -141,7 +140,7 @@ async def test_the_same_holds_inside_a_recipe_or_a_nested_agent(plans, paid, kin
         inner = Recipe("def inner(why: str):\n    answer(pay(5))\n").as_tool(bank.tools)
     else:
         model = ScriptedModel(
-            lambda request: "It was paid." if len(after_prompt(request)) > 1 else "answer(pay(5))"
+            lambda request: "It was paid." if len(request.messages) > 2 else "answer(pay(5))"
         )
         inner = Agent(model, bank.tools).as_tool("inner")
     await converse(bank, *plans, tools=[inner])
