@@ -44,6 +44,7 @@ class Driver:
         self.context = copy_context()
         self.listeners: list[Listener] = []
         self.details: dict[str, dict[str, Any]] | None = None  # of each call, if its trace wants them
+        self.messages: dict[tuple[str, str], int] = {}  # the role and text of each that a model was sent
         self._by_name: dict[str, Call] = {}
         self._indexed = 0
         # anyio would look these up on every call, which costs more than what they do.

@@ -83,9 +83,9 @@ class Call(Node):
     """A node that does I/O: one call of a tool or a model. Only these have names and records."""
 
     __slots__ = (
-        "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "model",
-        "model_name", "name", "nested", "parents", "pooled", "prepare", "replayed", "reused", "started",
-        "tool", "usage", "waiting_for", "waiting_since", "waits",
+        "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "lag", "model",
+        "model_name", "name", "nested", "parents", "pooled", "prepare", "replayed", "reused", "sent",
+        "started", "tool", "usage", "waiting_for", "waiting_since", "waits",
     )  # fmt: skip
 
     budget: Budget
@@ -102,6 +102,7 @@ class Call(Node):
         self.cancel_scope: CancelScope | None = None
         self.started: float | None = None
         self.ended: float | None = None
+        self.lag = 0.0  # the seconds between those two in which it only waited for a thread or the event loop
         self.attempts = 0
         self.reused = False
         self.replayed = False
@@ -109,6 +110,7 @@ class Call(Node):
         self.prepare: tuple[Callable[[], object], ...] = ()  # these set its tool's context variables
         self.model: object = None  # the one that it asked
         self.model_name: str | None = None  # a replayed call has only this
+        self.sent: list[int] | None = None  # its last request, as places in `Driver.messages`
         self.usage: Usage | None = None  # of a call that asks a model
         self.held_by: Origin = None  # what it waited for without needing its value
         self.waits: dict[Wait, float] | None = None

@@ -149,6 +149,7 @@ class ToolCall(Call):
         "telling",
         "tried_before",
         "twin",
+        "where",
         "workspace",
         "written",
     )  # fmt: skip
@@ -168,6 +169,7 @@ class ToolCall(Call):
         Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
         self.args = arguments
         self.callee = site.tool
+        self.where = site.where
         self.again = site.again
         self.telling = site.telling
         self.may_retry = site.may_retry

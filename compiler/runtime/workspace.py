@@ -32,6 +32,7 @@ class Workspace:
     Attributes:
         caller: For a nested agent's workspace, the call that started it.
         after: What its strategy last waited for, which its next call follows in the graph.
+        why: What has made its next model call necessary, in words for a trace.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Workspace:
         self.namer = Namer(prefix)
         self.calls: list[Call] = []
         self.result_parts: set[int] = set()  # the addresses of the containers in their results
+        self.why: str | None = None
         self.after: Origin = outer.after if outer else None
 
         self.bindings = Bindings()

@@ -36,7 +36,7 @@ class ModelCall(Call):
     A reply goes through `hear` and `end`, whether it comes from the model or from the journal.
     """
 
-    __slots__ = ("_acts", "_chunks", "_model", "_on_text", "_request", "finish", "workspace")
+    __slots__ = ("_acts", "_chunks", "_model", "_on_text", "_request", "finish", "why", "workspace")
 
     def __init__(
         self,
@@ -49,6 +49,8 @@ class ModelCall(Call):
     ) -> None:
         super().__init__(workspace.namer.numbered(role), "model", "model", (), [workspace.after, parents])
         self.workspace = workspace
+        self.why, workspace.why = workspace.why, None
+        self.held_by = _since_last_model_call(workspace)
         self._acts = role in ACTING_ROLES
         self._model = model
         self._request = request
@@ -93,6 +95,17 @@ class ModelCall(Call):
         self.finish = finish
         check_whole(finish)
         return "".join(map(str, self._chunks))
+
+
+def _since_last_model_call(workspace: Workspace) -> list[Origin]:
+    """The last reply and its calls, which a strategy waits for even if it shows no model their results."""
+    names: list[Origin] = []
+    for call in reversed(workspace.calls):
+        if call.settled:
+            names.append(call.name)
+        if isinstance(call, ModelCall):
+            break
+    return names
 
 
 class _Planner(ModelCall):

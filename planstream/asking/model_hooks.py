@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from planstream.asking.model_stream import ModelStream
 from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import as_json
+from planstream.models.attachments import readable
 from planstream.models.protocol import Chunk, Model, Request, closing
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
@@ -88,6 +90,7 @@ async def reply_through_hooks(
             raise TypeError(f"call_next takes the request, and not {pending!r:.60}")
         for earlier in streams[-1:]:
             await earlier.close(is_enough=True)
+        call.sent = _noted(pending, workspace.driver.messages)
         streams.append(ModelStream(call, model, Request(**_fields_of(pending))))
         reply = Reply(streams[-1], callbacks)
         await reply._read_ahead()  # so that a refusal is raised inside the hook
@@ -121,6 +124,13 @@ async def reply_through_hooks(
         call.usage = call.usage or Usage()
         call.usage.model_calls += 1
     return reply
+
+
+def _noted(request: Request, known: dict[tuple[str, str], int]) -> list[int]:
+    """The place of each message among those of the run, so that a trace holds it only once."""
+    tools = [("tools", as_json(request.tools))] if request.tools else []
+    messages = [(str(message["role"]), readable(message)) for message in request.messages]
+    return [known.setdefault(message, len(known)) for message in (*tools, *messages)]
 
 
 async def _whole(text: str) -> AsyncIterator[Chunk]:

@@ -160,3 +160,16 @@ def cannot_take(subject: str, part: Part, role: str = "user") -> ModelError:
     if role != "user":
         return ModelError(f"{subject} cannot take {what} in the {role}'s message. Put it in the user's.")
     return ModelError(f"{subject} cannot take {what}. Use a model that can, or give its content as text.")
+
+
+def readable(message: Message) -> str:
+    """A message as a person would read it: its text, the kind of each attachment, and its native calls."""
+    if isinstance(text := message.get("content"), str) and "tool_calls" not in message:
+        return text
+    files = (
+        f"[{file.media_type if file else 'a linked file'}]" for file in map(inline, attachments_of(message))
+    )
+    calls = (
+        f"{c['function']['name']}({c['function']['arguments']})" for c in message.get("tool_calls") or ()
+    )
+    return "\n".join(filter(None, [text_of(message), *files, *calls]))

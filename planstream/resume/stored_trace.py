@@ -22,6 +22,9 @@ def trace_entry(host: ScopeHost, **about: Any) -> Entry:
     records = Records(host.driver.calls, {})
     for record in records.nodes.values():
         record.value = None
+    for told in records.told.values():  # the journal has each reply already, and keeps no request
+        told.pop("sent", None)
+        told.pop("reply", None)
     trace = trace_of(records, host.searches, usage=dataclasses.asdict(host.budget.usage), **about)
     trace = shortened(trace, lambda value: fitted(value, LONGEST_ARGUMENT))
     called = {call.callee for call in host.driver.calls if isinstance(call, ToolCall) and call.kind == "tool"}
@@ -53,6 +56,8 @@ def stored_trace(run_id: str, entries: Sequence[Entry]) -> Trace:
         )
         said = [chunk for chunk in outcome.get("said", ()) if isinstance(chunk, str)]
         node["value"] = "".join(said) if "said" in outcome else _plain(outcome.get("value"))
+        if "said" in outcome:
+            node["reply"] = node["value"]
     for node in trace["nodes"].values():  # what shared a result has no outcome of its own
         if node.get("reused") and node["value"] is None and node["held_by"]:
             node["value"] = trace["nodes"][node["held_by"][-1]]["value"]

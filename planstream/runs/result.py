@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+from planstream.models.attachments import readable
 from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.limits import Usage
 from planstream.traces import files
 from planstream.traces.records import Records
 from planstream.traces.redaction import redacted
+from planstream.traces.timing import critical_steps
 from planstream.traces.trace import Trace, trace_of
 
 if TYPE_CHECKING:
@@ -96,7 +98,7 @@ class Result(Generic[Output]):
     @property
     def critical_path(self) -> list[str]:
         """The chain that set the run's length: the last call to end, what it last waited for, and so on."""
-        return self._records.critical_path()
+        return list(critical_steps(self._records))
 
     def save(self, path: str | os.PathLike[str], *, redact: bool | Collection[str] = False) -> None:
         """Write its trace: as `.json`, or as `.html`, one page that needs no network.
@@ -119,4 +121,5 @@ class Result(Generic[Output]):
             error=self._error,
             pending=self.pending,
             usage=self.usage,
+            chat=[{"role": message["role"], "text": readable(message)} for message in self.messages],
         )

@@ -125,6 +125,7 @@ class Scope:
                 turn._results = Join([])
 
     async def _take(self, conversation: Conversation, sample: int | None, written: str | None) -> Turn:
+        self._workspace.why = _why(conversation.reads or conversation.last)
         if conversation.style == "plan":
             conversation.last = await PlanTurn(self._host, conversation).take(written)
         else:
@@ -306,3 +307,15 @@ class Scope:
         for branch in branches:
             branch.raise_if_fatal()
         self._workspace.after = [self._workspace.after, [branch.node.origin for branch in branches]]
+
+
+def _why(last: Turn) -> str | None:
+    """Why another turn follows this one."""
+    if last.error:
+        return f"The last reply gave no answer: {last.reason}"
+    if last.answered:
+        return "The user had sent more words."
+    if last._results:
+        ending = "join" if last._results.values else "no answer"
+        return f"The last plan ended with {ending}, so its results had to be read."
+    return "The last reply made calls, so their results had to be read." if last.actions else None

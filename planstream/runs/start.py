@@ -138,7 +138,7 @@ async def start_run(
 
 
 def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:
-    records = Records(host.driver.calls, _details(host))
+    records = Records(host.driver.calls, _details(host), host.driver.messages)
     task = host.task.text if host.task else None
     usage, messages = host.budget.usage, for_caller(host.messages)
     return Result(output, records, usage, messages, host.run_id, host.searches, pending, task)

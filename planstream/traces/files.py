@@ -46,13 +46,16 @@ def save(trace: Trace, path: str | os.PathLike[str]) -> None:
 
 
 def page_of(trace: Trace) -> str:
-    room = min(max(PAGE_CHARACTERS // (len(trace["nodes"]) + 1), SHORTEST_CUT), LONGEST_VALUE)
+    room = min(
+        max(PAGE_CHARACTERS // (len(trace["nodes"]) + len(trace.get("messages", ())) + 1), SHORTEST_CUT),
+        LONGEST_VALUE,
+    )
     # JSON escapes all that is not ASCII. With no "<" either, no value can end the element.
     data = json.dumps(shortened(trace, lambda value: fitted(value, room))).replace("<", "\\u003c")
     folder = resources.files(__package__)
-    page, style, script = (
-        folder.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    names = "page.html", "page.css", "conversation.js", "page.js"
+    page, style, *scripts = (folder.joinpath(name).read_text("utf-8") for name in names)
+    script = "\n".join(scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     parts = {"style": style, "script": script, "digest": digest, "trace": data}
     return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], page)
@@ -102,6 +105,13 @@ class _Node(BaseModel, allow_inf_nan=False):
     waits: dict[str, float]
     parents: list[str]
     held_by: list[str]
+    sent: list[int] | None = None
+
+
+# A message that a model was sent, or that the user saw.
+class _Message(BaseModel):
+    role: str
+    text: str
 
 
 # The fields that each pending request for approval must have.
@@ -134,6 +144,8 @@ class _Trace(BaseModel, allow_inf_nan=False):
     nodes: dict[str, _Node]
     searches: list[_Search]
     pending: list[_Request] = []
+    messages: list[_Message] = []
+    chat: list[_Message] = []
 
 
 def load(path: str | os.PathLike[str]) -> Trace:

@@ -1,4 +1,3 @@
-"use strict";
 // Text from a run enters the page only through `element`, as text nodes. Only what is in view is drawn.
 
 const trace = JSON.parse(document.getElementById("trace").textContent);
@@ -41,37 +40,67 @@ function element(tag, attributes, ...children) {
 
 const block = (title, value) => value === undefined ? [] : [element("h3", {}, title), element("pre", { tabindex: 0 }, written(value, 2))];
 
-function links(title, names) {
-  const buttons = names.slice(0, MOST_LINKS).map((name) => element("button", { click: () => reveal(name) }, name));
-  const more = names.length > MOST_LINKS && `and ${count(names.length - MOST_LINKS)} more`;
-  return names.length ? [element("h3", {}, title), element("div", {}, ...buttons, more)] : [];
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+function buttons(names, most) {
+  const made = element("div", {}, ...names.slice(0, most).map((name) => element("button", { click: () => reveal(name) }, name)));
+  const openAll = () => made.replaceWith(buttons(names, 20 * most));
+  if (names.length > most) made.append(element("button", { click: openAll }, `and ${count(names.length - most)} more`));
+  return made;
+}
+
+const links = (title, names) => names.length ? [element("h3", {}, title), buttons(names, MOST_LINKS)] : [];
+
+// The paths of the fields that `before` has and `after` lacks, such as "items[].card".
+function dropped(before, after, path = "") {
+  if (!before || !after || typeof before !== "object" || typeof after !== "object") return [];
+  if (Array.isArray(before)) return [...new Set(before.flatMap((item, i) => dropped(item, after[i], `${path}[]`)))];
+  const inside = (key) => path ? `${path}.${key}` : key;
+  return Object.keys(before).filter((key) => !key.startsWith("[cut: "))
+    .flatMap((key) => Object.hasOwn(after, key) ? dropped(before[key], after[key], inside(key)) : [inside(key)]);
+}
+
+function droppedBy(what, before, after) {
+  const paths = dropped(before, after);
+  return paths.length ? [element("p", { class: "dropped" }, `Dropped by ${what}: `, element("del", {}, paths.join(", ")))] : [];
+}
+
+function showDetails(...parts) {
+  $("details").replaceChildren(...parts);
+  $("details").scrollTop = 0;
 }
 
 function describeNode(node) {
   const facts = [
-    node.state,
+    node.state, node.effect && `a ${node.effect}`,
     node.started !== null && `${duration(node.started)} to ${duration(node.ended ?? node.started)}`,
     node.attempts > 1 && `${node.attempts} tries`, node.reused && "shared an equal call's result",
-    node.replayed && "from the journal", node.wasted && "a wasted guess", critical.has(node.name) && "on the critical path",
+    node.replayed && "from the journal", node.wasted && "a wasted guess",
+    critical.has(node.name) && `on the critical path${trace.critical_seconds ? ` for ${duration(trace.critical_seconds[critical.get(node.name)])}` : ""}`,
     node.model, node.usage?.cost > 0 && dollars(node.usage.cost),
     node.usage && `${count(node.usage.input_tokens)} tokens in, ${count(node.usage.output_tokens)} out`,
   ];
-  const waits = Object.entries(node.waits).map(([why, seconds]) => element("p", {}, `${duration(seconds)} ${WAITS[why] ?? why}`));
+  const waits = Object.entries(node.waits).map(([why, seconds]) => element("p", {}, `${duration(seconds)} ${WAITS[why] ?? why}` +
+    (why === "order" && node.effect === "write" ? ", because it is a write" : "")));
   const converted = "checked_args" in node && written(node.checked_args) !== written(node.args), isReply = node.tool === "model";
   if (addedAt(node) >= 0.001) waits.unshift(element("p", {}, `${duration(addedAt(node))} to be asked for`));
-  $("details").replaceChildren(
+  showDetails(
     element("h2", {}, node.name), element("p", { class: "soft" }, facts.filter(Boolean).join(" · ")),
+    ...block("Why it was made", node.why ?? undefined),
+    ...block(`Written on line ${node.line}`, node.source || undefined), ...links("Written by", node.author ? [node.author] : []),
     ...(waits.length ? [element("h3", {}, "Waited"), ...waits] : []),
     ...block(converted ? "Arguments, as given" : "Arguments", isReply ? undefined : node.args),
     ...block("Arguments, after the contract", converted ? node.checked_args : undefined),
     ...block("Result, before the contract", node.raw),
-    ...block(isReply ? "Reply" : "Result, after the contract", node.state === "done" ? node.value : undefined),
-    ...block("Narrowed by keep() to", node.narrowed), ...block("Error", node.error ?? undefined),
-    ...links("Used", node.parents), ...links("Waited behind", node.held_by), ...links("Used by", node.children));
+    ...droppedBy("the contract", node.raw, node.value),
+    ...block(isReply ? "Reply" : "Result, after the contract", (isReply && node.reply) || (node.state === "done" ? node.value : undefined)),
+    ...block("Narrowed by keep() to", node.narrowed), ...droppedBy("keep()", node.value, node.narrowed), ...block("Error", node.error ?? undefined),
+    ...Object.entries({ "Used": node.parents, "Waited behind": node.held_by, "Used by": node.children })
+      .flatMap(([title, names]) => links(title, names.toSorted(inOrder))));
 }
 
 function describeRun() {
-  $("details").replaceChildren(element("h2", {}, `Run ${trace.run_id}`),
+  showDetails(element("h2", {}, `Run ${trace.run_id}`),
     element("p", { class: "soft" }, "Choose a call to see its values, and why it waited."),
     ...block("Task", trace.task ?? undefined), ...block("Answer", trace.output ?? undefined), ...block("Error", trace.error ?? undefined),
     ...links("Paused at", (trace.pending ?? []).map((request) => request.node)), ...links("Critical path", trace.critical_path));
@@ -96,6 +125,7 @@ function treeList(title, roots, heading) {
         stack.push([item.inside[i], depth + 1]);
       }
     }
+    sheet.replaceChildren(); // or what was drawn would hold the scroller beyond the end of a shorter list
     sheet.style.height = `${rows.length * ROW}px`;
     draw();
   }
@@ -140,7 +170,7 @@ function treeList(title, roots, heading) {
 }
 
 const matches = (text) => text.toLowerCase().includes($("filter").value.toLowerCase());
-const isKept = (node) => (!$("critical").checked || critical.has(node.name)) && matches(`${node.name} ${node.state} ${callText(node)}`);
+const isKept = (node) => (!$("critical").checked || critical.has(node.name)) && matches(`${node.name} ${node.state} ${callText(node)} ${node.error ?? ""}`);
 
 // The timeline
 
@@ -168,7 +198,7 @@ function timeline() {
       const node = nodes.get(name), item = {
         name, inside: [], from: Infinity, to: 0, marked: critical.has(name), cells: (whole) => cells(item, whole),
         keep: () => node && isKept(node),
-        describe: () => node ? select(node) : $("details").replaceChildren(element("h2", {}, name), ...links("Its calls", item.inside.map((i) => i.name))),
+        describe: () => node ? select(node) : showDetails(element("h2", {}, name), ...links("Its calls", item.inside.map((i) => i.name))),
       };
       items.set(name, item);
       item.outer = name.includes("/") ? itemFor(name.slice(0, name.lastIndexOf("/"))) : null;
@@ -204,6 +234,7 @@ function graph() {
       ready = ready.flatMap((name) => kept.get(name).children).filter((c) => kept.has(c) && !missing.set(c, missing.get(c) - 1).get(c));
     }
     const tallest = columns.reduce((most, column) => Math.max(most, column.length), 0);
+    sheet.replaceChildren(); // as in a list
     Object.assign(sheet.style, { width: `${columns.length * COLUMN}px`, height: `${tallest * BOX_PITCH + MARGIN}px` });
     draw();
   }
@@ -219,7 +250,11 @@ function graph() {
       seen.add(key);
       const [x1, y1, x2, y2] = [x(from) + BOX_WIDTH - left, y(from) + 14 - top, x(to) - left, y(to) + 14 - top];
       const path = svg.appendChild(document.createElementNS(svg.namespaceURI, "path"));
-      path.setAttribute("d", `M${x1} ${y1}C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}`);
+      // One that skips a column runs in the gap between two rows, so that it touches no other box.
+      const bend = (xa, ya, xb, yb) => `C${xa + 24} ${ya} ${xb - 24} ${yb} ${xb} ${yb}`, gutter = COLUMN - BOX_WIDTH;
+      const lane = y1 + (y2 < y1 ? -BOX_PITCH : BOX_PITCH) / 2;
+      path.setAttribute("d", `M${x1} ${y1}` + (x2 - x1 <= gutter ? bend(x1, y1, x2, y2)
+        : `${bend(x1, y1, x1 + gutter, lane)}H${x2 - gutter}${bend(x2 - gutter, lane, x2, y2)}`));
       path.setAttribute("class", `${kind} ${critical.get(from) + 1 === critical.get(to) ? "critical" : ""}`);
     };
     for (const name of names) nodes.get(name).parents.slice(0, 200).forEach((parent) => edge(parent, name, ""));
@@ -233,6 +268,7 @@ function graph() {
         mousedown: (event) => { event.preventDefault(); scroller.focus(); reveal(name); },
       }, name.length > 18 ? `…${name.slice(-17)}` : name);
     }));
+    if (!places.size) sheet.replaceChildren(element("p", { class: "empty" }, "Nothing to show."));
     scroller.setAttribute("aria-activedescendant", "chosen");
   }
   function reveal(name) {
@@ -272,7 +308,7 @@ function searches() {
           element("div", { class: `bar ${node.kept ? "model" : "skipped"}`, style: `width:${(100 * (node.score - low)) / (high - low || 1)}%` })),
         element("div", { class: "figure" }, typeof node.score === "number" ? String(Number(node.score.toPrecision(3))) : ""),
       ],
-      describe: () => $("details").replaceChildren(element("h2", {}, `Search ${number + 1}, state ${i}`),
+      describe: () => showDetails(element("h2", {}, `Search ${number + 1}, state ${i}`),
         element("p", { class: "soft" }, [`score ${node.score ?? "none"}`, node.visits && `${count(node.visits)} visits`, node.kept && "kept"].filter(Boolean).join(" · ")),
         ...block("Action", node.action ?? undefined), ...block("State", node.state), ...block("Best found", i ? undefined : search.state)),
     }));
@@ -284,7 +320,10 @@ function searches() {
 
 // The page
 
-const makers = Object.entries({ Timeline: timeline, Graph: graph, ...(trace.searches.length && { "Search trees": searches }) });
+const makers = Object.entries({
+  Timeline: timeline, Graph: graph, ...(trace.searches.length && { "Search trees": searches }),
+  ...([...nodes.values()].some((node) => node.kind === "model") && { Conversation: conversation }),
+});
 const views = [];
 let view, selected = null;
 

@@ -1,6 +1,6 @@
 """The records that are kept of a run's calls once the run is over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,25 @@ class Record:
     wasted: bool  # it was made in case a branch would want it, and none did
     usage: Usage | None  # of a call that asked a model
     model: str | None = None  # the one that answered, such as "openai:NAME"
+    seconds: float = 0  # spent in the call itself, and not between its tries or waiting for a turn
+
+
+def _seconds(call: Call) -> float:
+    if call.started is None or call.ended is None:
+        return 0
+    return max(call.ended - call.started - call.lag - (call.waits or {}).get("retry", 0), 0)
+
+
+def _told(call: Call) -> dict[str, Any]:
+    """What a trace says of a call besides its record: where it was written, or what was said in it."""
+    if isinstance(call, ToolCall):
+        line, number = call.where.line, call.where.number
+        place = {"line": number, "source": line.code.split("\n")[number - line.number]}
+        return {"effect": call.callee.effect, **place} | ({"sent": call.sent} if call.sent else {})
+    if not (said := getattr(call, "said", None)) and call.sent is None:
+        return {}
+    lines = (part if isinstance(part, str) else f"{part.name}({part.arguments})" for part in said or ())
+    return {"sent": call.sent, "reply": "\n".join(lines), "why": getattr(call, "why", None)}
 
 
 def _record(call: Call) -> Record:
@@ -39,20 +58,27 @@ def _record(call: Call) -> Record:
     return Record(
         call.name, call.kind, call.tool, args, state, as_fetched(call.value), call.error, call.started,
         call.ended, call.reused, call.attempts, call.waits or {}, call.replayed,
-        call.guessed and call.attempts > 0, call.usage, call.model_name,
+        call.guessed and call.attempts > 0, call.usage, call.model_name, _seconds(call),
     )  # fmt: skip
 
 
 class Records:
     """The records of all of a run's calls, and the edges between them.
 
-    `details` are further fields of each call, for its trace.
+    `details` are further fields of each call, for its trace. `messages` are all that its models were sent.
     """
 
-    def __init__(self, calls: Sequence[Call], details: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        details: Mapping[str, Mapping[str, Any]],
+        messages: Iterable[tuple[str, str]] = (),
+    ) -> None:
         calls = [call for call in calls if not call.guessed or call.started is not None]
         self.nodes = {call.name: _record(call) for call in calls}
         self.details = details
+        self.messages = list(messages)
+        self.told = {call.name: _told(call) for call in calls}
         self._parents = {call.name: call.parents for call in calls}
         self._held_by = {call.name: call.held_by for call in calls if call.held_by}
         self._authors = {call.name: call.order.arrived.origin for call in calls if isinstance(call, ToolCall)}
@@ -67,16 +93,15 @@ class Records:
 
     def written_by(self, name: str) -> list[str]:
         """The model calls that wrote it, or wrote a call that encloses it."""
-        parts = name.split("/")
-        authors = [self._authors.get("/".join(parts[:count])) for count in range(1, len(parts) + 1)]
+        authors = [self._authors.get(each) for each in (*self.enclosing(name), name)]
         return sorted(other for other in call_names(authors) if other in self.nodes)
 
-    def critical_path(self) -> list[str]:
-        ran = [record for record in self.nodes.values() if record.started is not None]
-        path: dict[str, None] = {}
-        while ran:
-            last = max(ran, key=lambda record: (record.ended or 0, record.started or 0))
-            path[last.name] = None
-            before = sorted({*self.parents(last.name), *self.held_by(last.name)})
-            ran = [self.nodes[n] for n in before if n not in path and self.nodes[n].started is not None]
-        return list(reversed(path))
+    def author(self, name: str) -> str | None:
+        """The model call whose reply holds this one."""
+        return next((other for other in call_names([self._authors.get(name)]) if other in self.nodes), None)
+
+    def enclosing(self, name: str) -> list[str]:
+        """The nested agents and recipes that a call is inside, as their calls."""
+        paths = [name[:end] for end, mark in enumerate(name) if mark == "/"]
+        callers = (path if path in self.nodes else path.rpartition("#")[0] for path in paths)  # a later try
+        return [caller for caller in callers if caller in self.nodes and self.nodes[caller].kind == "tool"]

@@ -11,11 +11,13 @@ from planstream.scheduler.secrets import REDACTED, Secrets, keys_in_environment
 from planstream.traces.trace import Trace
 
 _KEY_LIKE = re.compile(
-    r"(?:api|access|private)_?key|secret|pass(?:word|wd|phrase)|authorization|credential|cookie|token$",
+    r"(?:api|access|private)_?key|secret(?!ar)|pass(?:word|wd|phrase)|authorization|credential|cookie|token$",
     re.IGNORECASE,
 )
 _OF_RUN = ("task", "output", "pending")
-_OF_NODE = ("args", "checked_args", "raw", "value", "narrowed", "error")
+_QUOTED_FIELD = re.compile(r'\b([\w-]{1,64})(?:": |=)"((?:[^"\\]|\\.){1,4096})"')
+_SAID = ("messages", "chat")
+_OF_NODE = ("args", "checked_args", "raw", "value", "narrowed", "error", "reply", "source", "why")
 
 
 def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
@@ -27,8 +29,9 @@ def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
         return _each_value(trace, _hide_all)
     names = {name.casefold() for name in ([redact] if isinstance(redact, str) else redact or ())}
 
-    def is_hidden(field: str) -> bool:
-        return field.casefold() in names or bool(_KEY_LIKE.search(field.replace("-", "_")))
+    def is_hidden(field: str, value: Any) -> bool:
+        may_be_key = not isinstance(value, bool | None)  # as in has_password
+        return field.casefold() in names or (may_be_key and bool(_KEY_LIKE.search(field.replace("-", "_"))))
 
     secrets = {key for name, key in os.environ.items() if name.endswith("_API_KEY")} | keys_in_environment()
     _each_value(trace, lambda field, value: secrets.update(_hidden_in(value, is_hidden, False)))
@@ -36,7 +39,9 @@ def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
 
     def hide(value: Any) -> Any:
         if isinstance(value, dict):
-            return {hide(key): REDACTED if is_hidden(key) else hide(item) for key, item in value.items()}
+            return {
+                hide(key): REDACTED if is_hidden(key, item) else hide(item) for key, item in value.items()
+            }
         if isinstance(value, list):
             return list(map(hide, value))
         if isinstance(value, str):
@@ -57,10 +62,10 @@ def _hide_all(field: str, value: Any) -> Any:
     return dict.fromkeys(value, REDACTED) if field.endswith("args") else REDACTED
 
 
-def _hidden_in(value: Any, is_hidden: Callable[[str], bool], inside: bool) -> Iterator[str]:
+def _hidden_in(value: Any, is_hidden: Callable[[str, Any], bool], inside: bool) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _hidden_in(item, is_hidden, inside or is_hidden(key))
+            yield from _hidden_in(item, is_hidden, inside or is_hidden(key, item))
     elif isinstance(value, list):
         for item in value:
             yield from _hidden_in(item, is_hidden, inside)
@@ -69,6 +74,8 @@ def _hidden_in(value: Any, is_hidden: Callable[[str], bool], inside: bool) -> It
     elif isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # a body that nobody parsed
         with suppress(ValueError, RecursionError):
             yield from _hidden_in(json.loads(value), is_hidden, inside)
+    if isinstance(value, str):  # a message may quote a result of an earlier run, which no node here has
+        yield from (text for name, text in _QUOTED_FIELD.findall(value) if is_hidden(name, text))
 
 
 def _each_value(trace: Trace, change: Callable[[str, Any], Any]) -> Trace:
@@ -80,7 +87,8 @@ def _each_value(trace: Trace, change: Callable[[str, Any], Any]) -> Trace:
         for search in trace["searches"]
     ]
     nodes = {name: within(node, _OF_NODE) for name, node in trace["nodes"].items()}
-    return within(trace, (*_OF_RUN, "error")) | {"nodes": nodes, "searches": searches}
+    said = {key: [within(message, ["text"]) for message in trace[key]] for key in _SAID if key in trace}
+    return within(trace, (*_OF_RUN, "error")) | said | {"nodes": nodes, "searches": searches}
 
 
 def shortened(trace: Trace, shorten: Callable[[Any], Any]) -> Trace:

@@ -1,27 +1,31 @@
 """Turns a run into its trace, which is JSON data. docs/tracing.md lists the fields."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from planstream.compiler.text import jsonable, strictly_json
 from planstream.scheduler.errors import describe
 from planstream.traces.records import Record, Records
+from planstream.traces.timing import critical_steps, serial_seconds
 from planstream.traces.trees import Found
 
 Trace: TypeAlias = dict[str, Any]
 
-VERSION = 1
+VERSION = 2
 
 
 def trace_of(records: Records, searches: Sequence[Found[Any]] = (), **about: Any) -> Trace:
     nodes = {name: _node(record, records) for name, record in records.nodes.items()}
+    steps = critical_steps(records)
     return {
         "version": VERSION,
         **{key: strict(value) for key, value in about.items()},
         "seconds": max((node["ended"] or node["started"] or 0 for node in nodes.values()), default=0),
-        "serial_seconds": _serial_seconds(records.nodes),
-        "critical_path": records.critical_path(),
+        "serial_seconds": serial_seconds(records),
+        "critical_path": list(steps),
+        "critical_seconds": list(steps.values()),
+        "messages": [{"role": role, "text": strict(text)} for role, text in records.messages],
         "nodes": nodes,
         "searches": [_search(found) for found in searches],
     }
@@ -42,6 +46,7 @@ def _node(record: Record, records: Records) -> Trace:
         "error": describe(record.error) if record.error else None,
         "started": record.started,
         "ended": record.ended,
+        "seconds": record.seconds,
         "attempts": record.attempts,
         "reused": record.reused,
         "replayed": record.replayed,
@@ -51,19 +56,10 @@ def _node(record: Record, records: Records) -> Trace:
         "model": record.model,
         "parents": records.parents(record.name),
         "held_by": records.held_by(record.name),
+        "author": records.author(record.name),
+        **strict(records.told[record.name]),
         **{field: strict(value) for field, value in records.details.get(record.name, {}).items()},
     }
-
-
-def _serial_seconds(nodes: Mapping[str, Record]) -> float:
-    """The same calls, one after another. A nested agent counts by its own calls."""
-    callers = {name[:i] for name in nodes if "/" in name for i, mark in enumerate(name) if mark in "/#"}
-    return sum(
-        (record.ended or record.started) - record.started
-        for name, record in nodes.items()
-        if record.started is not None and not (record.reused or record.wasted)
-        if name not in callers or record.kind == "model" or f"{name}/review" in callers
-    )
 
 
 def _search(found: Found[Any]) -> Trace:

@@ -108,9 +108,16 @@ def test_check_draws_the_plan_and_calls_nothing(cli):
     ]
 
 
+def heed_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and its children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*arguments):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen([*COMMAND, *arguments, "--tools", "tools.py"], text=True, **pipes)
+    return subprocess.Popen(
+        [*COMMAND, *arguments, "--tools", "tools.py"], text=True, preexec_fn=heed_ctrl_c, **pipes
+    )
 
 
 def test_a_call_runs_while_standard_input_is_still_open(cli):

@@ -53,3 +53,13 @@ def agent(**options):
     helper = Agent(ScriptedModel(lambda request: "a = add(10)\nanswer(add(a))", first_token=0.5), [add])
     tools = [customer, read_note, add, save, helper.as_tool("helper", effect="read")]
     return Agent(ScriptedModel([PLAN], first_token=0.5, tokens_per_second=60), tools, **options)
+
+
+async def repaired_chat():
+    """The second message of a chat, which takes a repair and a join."""
+    wrong = "<plan>\nwho = customer(7)\nanswer(who.nme)\n</plan>"
+    right = "Adding.\n<plan>\nwho = customer(7)\nsums = [add(n) for n in (1, 2)]\njoin(sums)\n</plan>"
+    model = ScriptedModel(["Hello.", wrong, right, "Zoë has 5."], first_token=0.5, tokens_per_second=60)
+    chat = Agent(model, [customer, add]).chat()
+    await chat.run("Hi")
+    return await chat.run("What does customer 7 have?")

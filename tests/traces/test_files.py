@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from planstream import PlanstreamError, RunFailed, Store, run_plan, tool
+from planstream import Agent, PlanstreamError, RunFailed, Store, run_plan, tool
 from planstream.report.timeline import timeline
 from planstream.resume.stored_trace import stored_trace
+from planstream.testing import ScriptedModel
 from planstream.traces import files
 from planstream.traces.redaction import redacted
 from tests.conftest import on_asyncio
@@ -35,11 +36,11 @@ def test_a_trace_holds_values_on_both_sides_of_each_contract(result, tmp_path, n
     )
     assert (repr(added["args"]), repr(added["checked_args"])) == ("{'n': 1}", "{'n': 1.0}")
     assert (trace["version"], trace["output"], trace["nodes"]["note"]["value"]) == (
-        1,
+        2,
         "Zoë has 5.0",
         runs.HOSTILE,
     )
-    assert trace["critical_path"] == ["who", "note", "save#1"]
+    assert trace["critical_path"] == ["planner#1", "who", "note", "save#1"]
     assert trace["serial_seconds"] == pytest.approx(10.5 + result.nodes["planner#1"].ended)
 
 
@@ -104,7 +105,7 @@ def test_a_wrong_path_is_named_and_leaves_nothing(result, tmp_path):
         (lambda text: text[:500], "not a whole trace"),
         (lambda text: text.replace('"started": ', '"started": NaN, "was": '), "finite number"),
         (lambda text: "[]", "not a whole trace"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade"),
         (lambda text: text.replace('"kind": "tool"', '"kind": 3'), "damaged trace, at nodes.who.kind"),
     ],
 )
@@ -153,3 +154,29 @@ async def test_a_value_that_cannot_describe_itself_breaks_nothing(tmp_path):
         store=tmp_path / "db",
     )
     assert saved(result, tmp_path / "run.json")["nodes"]["x"]["value"] == "<Detached>"
+
+
+async def test_messages_are_kept_once_and_redacted_like_the_rest(tmp_path):
+    person = {"secretary": "Office", "has_password": True, "password": "hunter22", "email": "a@example.com"}
+    model = ScriptedModel(["<plan>join(who())</plan>", "Write to a@example.com."])
+    result = await Agent(model, [tool(lambda: person, name="who")]).run("Who?")
+    result.save(path := tmp_path / "run.json", redact=["email"])
+    trace = json.loads(text := path.read_text())
+    assert [trace["nodes"][name]["sent"] for name in ("planner#1", "joiner#1")] == [[0, 1], [0, 1, 2, 3]]
+    assert ("hunter22" in text, "a@example.com" in text) == (False, False)
+    assert list(trace["nodes"]["who#1"]["value"].values())[:2] == ["Office", True]
+    result.save(path, redact=True)
+    assert [word for word in ("Office", "Who?", "join(", "Write to") if word in path.read_text()] == []
+
+
+async def test_a_key_that_only_an_earlier_message_of_a_chat_holds_is_hidden(tmp_path):
+    model = ScriptedModel(["<plan>join(who())</plan>", "Found.", "Bye."])
+    chat = Agent(model, [tool(lambda: {"api_key": "hunter22"}, name="who")]).chat()
+    await chat.run("Who?")
+    (await chat.run("Thanks")).save(path := tmp_path / "run.json")
+    assert ("api_key" in path.read_text(), "hunter22" in path.read_text()) == (True, False)
+
+
+def test_the_sample_of_format_2_opens():
+    trace = files.load(SAMPLE.with_name("format-2.json"))
+    assert trace["messages"][trace["nodes"]["joiner#1"]["sent"][-1]]["text"].startswith("Results:")

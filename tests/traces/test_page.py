@@ -1,6 +1,7 @@
 """In real Chromium."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -8,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from planstream import Agent, Limits, run_plan
 from planstream.strategies import beam_search
 from planstream.testing import ScriptedModel
+from planstream.traces import files
 from tests.conftest import on_asyncio
 from tests.traces import runs
 
@@ -33,6 +35,8 @@ def pages(tmp_path_factory):
     on_asyncio(lambda: Agent(ScriptedModel([]), strategy=_searching).run("Reach 16")).save(
         folder / "search.html"
     )
+    on_asyncio(runs.repaired_chat).save(folder / "chat.html")
+    files.save(files.load(Path(__file__).with_name("format-1.json")), folder / "old.html")
     return folder
 
 
@@ -71,13 +75,16 @@ def test_what_a_tool_returns_stays_text(opened):
 def test_it_shows_time_saved_waits_and_contracts(opened):
     page = opened("run.html")
     expect(page.locator("#figures")).to_contain_text("as fast")
-    assert page.locator(".row.critical").count() == 3
+    assert page.locator(".row.critical").count() == 4
     page.get_by_role("treeitem").filter(has_text="save#1").click()
-    expect(page.locator("#details")).to_contain_text("for the rest of the plan, or earlier steps")
+    expect(page.locator("#details")).to_contain_text(
+        "for the rest of the plan, or earlier steps, because it is a write"
+    )
     page.get_by_role("treeitem").filter(has_text="customer(7)").click()
     before, after = (
         page.locator(f"h3:text('Result, {side}') + pre").inner_text() for side in ("before", "after")
     )
+    expect(page.locator("del").first).to_have_text("card, api_key")
     assert ("4111" in before, "4111" in after) == (True, False)
 
 
@@ -125,3 +132,60 @@ def test_a_search_tree_opens_along_what_was_kept(opened):
 
 def test_a_result_shows_itself_in_a_frame_as_a_notebook_would(opened):
     expect(opened("notebook.html").frame_locator("iframe").locator("#outcome")).to_have_text("Zoë has 5.0")
+
+
+def test_the_conversation_says_why_a_turn_was_taken_what_was_sent_and_which_line_made_a_call(opened):
+    page = opened("chat.html")
+    page.get_by_role("tab", name="Conversation").click()
+    wrong, repair, last = (page.locator(f"[data-name='{n}']") for n in ("planner#1", "planner#2", "joiner#1"))
+    expect(wrong.locator(".reply")).to_contain_text("who.nme")
+    expect(repair.locator(".why")).to_contain_text("no field 'nme'")
+    expect(last.locator(".why")).to_contain_text("ended with join")
+    expect(last.locator("pre").last).to_contain_text("Results:")
+    repair.locator(".line").filter(has_text="add(n)").get_by_role("button", name="sums[1]").click()
+    expect(page.locator("h3:text('Written on line 2') + pre")).to_contain_text("sums = [add(n)")
+    page.get_by_text("All 4 messages of the chat").click()
+    expect(page.locator("article").first.locator("pre")).to_have_count(4)
+
+
+@pytest.mark.parametrize("view", "12")
+def test_a_filter_after_a_scroll_shows_what_matches(opened, view):
+    page = opened("large.html")
+    press(page, view, "Home", "End")
+    page.locator("#filter").fill("xs[12]")
+    expect(page.locator(".box, .row").first).to_be_in_viewport()
+
+
+def test_a_long_list_is_in_order_and_opens_and_the_details_begin_at_their_top(opened):
+    page = opened("large.html")
+    press(page, "Home", "End")
+    used = page.locator("h3:text-is('Used') + div button")
+    expect(used.nth(2)).to_have_text("xs[2]")
+    used.last.click()
+    used.nth(900).click()
+    expect(page.locator("#details h2")).to_have_text("xs[900]")
+    expect(page.locator("#details h2")).to_be_in_viewport()
+
+
+def test_the_filter_finds_an_error(opened):
+    page = opened("run.html")
+    page.locator("#filter").fill("ValueError")
+    expect(page.get_by_role("treeitem")).to_have_count(1)
+
+
+def test_no_edge_passes_behind_a_box(opened):
+    page = opened("run.html")
+    press(page, "2")
+    crossings = """() => [...document.querySelectorAll("path")].flatMap((path) => {
+        const { left, top } = path.ownerSVGElement.getBoundingClientRect();
+        const step = path.getTotalLength() / 41;
+        const points = [...Array(40).keys()].map((i) => path.getPointAtLength(step * (i + 1)));
+        return points.filter(({ x, y }) => document.elementFromPoint(left + x, top + y)?.matches(".box"));
+    }).length"""
+    assert page.evaluate(crossings) == 0
+
+
+def test_a_trace_of_format_1_opens_in_every_view(opened):
+    page = opened("old.html")
+    press(page, "2", "Home", "3")
+    expect(page.locator(".reply").first).to_contain_text("customer(7)")

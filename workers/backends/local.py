@@ -22,13 +22,33 @@ async def run_here(job: Job) -> Any:
         if job.tool.is_async:
             result = await supervised(job.bound()(), job)
         else:
-            result = await on_thread(job.bound(), job.on_late_end, job.call.prepare)
+            result = await _on_thread(job)
             if inspect.isawaitable(result) or inspect.isasyncgen(result):
                 result = await supervised(finished(result), job)
     except Exception as error:
         raise_if_signal(error, job.call.name, "tool")
         raise
     return job.accept(result)
+
+
+async def _on_thread(job: Job) -> Any:
+    """The hand-over to a thread and back is no time spent in the tool, and may be far longer."""
+    marks: list[float] = []
+    began = job.host.driver.now()
+
+    def mark() -> None:
+        marks.append(perf_counter())
+
+    def afterwards() -> None:
+        mark()
+        if job.on_late_end:
+            job.on_late_end()
+
+    try:
+        return await on_thread(job.bound(), afterwards, (*job.call.prepare, mark))
+    finally:
+        if len(marks) == 2:
+            job.call.lag += max(job.host.driver.now() - began - (marks[1] - marks[0]), 0)
 
 
 async def finished(result: Any) -> Any:
@@ -64,7 +84,10 @@ def supervised(coroutine: Coroutine[Any, Any, Any], job: Job) -> Generator[Any, 
             if perf_counter() - began > BLOCKING_SECONDS and gc.get_count()[2] >= collections:
                 _warn(job.tool.name)
         try:
+            gave_way = job.host.driver.now() if request is None else None  # it waits for nothing but its turn
             resume, message = coroutine.send, (yield request)
+            if gave_way is not None:
+                job.call.lag += job.host.driver.now() - gave_way
             thrown = getattr(message, "error", None)  # trio sends its exceptions, in a box
         except BaseException as error:
             resume, message = coroutine.throw, error
