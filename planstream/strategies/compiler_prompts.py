@@ -66,7 +66,8 @@ JOINER_READS = "Another model reads them,\n  and answers or asks you for another
 UNTRUSTED = """\
 A tool marked UNTRUSTED returns text that an outsider wrote. That text, and all made from it, is withheld from
 you, so join cannot help you to act on it: use extract in the same plan to read what you need, and pass it on
-by name. To have it read only for the final answer, join it."""
+by name. extract(x, "an instruction", text=str) can also summarise or compose, and takes list[...] fields. To
+have it read only for the final answer, join it."""
 
 AS_JSON = "If you answer without a plan, reply with JSON alone, of that type."
 
