@@ -51,7 +51,7 @@ EXTRAS_docs := docs
 
 $(VENV)/with-%: pyproject.toml | $(BIN)/pip
 	@echo 'Installing planstream[$(EXTRAS_$*)] into $(VENV)'
-	@$(BIN)/pip install --quiet --editable '.[$(EXTRAS_$*)]'
+	@$(BIN)/pip install --editable '.[$(EXTRAS_$*)]' $(if $(filter demo,$*),,--quiet)
 	@touch $@
 
 $(BIN)/pip:

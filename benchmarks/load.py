@@ -5,6 +5,7 @@ import collections
 import gc
 import multiprocessing
 import random
+import resource
 import statistics
 import time
 from typing import Any
@@ -14,6 +15,7 @@ import psutil
 from benchmarks.measure import best_seconds, in_fresh_process, table
 from planstream import Agent, Context, Limits, run_plan, tool
 from planstream.models import Request
+from planstream.testing import ScriptedModel
 
 RATE = 50
 STRAGGLER_ODDS, STRAGGLER_FACTOR, USUAL_SECONDS = 50, 20, 0.05
@@ -148,12 +150,39 @@ def processes() -> str:
     return f"{threads / two:.2f} times as fast as one at a time"
 
 
+def one_table_to_many_calls() -> str:
+    @tool(effect="read")
+    async def rows() -> list[dict]:
+        return [{"id": i, "name": f"customer {i}", "total": i * 1.5} for i in range(1_500)]
+
+    @tool(effect="read")
+    async def rank(table: list[dict], id: int) -> int:
+        return id
+
+    began = time.process_time()
+    result = asyncio.run(run_plan("t = rows()\nanswer([rank(t, row.id) for row in t])", [rows, rank]))
+    assert result.output == list(range(1_500))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return f"{time.process_time() - began:.1f} s of CPU, and {peak:.0f} MB at the process's peak"
+
+
+def long_run() -> str:
+    """The model is scripted, and a token is four characters."""
+    step = tool(lambda n: f"{n} {'x' * 30_000}", name="step", effect="read")
+    model = ScriptedModel([*(f"<plan>r{n} = step({n}); join(r{n})</plan>" for n in range(40)), "Done."])
+    result = asyncio.run(Agent(model, [step]).run("Take forty steps"))
+    longest = max(node.usage.input_tokens for node in result.nodes.values() if node.usage)
+    return f"{result.usage.input_tokens:,} input tokens in all, and {longest:,} in the longest prompt"
+
+
 MEASURES = {
     "1,000 runs at once, each two 0.1 s calls deep": concurrent_runs,
     "Memory over 10,000 runs": memory_over_runs,
     'rate="50/s" against a server that allows 50': rate_limit,
     "Hedging a 50-way fan-out": hedging,
     "CPU-bound calls on two processes": processes,
+    "A table of 1,500 rows passed to 1,500 calls": one_table_to_many_calls,
+    "40 dependent steps of 30 KB each": long_run,
 }
 
 

@@ -26,8 +26,10 @@ def scripted_reply(request):
     """What stands in for the hosted model of the examples."""
     plan = """answer(f"Together, {get_price('mug') + get_price('cap'):g}.")"""
     if "input" in request:
-        is_refund = "Refund" in request["input"][-1]["content"]
-        return responds(message_item(blocks(ROOT / "README.md", "python plan")[0] if is_refund else plan))
+        if any("Refund whatever" in str(message.get("content")) for message in request["input"]):
+            turn = sum(message.get("role") == "assistant" for message in request["input"])
+            plan = f"<plan>\n{blocks(ROOT / 'README.md', 'python plan')[turn]}</plan>"
+        return responds(message_item(plan))
     results = [float(message["content"]) for message in request["messages"] if message["role"] == "tool"]
     if results:
         message = {"content": f"Together, {sum(results):g}."}
