@@ -137,6 +137,7 @@ class ToolCall(Call):
         "derived",
         "earlier_key",
         "edited",
+        "edits",
         "identity",
         "inner",
         "key",
@@ -193,6 +194,7 @@ class ToolCall(Call):
         self.corrected = False  # a critic replaced its arguments
         self.written: dict[str, Any] | None = None  # the plan's arguments, if a hook or a person changed them
         self.edited = False  # by a person, who has thereby approved it
+        self.edits: tuple[str, ...] = ()  # the arguments to which that person gave other values
         self.derived = False  # its arguments, or its being made, depend on an untrusted result
         self._gates_passed = 0
         self._gate: Node | None = None  # what a gate, or a rescue, has it wait for

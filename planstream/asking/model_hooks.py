@@ -15,6 +15,7 @@ from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json
 from planstream.models.attachments import readable
 from planstream.models.protocol import Chunk, Model, Request, closing
+from planstream.scheduler.errors import Stop
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
 
@@ -96,10 +97,10 @@ async def reply_through_hooks(
         await reply._read_ahead()  # so that a refusal is raised inside the hook
         return reply
 
-    async def call_hook(
+    async def reply_of(
         wrapper: Callable[..., Awaitable[Any]], call_next: Next, pending: PendingRequest
     ) -> Any:
-        reply = await wrapper(pending, call_next)
+        reply = await call_hook(wrapper, call_next, pending)
         if isinstance(reply, Reply):
             return reply
         if not isinstance(reply, str | AsyncIterable):
@@ -113,7 +114,7 @@ async def reply_through_hooks(
         return await innermost(request)
     chain: Next = innermost
     for wrapper in reversed(wrappers):
-        chain = functools.partial(call_hook, wrapper, chain)
+        chain = functools.partial(reply_of, wrapper, chain)
     own: dict[str, Any] = {
         "messages": copy.deepcopy(list(request.messages)),
         "tools": copy.deepcopy(list(request.tools)),
@@ -131,6 +132,31 @@ def _noted(request: Request, known: dict[tuple[str, str], int]) -> list[int]:
     tools = [("tools", as_json(request.tools))] if request.tools else []
     messages = [(str(message["role"]), readable(message)) for message in request.messages]
     return [known.setdefault(message, len(known)) for message in (*tools, *messages)]
+
+
+async def call_hook(
+    wrapper: Callable[..., Awaitable[Any]], call_next: Callable[[Any], Awaitable[Any]], given: object
+) -> Any:
+    """Await a hook of either kind. A `Stop` from inside it goes on, even if the hook catches every error."""
+    stops: list[Stop] = []
+
+    async def watched(passed: object) -> Any:
+        if stops:
+            raise stops[0]
+        try:
+            return await call_next(passed)
+        except Stop as stop:
+            stops.append(stop)
+            raise
+
+    try:
+        result = await wrapper(given, watched)
+    except Exception as error:
+        if not stops or isinstance(error, Stop):
+            raise
+    if stops:
+        raise stops[0]
+    return result
 
 
 async def _whole(text: str) -> AsyncIterator[Chunk]:

@@ -13,6 +13,7 @@ from planstream.runs.inbox import Inbox
 from planstream.scheduler.errors import ContractError, RunFailed
 from planstream.scheduler.node import Node
 from planstream.workers.frameworks.signals import raise_if_signal
+from planstream.workers.identity import Identities
 from planstream.workers.isolation import detach
 from planstream.workers.predicates import call_by_name
 from planstream.workers.threads import on_thread
@@ -101,8 +102,13 @@ def request_of(call: ToolCall, why: Why, label: str | None = None) -> ApprovalRe
 
 def edit(call: ToolCall, edits: Mapping[str, Any]) -> None:
     """Raises `ContractError` if the edits do not fit."""
+    seen = arguments_of(call)
     call.rewrite({**call.args, **edits})
+    final, digest = arguments_of(call), Identities().digest
     call.edited = True
+    call.edits = tuple(
+        name for name in edits if name not in seen or digest(seen[name]) != digest(final.get(name))
+    )
 
 
 class Denied(RunFailed):
@@ -129,7 +135,8 @@ class Approvals:
     It asks the nearest agent's callback. With none, it pauses the run if that has a store, or else refuses.
     """
 
-    def __init__(self, inbox: Inbox, decisions: DecisionStore | None = None) -> None:
+    def __init__(self, inbox: Inbox, decisions: DecisionStore | None = None, *, may_ask: bool = True) -> None:
+        self._may_ask = may_ask  # a run that is only played back asks no callback
         self._inbox = inbox
         self._decisions = decisions
 
@@ -144,7 +151,7 @@ class Approvals:
             return None
         driver = call.workspace.driver
         driver.note_wait(call, "approval")
-        if approve := call.workspace.hooks.approve:
+        if self._may_ask and (approve := call.workspace.hooks.approve):
             driver.complete(node := Node(), lambda: self._ask(approve, call, why))
             return node
         if self._decisions:

@@ -4,7 +4,8 @@
                <----   <----   its result or its error         <----
 
 So a person approves the arguments that the hooks leave, and the journal keeps the result that they leave. If
-the person edits the arguments, the hooks are unwound, and begin again with those.
+the person edits the arguments, the hooks are unwound, and begin again with the written arguments and the
+edits. No change of theirs is thus made twice, and what was not edited stays as the person saw it.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from planstream.asking.model_hooks import call_hook
 from planstream.compiler.runtime.nodes import ToolCall
 from planstream.runs.approval import arguments_of
 from planstream.scheduler.errors import ContractError, Rejected, RunFailed
@@ -67,6 +69,7 @@ class _HookedCall:
         self._wrappers = wrappers
         self._passes = 0  # of the innermost `call_next`
         self._has_returned = False
+        self._refusal: Exception | None = None
 
     async def run(self) -> Any:
         call = self._call
@@ -85,6 +88,9 @@ class _HookedCall:
 
     async def _through_hooks(self) -> Any:
         call = self._call
+        approved = call.args if call.edited else None
+        if approved is not None:
+            call.rewrite({**call.as_written, **{name: approved[name] for name in call.edits}})
         given, shown = call.args, arguments_of(call)
         results: list[tuple[Any, str]] = []
 
@@ -93,6 +99,8 @@ class _HookedCall:
                 raise TypeError("call_next takes the call that the hook was given, with any `args`")
             self._count_pass()
             arguments = _merged(given, shown, pending.args)
+            if approved is not None:
+                arguments = approved | {name: arguments[name] for name in call.edits if name in arguments}
             if arguments is not call.args:
                 call.rewrite(arguments)
             result = await self._make()
@@ -101,9 +109,11 @@ class _HookedCall:
 
         chain: Callable[[PendingCall], Awaitable[Any]] = innermost
         for wrapper in reversed(self._wrappers):
-            chain = functools.partial(_call_hook, wrapper, chain)
+            chain = functools.partial(call_hook, wrapper, chain)
         host = call.workspace.host
         result = await chain(PendingCall(call.name, call.tool, detach(shown), call.callee.effect, host.deps))
+        if self._refusal:  # a substitute would be taken for the result of a call that was made
+            raise self._refusal
         if any(result is own and _form(result) == form for own, form in results):
             return result
         try:
@@ -122,7 +132,7 @@ class _HookedCall:
                 "Mark the tool idempotent=True if that is harmless."
             )
 
-    async def _make(self) -> Any:
+    async def _pass_gates(self) -> None:
         call, was_edited = self._call, self._call.edited
         for gate in call.workspace.hooks.start_gates:
             if node := gate(call):
@@ -133,20 +143,19 @@ class _HookedCall:
                 raise RunFailed("it was cancelled")
             if call.edited and not was_edited:
                 raise _WasEdited
-        policy = call.callee.policy
+
+    async def _make(self) -> Any:
+        call, policy = self._call, self._call.callee.policy
+        try:
+            await self._pass_gates()
+        except Exception as error:
+            self._refusal = None if self._has_returned else error
+            raise
         result = await call.run_by(
             Admission(policy.run, (), (), takes_slot=True) if policy.pooled else policy.run
         )
         self._has_returned = True
         return result
-
-
-async def _call_hook(
-    wrapper: Callable[..., Awaitable[Any]],
-    call_next: Callable[[PendingCall], Awaitable[Any]],
-    call: PendingCall,
-) -> Any:
-    return await wrapper(call, call_next)
 
 
 def _merged(given: dict[str, Any], shown: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

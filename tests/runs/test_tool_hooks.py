@@ -363,3 +363,45 @@ class NotAsync:
 def test_a_hook_that_would_never_run_is_refused(hooks, problem):
     with pytest.raises(TypeError, match=problem):
         Agent(ScriptedModel([]), hooks=hooks)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("edits", [{"to": "b"}, {"to": "b", "amount": 50, "note": ""}])
+async def test_what_was_not_edited_stays_as_the_person_saw_it(stored, edits, db):
+    bank, seen = Bank(approval=True), Seen()
+    how = {"store": db} if stored else {"approve": lambda request: Edited(edits)}
+    agent = Agent(ScriptedModel([plan("answer(pay('a', 100))")]), bank.tools, hooks=[halve, seen], **how)
+    if pending := (await agent.run("Pay", run_id="r")).pending:
+        await agent.run("Pay", run_id="r", decisions={pending[0].node: Edited(edits)})
+    assert (bank.paid, seen.calls[-1][2]) == ([("b", 50)], {"to": "b", "amount": 50, "note": ""})
+
+
+class CatchAll:
+    async def wrap_tool(self, call, call_next):
+        try:
+            return await call_next(call)
+        except Exception as error:
+            return f"Sorry: {error}"
+
+    wrap_model = wrap_tool
+
+
+@pytest.mark.parametrize("by", ["tool", "wrap_tool", "wrap_model"])
+async def test_a_hook_that_catches_every_error_does_not_swallow_a_stop(by):
+    async def stop(*_):
+        raise Stop("enough")
+
+    async def check() -> str:
+        return await stop()
+
+    bank, model = Bank(), ScriptedModel([plan("x = check()", "pay(x, 1)", "join(x)"), "Done."])
+    inner = [] if by == "tool" else [type("Hook", (), {by: stop})()]
+    with pytest.raises(Stop, match="enough"):
+        await Agent(model, [check, *bank.tools], hooks=[CatchAll(), *inner]).run("Go")
+    assert (bank.paid, "enough" in everything_sent(model)) == ([], False)
+
+
+async def test_a_hook_that_catches_every_error_does_not_make_a_denied_write_done():
+    bank, replies = Bank(approval=True), [plan("pay('a', 1)", "answer('Paid.')"), "Not paid."]
+    result, sent = await talk(replies, bank.tools, hooks=[CatchAll()], approve=lambda _: False)
+    assert (result.output, "it was denied" in sent[1]) == ("Not paid.", True)
