@@ -70,6 +70,7 @@ class Carrier:
         task = Task.of(asked_in(self._message.task), self._message.history)
         asked = [*task.history, task.message()]
         messages = host.messages[len(state.messages) :] or asked
+        messages = [*messages, *(noted(user_message(text), kind="turn") for text in host.inbox.unheard)]
         return Closed(
             messages=jsonable(_with_report(host, messages, unreplayed, answered=answered)),
             variables=self._variables(host),

@@ -151,15 +151,22 @@ class Chat(Generic[Output]):
                     raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
                 settings = self._settings.get(message.run_id, Settings()) | settings
             else:
+                if run_id in state.runs:
+                    raise JournalError(
+                        f"chat {self.name!r} has already had the message {run_id!r}. Use another run_id."
+                    )
                 if message:
                     await self._give_up(message, log, deps, self._settings.get(message.run_id, settings))
                 run_id = run_id or f"{self.name}/{uuid.uuid4().hex[:12]}"
                 message = OpenMessage(task=content_of(task), run_id=run_id, history=jsonable(earlier))
-            self._settings = {message.run_id: settings}
             await self._note_open(message, log, paused=False)
             carrier = Carrier(state, message)
             storage = Storage(self._store, decisions, entries=message.journal)
-            result = await self._run(message, carrier, storage, deps, settings, attach)
+            try:
+                result = await self._run(message, carrier, storage, deps, settings, attach)
+            finally:
+                if carrier.host:  # settings with which no run could begin would fail every later message
+                    self._settings = {message.run_id: settings}
             if result.pending:
                 await self._note_open(message, log, paused=True)
             else:

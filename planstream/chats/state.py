@@ -95,7 +95,8 @@ class ChatState(BaseModel):
     safe_words: list[str] = []
     exposed: bool = False
     results: int = 0
-    last_run: str | None = None  # of the last message that was closed
+    runs: list[str] = []  # the run ids of the messages that were closed
+    last_run: str | None = None  # of the last of those
     open: OpenMessage | None = None
 
     @classmethod
@@ -131,6 +132,7 @@ class ChatState(BaseModel):
 
     def close(self, closed: Closed) -> None:
         self.last_run = self.open.run_id if self.open else None
+        self.runs += [self.last_run] if self.last_run else []
         self.open, self.answered = None, self.answered + 1
         self.messages += closed.messages
         self.definitions = closed.definitions

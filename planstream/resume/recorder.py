@@ -49,12 +49,12 @@ class Recorder(JournalHooks):
         self._trails: dict[Call, Trail] = {}
         self._keys: dict[Call, Key] = {}  # of the calls whose outcome is yet to be written
         self._intents: set[Call] = set()
-        if past.header is None:
+        if past.header is None and journal is not None:
             self._driver.unit.finish(self._live)
         host.workspace.hooks.journal = self
         host.workspace.hooks.journal_gates = (self._recall, self._resolve_doubt)
         host.workspace.hooks.start_gates = (
-            Approvals(host.inbox, self.decisions),
+            Approvals(host.inbox, self.decisions, may_ask=journal is not None),
             self._await_live,
             self._await_earlier_writes,
             self._intend,

@@ -60,6 +60,10 @@ class Inbox:
         """The texts that add to the current task, and that its conversations are to be given."""
         return [sent["text"] for sent in self._sent[self._in_task : self._heard]]
 
+    @property
+    def unheard(self) -> list[str]:
+        return [sent["text"] for sent in self._sent[self._heard :]]
+
     def begin_turn(self) -> None:
         self._heard = self._arrived()
 

@@ -58,12 +58,16 @@ class Store:
                 raise JournalError(f"run {run_id!r} is going on. Stop it first.")
 
     def prune(self, days: float) -> list[str]:
-        """Delete the runs that were done, or failed, more than so many days ago. Returns their ids."""
+        """Delete the runs that were done, or failed, more than so many days ago. Returns their ids.
+
+        A chat's unfinished message is kept, since only its run knows which writes it started.
+        """
         if not days >= 0:
             raise ValueError(f"days must be 0 or more, not {days!r}")
         with self._tables() as tables:
             before = time.time() - days * 86_400
             old = [run for run in tables.runs() if run.state in ("done", "failed") and run.updated < before]
+            old = [run for run in old if run.state == "done" or not _is_open_message(tables, run.run_id)]
             if old:
                 bring_up_to_date(tables.database)
             return [run.run_id for run in old if tables.delete(run.run_id, updated=run.updated)]
@@ -135,3 +139,8 @@ if hasattr(os, "register_at_fork"):
 def _no_run(tables: Tables, run_id: str) -> JournalError:
     name = tables.database.name
     return NotStored(f"the store {name} has no run {run_id!r}. `planstream runs` lists them.")
+
+
+def _is_open_message(tables: Tables, run_id: str) -> bool:
+    chats = [header["chat"][0] for header in tables.entries(run_id)[:1] if header.get("chat")]
+    return any(last.get("run_id") == run_id for name in chats for last in tables.entries(f"chat:{name}")[-1:])

@@ -341,3 +341,70 @@ async def test_the_sample_of_each_format_goes_on(sample, tmp_path):
     chat = agent.chat("user-7") if sample.endswith("db") else agent.chat(state=json.loads(path.read_text()))
     assert (await chat.resume({"cancel#1": True})).output == "cancelled B"
     assert ((await chat.run("When?")).output, shop.calls, len(chat.messages)) == ("2026", ["B"], 6)
+
+
+@pytest.mark.parametrize("wrong", [{"model": "nope:x"}, {"tools": [3]}])
+async def test_a_message_that_never_began_is_not_run_when_it_is_given_up(reopen, wrong):
+    shop = Orders()
+    chat = reopen([], shop.tools)
+    with pytest.raises((TypeError, ValueError)):
+        await chat.run("Cancel B", **wrong)
+    chat = reopen(lambda asked: CANCEL if text_of(asked.messages[-1]) == "Cancel B" else "Hello.", shop.tools)
+    assert ((await chat.run("Hi")).output, shop.calls, len(reopen.model.requests)) == ("Hello.", [], 1)
+
+
+async def test_a_wrong_setting_does_not_outlast_its_call():
+    shop = Orders(approval=True)
+    chat = Agent(ScriptedModel([CANCEL]), shop.tools).chat()
+    with pytest.raises(ValueError, match="no model"):
+        await chat.run("Hi", model="nope:x")
+    decisions = {(await chat.run("Cancel B")).pending[0].node: True}
+    with pytest.raises(ValueError, match="no model"):
+        await chat.resume(decisions, model="nope:x")
+    assert (await chat.resume(decisions)).output == "cancelled B"
+
+
+async def test_the_run_id_of_an_earlier_message_is_refused(reopen):
+    shop = Orders()
+    await reopen([CANCEL], shop.tools).run("Cancel B", run_id="m1")
+    chat = reopen([CANCEL], shop.tools)
+    with pytest.raises(JournalError, match="already had"):
+        await chat.run("Cancel B", run_id="m1")
+    assert (shop.calls, chat.unfinished) == (["B"], False)
+
+
+async def test_an_unfinished_message_is_not_pruned(tmp_path):
+    shop, store = Orders(), Store(tmp_path / "db")
+    shop.faults = [OSError("timed out")]
+    chat = Agent(ScriptedModel([CANCEL, DOWN, CANCEL]), shop.tools, store=tmp_path / "db").chat("c")
+    with pytest.raises(ModelError):
+        await chat.run("Cancel B", run_id="m1")
+    assert store.prune(days=0) == []
+    assert (await chat.run("Cancel B")).pending[0].kind == "doubt"
+    assert (store.prune(days=0), shop.calls) == (["m1"], ["B"])
+
+
+async def test_giving_up_a_message_asks_for_no_approval():
+    asked = []
+
+    async def approve(request):
+        asked.append(request.tool)
+        scope.cancel()
+        await anyio.sleep_forever() if len(asked) == 1 else None
+
+    clerk = Agent(ScriptedModel([CANCEL]), Orders().tools).as_tool("clerk", approval=True)
+    chat = Agent(ScriptedModel([plan("answer(clerk('B'))"), "Hello."]), [clerk], approve=approve).chat()
+    with anyio.CancelScope() as scope:
+        await chat.run("Cancel B")
+    assert ((await chat.run("Hi")).output, asked) == ("Hello.", ["clerk"])
+
+
+async def test_words_that_were_sent_just_before_a_cancellation_are_kept():
+    shop, model = Orders(), ScriptedModel([CANCEL, "Hello."])
+    shop.hanging, chat = anyio.Event(), Agent(model, shop.tools).chat()
+    async with chat.stream("Cancel B") as run:
+        await shop.hanging.wait()
+        run.send("Keep A")
+    await chat.run("Hi")
+    assert [message["content"] for message in chat.messages] == ["Cancel B", "Keep A", "Hi", "Hello."]
+    assert "Keep A" in str(model.requests[-1].messages)
