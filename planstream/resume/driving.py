@@ -46,9 +46,10 @@ async def run_stored(
         recorder = Recorder(host, past, None if past.output else journal, doubts)
         recorder.divergence.check_tools("", host.workspace.catalog)
         recorder.decisions.take(host.run_id, decisions)
-        if past.output:
-            return await _finished(host, main, recorder, past.output, output_type)
         interrupts = Interrupts(host, past, journal.past)
+        if past.output:
+            interrupts.give_up()  # or the node's next `interrupt` would get an answer that was this run's
+            return await _finished(host, main, recorder, past.output, output_type)
         journal.on_error = host.budget.abort
         journal.add({"type": "resumed"} if past.header else header)
         recorder.divergence.outlines.note_named_in(host.workspace, header.get("plan") or "")

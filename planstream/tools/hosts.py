@@ -24,9 +24,30 @@ def function_for(host: str | None, run: RunPlan) -> Callable[..., Awaitable[str]
 
 async def ask_by_interrupt(request: ApprovalRequest) -> Verdict:
     """The graph stops with the request, and `Command(resume=...)` gives the verdict."""
+    if shares_its_node():
+        return "nobody can be asked while other tool calls run. Send this step again, in your only tool call."
     asked = {"tool": request.tool, "args": jsonable(request.args), "reason": request.reason}
     verdict: Verdict = importlib.import_module("langgraph.types").interrupt(asked)
     return verdict
+
+
+def shares_its_node() -> bool:
+    """Whether LangGraph runs this tool call in one task with others, as a plain `ToolNode` does.
+
+    It runs them all again when one is resumed, and gives that one's answer to whichever asks first.
+    """
+    runtime = HOST_CONTEXT.get()
+    if "__pregel_push" in runtime.config.get("metadata", {}).get("langgraph_path", ()):  # sent on its own
+        return False
+    state = runtime.state
+    fields = (
+        [state] if isinstance(state, list) else (state if isinstance(state, dict) else vars(state)).values()
+    )
+    for message in (item for field in fields if isinstance(field, list) for item in reversed(field)):
+        calls = getattr(message, "tool_calls", None) or ()
+        if any(call["id"] == runtime.tool_call_id for call in calls):
+            return len(calls) > 1
+    return False
 
 
 def _for_any(run: RunPlan) -> Callable[..., Awaitable[str]]:

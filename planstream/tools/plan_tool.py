@@ -1,7 +1,11 @@
 """Puts many tools behind one tool that runs plans, for use by an agent that is not planstream's."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import anyio
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Failed, Join, Plan
@@ -34,6 +38,7 @@ End with answer(x) to get x back. With no answer, you get every result.
 Tools:
 """
 EXTRACT = "extract(text, name=str, ...) has a model read the named fields out of a text, and is slow."
+REMEMBERED = 1_000  # finished plans whose journals are kept in memory, where there is no store
 
 
 def plan_tool(
@@ -63,19 +68,33 @@ def plan_tool(
     settings["approve"] = approve or (hosts.ask_by_interrupt if host == "langgraph" else _deny)
     kept = None if store is None else Store(store)
     interrupted: dict[str, list[Entry]] = {}  # the journals of plans that the host will send again
+    finished: deque[str] = deque()  # those among them that another tool's `interrupt` may bring back
+    locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def run(plan: str, host_deps: object = None, run_id: str | None = None) -> str:
+        if not (run_id and host == "langgraph"):
+            return await run_once(plan, host_deps, run_id)
+        # A node that is interrupted leaves its other calls running, so its resume may find this one going on.
+        async with locks.setdefault(run_id, anyio.Lock()):
+            text = await run_once(plan, host_deps, run_id)
+        if kept or not hosts.shares_its_node():
+            interrupted.pop(run_id, None)
+        elif run_id not in finished:
+            finished.append(run_id)
+            if len(finished) > REMEMBERED:
+                interrupted.pop(finished.popleft(), None)
+        return text
+
+    async def run_once(plan: str, host_deps: object, run_id: str | None) -> str:
         entries = interrupted.setdefault(run_id, []) if run_id and host == "langgraph" and not kept else None
         drive = Storage(kept, entries=entries).drive(lambda: {"plan": plan, "dialect": "auto"})
         given = host_deps if deps is None else deps
         try:
-            text = await run_for_model(catalog, plan, deps=given, run_id=run_id, drive=drive, **settings)
+            return await run_for_model(catalog, plan, deps=given, run_id=run_id, drive=drive, **settings)
         except Stop:
             raise
         except PlanstreamError as error:
-            text = f"Error: {error}"
-        interrupted.pop(run_id or "", None)
-        return text
+            return f"Error: {error}"
 
     run_plan = hosts.function_for(host, run)
     run_plan.__doc__ = describe(catalog)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -87,3 +89,37 @@ async def test_an_interrupt_passes_through_an_agent_in_a_node(tmp_path):
 
     assert await converse(graph_of(node), bank, "", lambda _: "Yes") == (["Sure?"], "Yes")
     assert bank.paid == ["a"]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_plan_among_other_calls_takes_no_answer_of_theirs_and_repeats_no_write(stored, tmp_path):
+    writes = [tool(pay, effect="write", approval=lambda to: to == "b")]
+    plans = plan_tool(writes, host="langgraph", store=tmp_path / "runs.db" if stored else None)
+    graph, bank = graph_of(ToolNode([plans, ask])), Bank()
+    calls = [{"name": "run_plan", "args": {"plan": f"pay('{to}')"}, "id": to} for to in "ab"]
+    calls.append({"name": "ask", "args": {"question": "Sunny?"}, "id": "c"})
+    state = await graph.ainvoke({"messages": [AIMessage("", tool_calls=calls)]}, THREAD, context=bank)
+    assert state["__interrupt__"][0].value == "Sunny?"
+    state = await graph.ainvoke(Command(resume=True), THREAD, context=bank)
+    assert (bank.paid, "only tool call" in state["messages"][2].content) == (["a"], True)
+
+
+async def test_plans_that_are_each_a_task_of_their_own_each_ask():
+    calls = [{"name": "run_plan", "args": {"plan": f"pay('{to}')"}, "id": to} for to in "ab"]
+    model = FakeMessagesListChatModel(responses=[AIMessage("", tool_calls=calls), AIMessage("Done.")])
+    object.__setattr__(model, "bind_tools", lambda *_, **__: model)
+    plans, bank = plan_tool([tool(pay, effect="write", approval=True)], host="langgraph"), Bank()
+    graph = create_agent(model, [plans], context_schema=Bank, checkpointer=InMemorySaver())
+    asked = (await graph.ainvoke({"messages": ["Pay"]}, THREAD, context=bank))["__interrupt__"]
+    answers = {each.id: each.value["args"]["to"] == "b" for each in asked}
+    await graph.ainvoke(Command(resume=answers), THREAD, context=bank)
+    assert (len(asked), bank.paid) == (2, ["b"])
+
+
+async def test_a_run_that_has_finished_leaves_none_of_its_answers_to_the_nodes_next_interrupt(tmp_path):
+    agent = Agent(ScriptedModel([plan("answer(ask('a'))")]), [ask], store=tmp_path / "runs.db")
+
+    async def node(state):
+        return {"messages": [AIMessage((await agent.run("Ask", run_id="r")).output + interrupt("b"))]}
+
+    assert await converse(graph_of(node), Bank(), "", str.upper) == (["a", "b"], "AB")
