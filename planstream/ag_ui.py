@@ -12,7 +12,7 @@ import dataclasses
 import itertools
 import logging
 import uuid
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 from ag_ui import core as ag
@@ -36,6 +36,8 @@ from planstream.workers.threads import on_thread
 __all__ = ["stream"]
 
 LONGEST_RESULT = 20_000  # characters
+
+_Task = list[str | Image | Document]
 
 
 class _Answer(BaseModel):
@@ -69,20 +71,29 @@ async def stream(
     yield encode(ag.RunStartedEvent(thread_id=request.thread_id, run_id=request.run_id))
     try:
         state = await on_thread(chat._current)
-        run_id, task, decisions = _read(
+        ending: Iterable[ag.BaseEvent] = ()
+        for run_id, task, decisions in _read(
             request, chat.name, state.open.run_id if state.open else state.last_run
-        )
-        client = _Client(request, run_id)
-        if run_id == state.last_run and not state.open:  # only its response was lost
-            answer = next(m for m in reversed(state.messages) if m["role"] == "assistant")
-            ending = client.finish(text_of(answer))
-        else:
+        ):
+            for told in ending:
+                if not isinstance(told, ag.RunFinishedEvent):
+                    yield encode(told)
+            client = _Client(request, run_id)
+            if run_id == state.last_run and not state.open:  # only its response was lost
+                answer = next(m for m in reversed(state.messages) if m["role"] == "assistant")
+                ending = client.finish(text_of(answer))
+                continue
+            if run_id in state.runs:
+                raise _BadRequest("The chat has gone on since that message. Send it with a new id.")
             options = {"run_id": run_id, "decisions": decisions, "deps": deps, **settings}
-            async with Streamed(lambda watcher: chat._send(task, watcher.attach, **options)) as run:
+            async with _streamed(chat, task, options) as run:
                 async for event in run:
                     for told in client.tell(event, run):
                         yield encode(told)
-            ending = client.pause(run.result) if run.result.pending else client.finish(run.result.output)
+            if run.result.pending:
+                ending = client.pause(run.result)
+                break
+            ending = client.finish(run.result.output)
         for told in ending:
             yield encode(told)
     except Exception as error:
@@ -99,21 +110,30 @@ def _for_client(error: Exception) -> str:
     return "The agent could not answer."
 
 
+def _streamed(chat: Chat[Any], task: _Task | None, options: dict[str, Any]) -> Streamed[Any]:
+    return Streamed(lambda watcher: chat._send(task, watcher.attach, **options))
+
+
 def _read(
     request: ag.RunAgentInput, chat: str, latest: str | None
-) -> tuple[str, list[str | Image | Document] | None, dict[str, Decision] | None]:
-    """The run that the request is about, and either its task or the decisions with which it goes on."""
-    asked = [message for message in request.messages if isinstance(message, ag.UserMessage)]
-    if asked and not request.resume:
-        return f"{chat}/{asked[-1].id}", list(map(_part, _parts_of(asked[-1]))), None
+) -> list[tuple[str, _Task | None, dict[str, Decision] | None]]:
+    """The runs that the request is about, each with its task or the decisions with which it goes on.
+
+    There are two if the user has answered the interrupts of one message, and also written the next.
+    """
+    asked = {f"{chat}/{m.id}": m for m in request.messages if isinstance(m, ag.UserMessage)}
+    last = [(name, list(map(_part, _parts_of(asked[name]))), None) for name in list(asked)[-1:]]
+    if last and not request.resume:
+        return [*last]
     if latest is None:
         raise _BadRequest("This chat has had no message yet.")
     decisions = {}
     for entry in request.resume or ():
-        if not entry.interrupt_id.startswith(f"{latest}:"):  # a late answer must approve nothing new
+        if entry.interrupt_id.startswith(f"{latest}:"):
+            decisions[entry.interrupt_id.removeprefix(f"{latest}:")] = _decision(entry)
+        elif list(asked)[-1:] != [latest]:  # if it is, this is a request of two runs that is sent again
             raise _BadRequest("That interrupt belongs to an earlier message.")
-        decisions[entry.interrupt_id.removeprefix(f"{latest}:")] = _decision(entry)
-    return latest, None, decisions
+    return [(latest, None, decisions), *(last if latest in list(asked)[:-1] else ())]
 
 
 def _parts_of(message: ag.UserMessage) -> list[Any]:

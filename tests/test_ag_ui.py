@@ -119,3 +119,22 @@ async def test_an_image_reaches_the_model_and_a_url_is_refused():
     assert "data:image/png;base64,AAAA" in str(model.requests[0].messages)
     linked = [{"type": "image", "source": {"type": "url", "value": "http://127.0.0.1/a.png"}}]
     assert "sent as data" in (await post(chat, user(linked, "m2")))[-1]["message"]
+
+
+async def test_a_request_that_comes_again_after_a_later_message_repeats_nothing(pay, paid):
+    chat = Agent(ScriptedModel([plan("answer(pay(5))"), "Hello.", plan("answer(pay(5))")]), [pay]).chat()
+    await post(chat, user("Pay"))
+    await post(chat, user("Hi", "m2"))
+    assert "new id" in (await post(chat, user("Pay")))[-1]["message"]
+    assert (paid, chat.unfinished) == ([5], False)
+
+
+async def test_a_new_message_that_comes_with_the_answer_to_an_interrupt_is_answered_too(pay, paid):
+    replies = [plan("answer(pay(5))"), "Not paid.", plan("answer(pay(5))")]
+    chat = Agent(ScriptedModel(replies), [pay.with_options(approval=True)]).chat()
+    [first] = (await post(chat, user("Pay")))[-1]["outcome"]["interrupts"]
+    messages = user("Pay"), user("Or rather, do", "m2")
+    events = await post(chat, *messages, resume=answer(first, approved=False))
+    assert (words(events), [e["type"] for e in events].count("RUN_FINISHED")) == ("Not paid.", 1)
+    again = await post(chat, *messages, resume=answer(first, approved=True))
+    assert (again[-1]["outcome"], paid) == (events[-1]["outcome"], [])
