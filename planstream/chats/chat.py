@@ -146,7 +146,10 @@ class Chat(Generic[Output]):
         async with self._held() as log:
             state = self._state
             message = state.open
-            if task is None or decisions or (message and run_id == message.run_id):
+            goes_on = message and (
+                run_id == message.run_id or (decisions is not None and _is_about(message, task, run_id))
+            )
+            if task is None or decisions or goes_on:
                 if message is None or not _is_about(message, task, run_id):
                     raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
                 settings = self._settings.get(message.run_id, Settings()) | settings

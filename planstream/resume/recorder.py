@@ -38,6 +38,7 @@ class Recorder(JournalHooks):
     ) -> None:
         self._driver = host.driver
         self._budget = host.budget
+        self._inbox = host.inbox
         self._past = past
         self._doubts = doubts
         self._journal = journal
@@ -51,6 +52,7 @@ class Recorder(JournalHooks):
         self._intents: set[Call] = set()
         if past.header is None and journal is not None:
             self._driver.unit.finish(self._live)
+        self._inbox.is_replaying = not self._live.settled
         host.workspace.hooks.journal = self
         host.workspace.hooks.journal_gates = (self._recall, self._resolve_doubt)
         host.workspace.hooks.start_gates = (
@@ -78,6 +80,7 @@ class Recorder(JournalHooks):
         """
         if self._live.settled:
             return False
+        self._inbox.end_replay()
         self._driver.unit.finish(self._live)
         return True
 

@@ -29,7 +29,9 @@ class Inbox:
     def __init__(self, root: Workspace) -> None:
         self._root = root
         self._sent: list[_Sent] = []
-        self._early: list[str] | None = []  # sent before the journal was open
+        self._early: list[str] = []  # sent before the journal was open, or while it was being replayed
+        self._is_open = False
+        self.is_replaying = False  # a turn that is replayed asks no model, so it can hear nothing new
         self._is_closed = False
         self._ticks = 0
         self._heard = 0
@@ -40,7 +42,15 @@ class Inbox:
         """Begin with what the journal holds."""
         while sent := self._root.hooks.journal.recall(self._next_key):
             self._add(sent)
-        early, self._early = self._early or [], None
+        self._is_open = True
+        self._send_early()
+
+    def end_replay(self) -> None:
+        self.is_replaying = False
+        self._send_early()
+
+    def _send_early(self) -> None:
+        early, self._early = self._early, []
         for text in early:
             self.send(text)
 
@@ -50,7 +60,7 @@ class Inbox:
     def send(self, text: str) -> None:
         if self._is_closed:
             raise RuntimeError(TOO_LATE)
-        if self._early is not None:
+        if self.is_replaying or not self._is_open:
             self._early.append(text)
         else:
             self._add(self._root.hooks.journal.decide(self._next_key, _Sent(text=text, ticks=self._ticks)))
@@ -73,6 +83,8 @@ class Inbox:
 
     def as_next_task(self) -> str:
         """The words that no turn has heard, now that the strategy has ended."""
+        if not self.unheard:  # the journal has no further task
+            self.end_replay()
         first, self._heard = self._heard, self._arrived()
         texts = [sent["text"] for sent in self._sent[first : self._heard]]
         self._in_task = self._heard if texts else self._in_task

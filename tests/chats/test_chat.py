@@ -408,3 +408,28 @@ async def test_words_that_were_sent_just_before_a_cancellation_are_kept():
     await chat.run("Hi")
     assert [message["content"] for message in chat.messages] == ["Cancel B", "Keep A", "Hi", "Hello."]
     assert "Keep A" in str(model.requests[-1].messages)
+
+
+async def test_a_message_that_failed_is_streamed_again_with_no_decisions():
+    shop, cancel = Orders(), plan("join(cancel('B'))")
+    chat = Agent(ScriptedModel([cancel, DOWN, "Done."]), shop.tools).chat()
+    with pytest.raises(ModelError):
+        await chat.run("Cancel B", decisions={})
+    async with chat.stream("Cancel B", decisions={}) as run:
+        [_ async for _ in run]
+    assert [message["content"] for message in chat.messages] == ["Cancel B", "Done."]
+
+
+@pytest.mark.parametrize("strategy", ["compiler", "react"])
+async def test_words_sent_to_a_resumed_message_are_read_before_its_write(strategy):
+    shop = Orders(approval=True)
+    cancel = CANCEL if strategy == "compiler" else "Action: cancel('B')"
+    model = ScriptedModel([cancel, cancel, "Final Answer: Done."])
+    chat = Agent(model, shop.tools, strategy=strategy).chat()
+    first = (await chat.run("Cancel B")).pending[0]
+    async with chat.stream("Cancel B", decisions={first.node: True}) as run:
+        run.send("Is it the cap?")
+        [_ async for _ in run]
+    assert (shop.calls, "Is it the cap?" in str(model.requests[1].messages)) == ([], True)
+    assert not (await chat.resume({run.result.pending[0].node: True})).pending
+    assert shop.calls == ["B"]
