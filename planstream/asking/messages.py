@@ -6,7 +6,7 @@ from typing import Any
 from planstream.asking.task import Task
 from planstream.compiler.prompts.language import SYNTAX, describe_tools
 from planstream.compiler.read.reasoning import Reasoning
-from planstream.compiler.text import as_json, as_text, cut
+from planstream.compiler.text import as_json, as_text, cut, without_tags
 from planstream.models.attachments import with_text
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.workers.images import images_in
@@ -55,7 +55,8 @@ def words_of(history: Iterable[Message]) -> Iterator[Message]:
     for message in history:
         if message["role"] == "tool":
             yield with_text(
-                {"role": "user", "content": message.get("content")}, f"Result: {text_of(message)}"
+                {"role": "user", "content": message.get("content")},
+                f"Result: {without_tags(text_of(message))}",
             )
         elif calls := message.get("tool_calls"):
             called = (
