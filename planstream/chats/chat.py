@@ -64,7 +64,8 @@ class Chat(Generic[Output]):
             self._state = ChatState(version=VERSION, name=name or uuid.uuid4().hex[:12])
         else:
             self._state = ChatState.from_json(state)
-        self.name = self._state.name = name or self._state.name
+        self.name = name or self._state.name
+        self._state.rename(self.name)
         self._settings: dict[str, Settings] = {}  # of the open message, by its run, if it was sent from here
         self._busy = threading.Lock()
 

@@ -130,6 +130,13 @@ class ChatState(BaseModel):
                     raise JournalError(f"the store has a run, and not a chat, under the name of {name!r}.")
         return state
 
+    def rename(self, name: str) -> None:
+        """The journal of an open message says whose it is."""
+        for header in self.open.journal[:1] if self.open else ():
+            if header.get("chat") == [self.name, self.answered]:
+                header["chat"] = [name, self.answered]
+        self.name = name
+
     def close(self, closed: Closed) -> None:
         self.last_run = self.open.run_id if self.open else None
         self.runs += [self.last_run] if self.last_run else []

@@ -433,3 +433,10 @@ async def test_words_sent_to_a_resumed_message_are_read_before_its_write(strateg
     assert (shop.calls, "Is it the cap?" in str(model.requests[1].messages)) == ([], True)
     assert not (await chat.resume({run.result.pending[0].node: True})).pending
     assert shop.calls == ["B"]
+
+
+async def test_a_state_that_is_given_another_name_keeps_its_open_message():
+    agent = Agent(ScriptedModel([CANCEL]), Orders(approval=True).tools)
+    request = (await (chat := agent.chat()).run("Cancel B")).pending[0]
+    renamed = agent.chat("user-7", state=chat.state)
+    assert (await renamed.resume({request.node: True})).output == "cancelled B"
