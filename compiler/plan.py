@@ -18,8 +18,9 @@ from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.dedupe import Follows
 from planstream.compiler.runtime.frames import Frame
-from planstream.compiler.runtime.nodes import ToolCall, has_value, value_of
+from planstream.compiler.runtime.nodes import has_value, value_of
 from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.unheeded import UnheededErrors
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest

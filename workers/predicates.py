@@ -17,8 +17,12 @@ def call_by_name(function: Callable[..., object], arguments: Mapping[str, Any]) 
 
 def check_names(tool: str, function: Callable[..., object], arguments: Collection[str]) -> None:
     """Raise if the function needs an argument that the tool does not have."""
-    for name, parameter in inspect.signature(function).parameters.items():
-        is_optional = parameter.kind is parameter.VAR_KEYWORD or parameter.default is not parameter.empty
+    parameters = inspect.signature(function).parameters
+    gets_any = any(name in arguments or p.kind is p.VAR_KEYWORD for name, p in parameters.items())
+    for name, parameter in parameters.items():
+        # A default excuses a name only beside one that is right, since it may be a misspelling.
+        has_default = parameter.default is not parameter.empty
+        is_optional = parameter.kind is parameter.VAR_KEYWORD or (gets_any and has_default)
         if not is_optional and name not in arguments:
             raise TypeError(
                 f"tool {tool!r}: its `approval` function takes {name!r}, but is given the call's arguments "

@@ -18,8 +18,9 @@ from planstream.compiler.compute.functions import Failure
 from planstream.compiler.lower.operations import Operations
 from planstream.compiler.runtime.clock import Tick
 from planstream.compiler.runtime.frames import Frame, Variables
-from planstream.compiler.runtime.nodes import Compute, Expand, Gather, Narrowed, ToolCall, pending
+from planstream.compiler.runtime.nodes import Compute, Expand, Gather, Narrowed, pending
 from planstream.compiler.runtime.order import NEVER, Guard
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import Unsettled
 from planstream.compiler.source import Where
 from planstream.scheduler.node import Node

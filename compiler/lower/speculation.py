@@ -18,8 +18,8 @@ from planstream.compiler.kin import Kin
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.runtime.frames import Frame, Variables
 from planstream.compiler.runtime.heap import Heap
-from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.order import Order, Position
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import DONE, Call, Node

@@ -9,7 +9,8 @@ from planstream.compiler.plan import Action, Failed, Join, explain_failure
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.frames import UNBOUND
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import Narrowed, ToolCall, has_value, value_of
+from planstream.compiler.runtime.nodes import Narrowed, has_value, value_of
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import WITHHELD
 from planstream.compiler.runtime.unheeded import returned_an_error
 from planstream.compiler.runtime.workspace import Workspace

@@ -32,7 +32,7 @@ from planstream.compiler.runtime.history import (
     keys_of,
 )
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, FAILED

@@ -15,7 +15,7 @@ from planstream.scheduler.node import Call, Node
 from planstream.workers.tool import AnyTool
 
 if TYPE_CHECKING:
-    from planstream.compiler.runtime.nodes import ToolCall
+    from planstream.compiler.runtime.tool_call import ToolCall
 
 # None lets the call pass, and a node holds it until that has settled. If that node fails, or the
 # gate raises, the call fails uncalled. A gate may also settle the call itself.

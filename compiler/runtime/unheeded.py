@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from planstream.compiler.check.conditions import Statement, is_tested, own_nodes, statements_of
-from planstream.compiler.runtime.nodes import ToolCall
 from planstream.compiler.runtime.order import Order, Place
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where
 from planstream.scheduler.node import DONE, Call, Node

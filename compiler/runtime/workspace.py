@@ -15,7 +15,7 @@ from planstream.compiler.runtime.bindings import Bindings
 from planstream.compiler.runtime.dedupe import Dedupe
 from planstream.compiler.runtime.history import History, calls_within
 from planstream.compiler.runtime.hooks import Hooks
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
 from planstream.compiler.shapes import shape_of_value
 from planstream.scheduler.limits import Budget

@@ -13,7 +13,7 @@ from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import Checkpoint
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import cut
 from planstream.models.profile import MAX_SHOWN
 from planstream.models.protocol import Message, Model, user_message

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.outcomes import decode_arguments
 from planstream.resume.past import Key, Past, approves

@@ -8,7 +8,7 @@ tool, or a read that could not be stored may give another result, which sends it
 from collections.abc import Callable
 
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.format_1 import changes_since
 from planstream.resume.outlines import Outlines
 from planstream.resume.past import Key, Past, Trail

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 
 
 class Doubt(TypedDict):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from planstream.compiler.runtime.hooks import JournalHooks
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.encoding import Unstorable
 from planstream.scheduler.errors import Stop

@@ -10,7 +10,7 @@ import importlib
 import itertools
 from contextlib import suppress
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.past import Past
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.node import Node

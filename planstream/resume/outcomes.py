@@ -7,7 +7,7 @@ from types import GenericAlias
 from typing import Any
 
 from planstream.asking.model_call import ModelCall
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.models.protocol import Finish, ToolUse
 from planstream.resume.encoding import Unstorable, decode, decode_error, encode, encode_error
 from planstream.runs.approval import arguments_of

@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.encoding import digest
 from planstream.scheduler.node import Call
 from planstream.scheduler.stores.tables import Entry

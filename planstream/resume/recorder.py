@@ -10,7 +10,7 @@ import anyio
 from planstream.asking.model_call import ModelCall
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.hooks import JournalHooks
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions
 from planstream.resume.divergence import Divergence

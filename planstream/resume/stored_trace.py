@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.past import Past
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.stores.tables import Entry

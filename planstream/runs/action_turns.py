@@ -26,7 +26,8 @@ from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import ToolCall, has_value, value_of
+from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import as_json, cut
 from planstream.models.protocol import Message, Request, ToolUse, user_message
 from planstream.runs.turns import TurnTaker

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.runs.inbox import Inbox
 from planstream.scheduler.errors import ContractError, RunFailed
 from planstream.scheduler.node import Node

@@ -10,7 +10,7 @@ ended. A resumed run then hears them at the same turn.
 from typing import TypedDict
 
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.node import Call
 

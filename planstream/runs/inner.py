@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.runs.host import ScopeHost
 from planstream.runs.scope import Scope
 from planstream.scheduler.limits import Budget, Limits

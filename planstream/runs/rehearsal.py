@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from planstream.asking.conversation import Conversation, Turn
 from planstream.compiler.runtime.history import identity_of
 from planstream.compiler.runtime.hooks import Refused, Rule
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.runs.host import host_of
 from planstream.runs.scope import Scope

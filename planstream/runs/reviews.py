@@ -15,7 +15,7 @@ from planstream.compiler.plan import Join
 from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.hooks import Refused
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Model

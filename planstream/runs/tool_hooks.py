@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planstream.asking.model_hooks import call_hook
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.runs.approval import arguments_of
 from planstream.scheduler.errors import ContractError, Rejected, RunFailed
 from planstream.workers.contracts.contract import Misfit

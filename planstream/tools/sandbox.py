@@ -17,7 +17,8 @@ from planstream.asking.output import OutputType
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.conditions import is_tested, statements_of
 from planstream.compiler.prompts.language import describe_tools
-from planstream.compiler.runtime.nodes import ToolCall, value_of
+from planstream.compiler.runtime.nodes import value_of
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.unheeded import failure_of, returned_an_error
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.runs.branches import Branch

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import PENDING, Call, Kind, Node, State, Wait, call_names
 from planstream.workers.backends.remote import as_fetched

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from planstream.compiler.runtime.nodes import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.events import CallEnded, CallStarted, Event
 from planstream.scheduler.node import Call, call_names

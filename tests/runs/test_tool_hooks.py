@@ -313,6 +313,8 @@ async def test_an_approval_function_that_fails_lets_nothing_through():
     assert not bank.paid
     with pytest.raises(TypeError, match="takes 'request', but is given the call's arguments by name: to"):
         await run_plan("pay('a', 1)", Bank(approval=lambda request: True).tools)
+    with pytest.raises(TypeError, match="takes 'amt'"):
+        await run_plan("pay('a', 1)", Bank(approval=lambda amt=0: amt > 0).tools)
 
 
 @pytest.mark.parametrize("stored", [False, True])
