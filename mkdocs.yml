@@ -28,7 +28,9 @@ plugins:
               - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|define_in|may_be_untrusted|conversation|as_sent|respond|add|fail|find|learn|forget)$"
 nav:
   - index.md
+  - tutorial.md
   - agents.md
+  - results.md
   - chat.md
   - front-ends.md
   - tools.md

@@ -20,6 +20,8 @@ from tests.wire import delta, message_item, responds
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_packaging.py follows it, in a fresh install
+TOPICS = [page for page in PAGES if page != TUTORIAL]
 
 
 def scripted_reply(request):
@@ -53,7 +55,7 @@ def blocks(page, kind):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page", [page for page in TOPICS if blocks(page, "python")], ids=lambda page: page.name
 )
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")  # the server is scripted
 def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch):
@@ -96,7 +98,7 @@ def test_every_kind_of_block_is_one_that_is_run():
     assert kinds - {"text"} == {"python", "python plan", "text plan", "python recipe", "sh", "json"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in TOPICS if blocks(page, "sh")], ids=lambda page: page.name)
 def test_the_commands_of_a_page_run(page, wire, tmp_path, monkeypatch):
     """Those that install, or would run this suite again, are only tried: other tests do their work."""
     wire.replies = lambda request: [delta("stop", content='answer(distance("Oslo", "Rome"))')]
@@ -109,6 +111,14 @@ def test_the_commands_of_a_page_run(page, wire, tmp_path, monkeypatch):
     assert set(re.findall(r'pip install "\.\[(\w+)\]"', script)) <= extras.keys()
     tried = f'make() {{ command make --dry-run -C "{ROOT}" "$@"; }}; pip() {{ :; }}\n{script}'
     subprocess.run(["bash", "-ec", tried], cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
+
+
+def test_one_line_switches_the_tutorial_to_a_hosted_model(wire, tmp_path):
+    wire.replies = lambda request: responds(message_item("<plan>answer(get_status(7781))</plan>"))
+    *files, line = blocks(TUTORIAL, "python")
+    for file in files:
+        (tmp_path / file.split()[1]).write_text(file.replace("\nmodel = scripted_model\n", f"\n{line}"))
+    assert subprocess.check_output([sys.executable, "say.py", "My cap?"], cwd=tmp_path) == b"on its way\n"
 
 
 def test_the_recipe_and_the_configuration_load(tmp_path):

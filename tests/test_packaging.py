@@ -1,6 +1,8 @@
-"""Installed outside the checkout, planstream does its main job."""
+"""Installed outside the checkout, planstream does its main job, and its tutorial works as typed."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,9 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ("scheduler", "workers", "compiler")
+TUTORIAL = re.findall(
+    r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / "tutorial.md").read_text("utf-8"), re.DOTALL | re.MULTILINE
+)
 JOB = """
 import planstream.compiler.plan
 from planstream import Agent
@@ -58,10 +63,9 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.fixture
-def source(tmp_path):
-    """A copy of the source, since a build leaves files behind."""
-    copy = tmp_path / "source"
+def copy_of_source(parent):
+    """A build leaves files behind, so it is given a copy."""
+    copy = parent / "source"
     for folder in ("planstream", *LAYERS):
         shutil.copytree(
             ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
@@ -71,9 +75,48 @@ def source(tmp_path):
     return copy
 
 
-def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(source, tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, source)  # by way of the sdist
-    (wheel,) = tmp_path.glob("*.whl")
+def in_shell(commands, folder):
+    """What commands print in a newcomer's shell, which has no key and no path to the checkout."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not re.match(r"PYTHONPATH|PLANSTREAM_|.*_API_KEY", name)
+    }
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return run("bash", "-ec", commands, cwd=folder, env=environment, stdin=subprocess.DEVNULL)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    built = tmp_path_factory.mktemp("built")
+    run(sys.executable, "-m", "build", "--outdir", built, copy_of_source(built))  # by way of the sdist
+    (wheel,) = built.glob("*.whl")
+    return wheel
+
+
+@pytest.fixture(scope="module")
+def venv(wheel, tmp_path_factory):
+    """The tutorial's first block makes this in an empty folder, from the wheel in place of a clone."""
+    folder = tmp_path_factory.mktemp("tutorial")
+    _, install = TUTORIAL[0]
+    in_shell(install.replace("../planstream", shlex.quote(str(wheel))), folder)
+    return folder / ".venv"
+
+
+def test_the_tutorial_works_as_typed(venv):
+    """Its Python blocks are saved under the names that they give, and its text blocks are what is printed."""
+    printed = []
+    for kind, block in TUTORIAL[1:]:
+        if kind == "sh":
+            printed.append(in_shell(f". .venv/bin/activate\n{block}", venv.parent))
+        elif name := re.match(r"# (\w+\.py)\n", block):
+            (venv.parent / name[1]).write_text(block)
+    assert printed == [block for kind, block in TUTORIAL if kind == "text"]
+    assert (venv.parent / "refunds.txt").read_text() == "5120 40.0\n"
+    assert (venv.parent / "run.html").exists()
+
+
+def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(wheel, venv, tmp_path):
     modules = {
         f"planstream/{path.relative_to(ROOT).as_posix()}"
         for layer in LAYERS
@@ -85,13 +128,12 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
             *modules,
             "planstream/py.typed",
             "planstream/comparing/page.css",
+            "planstream/traces/conversation.js",
             *(f"planstream/traces/page.{kind}" for kind in ("html", "css", "js")),
         }
 
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    programs = tmp_path / "env" / "bin"
-    run(programs / "pip", "install", wheel)
-    assert run(programs / "python", "-c", JOB, cwd=tmp_path).startswith(f"12\n{tmp_path / 'env'}")
+    programs = venv / "bin"
+    assert run(programs / "python", "-c", JOB, cwd=tmp_path).startswith(f"12\n{venv}")
     traced = programs / "planstream", "exec", "-", "--trace", "run.html"
     assert run(*traced, input="answer(1 + 2)", cwd=tmp_path) == "3\n"
     (tmp_path / "typed.py").write_text(TYPED)
@@ -113,7 +155,8 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-def test_it_installs_from_a_git_url(source, tmp_path):
+def test_it_installs_from_a_git_url(tmp_path):
+    source = copy_of_source(tmp_path)
     git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
         run(*git, *arguments)
