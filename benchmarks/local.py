@@ -3,13 +3,12 @@
 python -m benchmarks.local [--model SOURCE] [--development] [--log FILE] [--threads N] [SYSTEM ...]
 
 The systems are:
-  standard  `compiler` with the prompt that hosted models get, and no grammar
+  standard  `compiler` with the rules that hosted models get, one example, and no grammar
   native    the loop over the model's own tool calls
   small     `compiler` with the prompt of examples for small models, and the grammar
 """
 
 import argparse
-import dataclasses
 import json
 import statistics
 import sys
@@ -19,7 +18,7 @@ from pathlib import Path
 from benchmarks.measure import table
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
 from planstream import Agent, Limits, PlanstreamError
-from planstream.models import LocalModel, Request
+from planstream.models import LocalModel
 from planstream.models.local import DEFAULT_SOURCE
 
 LIMITS = Limits(model_calls=8)
@@ -27,14 +26,8 @@ SYSTEMS = ["standard", "native", "small"]
 COUNTS = {"model_calls": "Model calls", "input_tokens": "Input tokens", "output_tokens": "Output tokens"}
 
 
-class WithoutGrammar(LocalModel):
-    def stream(self, request: Request):
-        return super().stream(dataclasses.replace(request, grammar=None))
-
-
 def agent_for(system: str, source: str, threads: int | None, tools: list) -> Agent:
-    kind = WithoutGrammar if system == "standard" else LocalModel
-    model = kind(source, small=system == "small", threads=threads)
+    model = LocalModel(source, small=system == "small", threads=threads)
     return Agent(model, tools, strategy="native" if system == "native" else "compiler", limits=LIMITS)
 
 

@@ -92,7 +92,7 @@ class Conversation:
         offer: From `Scope.offer`, if the model is told of only some of the tools.
         max_shown: About how many characters of results the model is shown for each turn.
         tagged: Whether plans come between tags. If not, every reply is read as a plan.
-        constrained: Whether a local model is held to a grammar of valid calls.
+        constrained: Whether a small local model is held to a grammar of valid calls.
         filtered: Whether a native call may name the only fields that it wants back.
         speculate: Whether a plan starts the reads of both arms of a branch while its condition is pending.
         before_write: Is given each write as `Turn.actions` would name it. A reason that it returns fails it.

@@ -25,13 +25,17 @@ class CallFormat:
     Attributes:
         marker: What comes before the calls.
         closing: What comes after each call. With none, the calls are one JSON list.
+        result: How a tool's result is shown. SmolLM3 takes a bare one for the user's words, and calls again.
     """
 
     marker: str
     closing: str = ""
+    result: str = "{}"
 
     def as_text(self, message: Message) -> Message:
         """A message of the history, with any calls written as the model would write them."""
+        if message["role"] == "tool":
+            return {"role": "tool", "content": self.result.format(text_of(message))}
         calls = [
             {"name": call["function"]["name"], "arguments": json.loads(call["function"]["arguments"] or "{}")}
             for call in message.get("tool_calls") or ()
@@ -44,7 +48,7 @@ class CallFormat:
         return {"role": message["role"], "content": "\n".join(part for part in parts if part)}
 
 
-TAGGED = CallFormat("<tool_call>", "</tool_call>")
+TAGGED = CallFormat("<tool_call>", "</tool_call>", "<tool_response>\n{}\n</tool_response>")
 LISTED = CallFormat("<|tool_call|>")
 _MARKER = re.compile(r"<tool_call>|<\|tool_call\|>")
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI, AsyncStream
 
 DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-LARGE_BILLIONS = 4  # of parameters
+LARGE_BILLIONS = 3  # of parameters
 MAX_OUTPUT_TOKENS = 512
 SAMPLING = 0.7  # the temperature of samples. All else is greedy.
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}  # on a CPU it would take minutes
@@ -53,8 +53,8 @@ class LocalModel:
     Args:
         source: A GGUF file, a folder of safetensors, a Hugging Face repository, or "REPO/FILE.gguf".
         context: How many tokens a prompt and its reply may have together.
-        small: Whether it gets the short prompts made for small models. By default it does, unless
-            its name gives a size of "4B" or more.
+        small: Whether it gets the short prompts made for small models, and a grammar. By default it does,
+            unless its name gives a size of "3B" or more.
         threads: How many threads compute. By default there is one for each core, which is many times slower
             than fewer if other programs keep a core busy.
     """
@@ -96,6 +96,8 @@ class LocalModel:
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         request.tally.begin(self)
+        if not self.small:  # the full prompt asks for words or tags, and the grammar allows neither
+            request = replace(request, grammar=None)
         messages = [
             without_attachments("the local model", m, required=request.attached) for m in request.messages
         ]

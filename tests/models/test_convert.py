@@ -134,7 +134,19 @@ async def test_a_native_call_runs_and_goes_back_as_the_model_wrote_it(tmp_path, 
     model = LocalModel(save_model(tmp_path / "model", family), context=512, threads=1)
     result = await Agent(model, [double], strategy="native").run("Twice 4?")
     assert result.output == "It is 8."
-    assert prompts[1] == f"Call double after {MARKERS[family]}.(user) Twice 4? (assistant) {call} (tool) 8 "
+    shown = {"smollm3": "<tool_response>\n8\n</tool_response>", "granite": "8"}[family]
+    asked = f"Call double after {MARKERS[family]}.(user) Twice 4?"
+    assert prompts[1] == f"{asked} (assistant) {call} (tool) {shown} "
+
+
+@pytest.mark.parametrize("small", [True, False])
+async def test_only_a_small_model_is_held_to_a_grammar(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(local, "MAX_OUTPUT_TOKENS", 8)
+    model = LocalModel(save_model(tmp_path / "model", "granite"), context=512, threads=1, small=small)
+    grammars = iter(['root ::= "held"', None])
+    request = Request([{"role": "user", "content": "Hi"}], lambda: next(grammars), schema={"enum": ["free"]})
+    text = "".join([chunk async for chunk in model.stream(request) if isinstance(chunk, str)])
+    assert text.strip() == ("held" if small else '"free"')
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,8 @@ def test_a_source_that_is_no_model_is_a_clear_error(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("source", "small"), [("a/B-1.7B-it", True), ("a/B3-14B-GGUF", False), ("m_8b.gguf", False)]
+    ("source", "small"),
+    [("a/B-1.7B-it", True), ("a/B3-14B-GGUF", False), ("m_8b.gguf", False), ("a/L3-3B", False)],
 )
 def test_a_large_model_gets_the_full_prompt(source, small):
     assert LocalModel(source).small is small
