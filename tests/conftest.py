@@ -18,6 +18,9 @@ from tests.wire import Wire
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+# llama.cpp's threads otherwise spin while they wait for each other, which takes minutes on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
