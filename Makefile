@@ -17,7 +17,7 @@ demo: $(VENV)/with-demo
 	@$(BIN)/python examples/demo.py "$$Q"
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 test-lowest: $(VENV)/with-dev
 	$(BIN)/python -m venv --clear .venv-lowest

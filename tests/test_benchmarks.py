@@ -130,7 +130,9 @@ def test_a_real_models_answers_are_scored(wire):
 def test_the_floor_of_a_chain_is_its_first_line_and_its_calls():
     task = WORKLOADS["Chain"].task(0)
     calls = sum(tools.seconds(step.tool, *step.arguments.values()) for step in task.steps)
-    assert floor(task, Pace(1, 100, 10), {task.text: [200]}, reused=False) == pytest.approx(1 + 2 + 1 + calls)
+    waiting, reading, writing = 1, 2, 1.2  # the opening tag is two tokens, and the first line ten
+    found = floor(task, Pace(1, 100, 10), {task.text: [200]}, reused=False)
+    assert found == pytest.approx(waiting + reading + writing + calls)
 
 
 def test_search_can_ask_a_wiki(monkeypatch):

@@ -119,7 +119,7 @@ async def test_a_total_alone_is_shared_out(wire):
 
 
 async def test_hidden_reasoning_is_counted_though_the_reply_runs_on_after_its_plan(wire, monkeypatch):
-    monkeypatch.setattr("planstream.asking.requests.SECONDS_FOR_THE_COUNT", 60)
+    monkeypatch.setattr("planstream.asking.model_stream.SECONDS_FOR_THE_COUNT", 60)
     wire.replies = [responds(reasoning_item("secret"), message_item(PLAN), message_item(TAIL))]
     result = await Agent("openai-responses:any").run("task")
     assert (result.output, result.usage.output_tokens, result.usage.reasoning_tokens) == ("1", 30, 20)
@@ -127,7 +127,7 @@ async def test_hidden_reasoning_is_counted_though_the_reply_runs_on_after_its_pl
 
 @pytest.mark.parametrize("model", ["openai:any", "anthropic:any", "pydantic-ai:anthropic:any"])
 async def test_reasoning_is_estimated_when_the_count_never_comes(wire, model, monkeypatch):
-    monkeypatch.setattr("planstream.asking.requests.SECONDS_FOR_THE_COUNT", 0)
+    monkeypatch.setattr("planstream.asking.model_stream.SECONDS_FOR_THE_COUNT", 0)
     stall, thought = threading.Event(), "hmm " * 500
     thinking = (
         {"type": "thinking", "thinking": "", "signature": ""},
