@@ -188,7 +188,8 @@ class History:
         fed = defaultdict(list)
         for _, write in itertools.chain(*self._writes.values()):
             for name in call_names([write.parents]) if write not in self._joined.writes else ():
-                fed[name].append(write)
+                if not name.startswith((f"{write.name}/", f"{write.name}#")):  # or it is only a part of it
+                    fed[name].append(write)
         return fed
 
     def read_before_writes(self, call: ToolCall) -> tuple[ToolCall | None, list[tuple[str, bool]]]:
