@@ -39,7 +39,7 @@ suites: .venv-suites/ready
 	.venv-suites/bin/python -m benchmarks.suites bfcl
 
 test-suites: .venv-suites/ready
-	.venv-suites/bin/python -m pytest -c /dev/null --rootdir . --noconftest --disable-plugin-autoload tests/suites/test_solutions.py
+	.venv-suites/bin/python -m pytest -c /dev/null --rootdir . --noconftest --disable-plugin-autoload benchmarks/suites/test_solutions.py
 
 docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build --strict --quiet

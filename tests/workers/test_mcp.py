@@ -136,6 +136,7 @@ async def test_a_server_that_died_while_idle_is_started_again_before_the_next_ca
         with anyio.fail_after(60):
             while psutil.pid_exists(first):
                 await anyio.sleep(0.01)
+        await anyio.sleep(0.01)  # its pipes are closed by now, and the event loop must look at them once more
         await anyio.wait_all_tasks_blocked()
         assert (await run_plan("answer(save())", tools[:3])).output == "out of stock"
 

@@ -9,8 +9,6 @@ import json
 
 import pytest
 
-pytest.importorskip("agentdojo", reason="the suites are not installed here: run `make test-suites`")
-
 from benchmarks.suites import bfcl, dojo
 from benchmarks.suites.playing import _virtual_loop, attempt
 from planstream.models import ToolUse
