@@ -55,7 +55,7 @@ def main() -> None:
                 f"{bare:.1f}",
                 f"{peer:,.0f}",
                 f"{ours / bare:.1f}x",
-                f"1/{peer / ours:.0f}",
+                f"1/{peer / ours:.1f}",
             ]
             rows.append([shape, f"{size:,}", *times, growth, f"{memory / 1000:.1f} KB"])
     header = ["Graph", "Calls", *graphs.SYSTEMS, "To asyncio", "To LangGraph", "Time for 10x", "Peak a call"]
