@@ -64,6 +64,9 @@ class CallReader:
     """Splits a reply, as it streams, into its words and its calls. Each call is given as its object closes.
 
     Models often leave the marker out, so a reply that begins with a call to one of `names` needs none.
+
+    Words after a call are dropped. No result exists yet, so they are a guess at one, and a history would show
+    them before the calls, from which a model learns to answer and then call again.
     """
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -71,6 +74,7 @@ class CallReader:
         self._held = ""
         self._begun = False
         self._in_calls = False
+        self._called = False
 
     def feed(self, text: str) -> list[str | ToolUse]:
         self._held += text
@@ -87,7 +91,8 @@ class CallReader:
                 unfinished = any(known.marker.startswith(self._held[start:]) for known in (TAGGED, LISTED))
                 pieces.append(self._take(start if start >= 0 and unfinished else len(self._held)))
         while self._in_calls and (piece := self._next_call() or self._words_between()):
-            pieces.append(piece)
+            if isinstance(piece, ToolUse) or not self._called:
+                pieces.append(piece)
         return [piece for piece in pieces if piece]
 
     def close(self) -> list[str | ToolUse]:
@@ -95,7 +100,7 @@ class CallReader:
         rest = self._held[self._gap() :] if self._in_calls else self._held
         if self._in_calls and (name := _NAME.search(rest)):
             return [ToolUse(name[1], rest if rest.startswith("{") else json.dumps(rest))]
-        return [rest] if rest else []
+        return [rest] if rest and not self._called else []
 
     def _take(self, count: int) -> str:
         taken, self._held = self._held[:count], self._held[count:]
@@ -115,6 +120,7 @@ class CallReader:
         if not (isinstance(call, dict) and "name" in call):
             return None
         self._take(end)
+        self._called = True
         name = str(call.pop("name"))
         arguments = call.get("arguments", call.get("parameters", call))
         return ToolUse(name, arguments if isinstance(arguments, str) else json.dumps(arguments))
