@@ -4,7 +4,7 @@ python -m benchmarks.local [--model SOURCE] [--development] [--log FILE] [--thre
 
 The systems are:
   standard  `compiler` with the rules that hosted models get, one example, and no grammar
-  native    the loop over the model's own tool calls
+  native    the loop over the model's own tool calls, where a repeated call ends a reply
   small     `compiler` with the prompt of examples for small models, and the grammar
 """
 
@@ -13,6 +13,7 @@ import json
 import statistics
 import sys
 from collections import Counter
+from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from benchmarks.measure import table
@@ -20,15 +21,38 @@ from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
 from planstream import Agent, Limits, PlanstreamError
 from planstream.models import LocalModel
 from planstream.models.local import DEFAULT_SOURCE
+from planstream.models.protocol import Chunk, Request, ToolUse, closing
 
 LIMITS = Limits(model_calls=8)
 SYSTEMS = ["standard", "native", "small"]
 COUNTS = {"model_calls": "Model calls", "input_tokens": "Input tokens", "output_tokens": "Output tokens"}
 
 
+class Unrepeating(LocalModel):
+    """A local model whose reply ends where it repeats a call, once it has said or called anything else.
+
+    Small models often give the right answer and then make their calls again, turn after turn, which a plain
+    loop scores as an error. Every tool here is a read, so the baseline is at its best without the repeats.
+    """
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
+        calls = [call["function"] for message in request.messages for call in message.get("tool_calls") or ()]
+        made = [(call["name"], call["arguments"]) for call in calls]
+        begun = False
+        async with closing(super().stream(request)) as chunks:
+            async for chunk in chunks:
+                if isinstance(chunk, ToolUse):
+                    if begun and (chunk.name, chunk.arguments) in made:
+                        return
+                    made.append((chunk.name, chunk.arguments))
+                begun = begun or not isinstance(chunk, str) or bool(chunk.strip())
+                yield chunk
+
+
 def agent_for(system: str, source: str, threads: int | None, tools: list) -> Agent:
-    model = LocalModel(source, small=system == "small", threads=threads)
-    return Agent(model, tools, strategy="native" if system == "native" else "compiler", limits=LIMITS)
+    kind, strategy = (Unrepeating, "native") if system == "native" else (LocalModel, "compiler")
+    model = kind(source, small=system == "small", threads=threads)
+    return Agent(model, tools, strategy=strategy, limits=LIMITS)
 
 
 def ask(agent: Agent, question: Question) -> dict:

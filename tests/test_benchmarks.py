@@ -18,6 +18,7 @@ from benchmarks.latency.workloads import WORKLOADS
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
 from planstream import Agent
 from planstream.compiler.prompts.language import LANGUAGE
+from planstream.models.protocol import ToolUse
 from planstream.strategies.compiler_prompts import EXAMPLE, SMALL_EXAMPLES
 from planstream.strategies.react_prompts import SMALL_EXAMPLE
 from planstream.testing import ScriptedModel
@@ -155,6 +156,20 @@ def test_the_local_benchmark_resumes_from_its_log(tmp_path):
     records = local.answers(agent, {"system": "a"}, questions[:2], log)
     records += local.answers(agent, {"system": "b"}, questions[:1], log)
     assert ([record["right"] for record in records], len(model.requests)) == ([True, False, False], 3)
+
+
+def test_the_local_baseline_keeps_an_answer_that_is_followed_by_a_repeated_call(monkeypatch):
+    call = ToolUse("teachers", '{"school": "Ashby"}')
+    replies = iter([[call, call], ["\n", call], ["Ashby has 31.", call]])
+
+    async def stream(self, request):
+        for chunk in next(replies):
+            yield chunk
+
+    monkeypatch.setattr(local.LocalModel, "stream", stream)
+    quiz_tools, questions = DEVELOPMENT
+    record = local.ask(local.agent_for("native", "any-3B", None, quiz_tools), questions[0])
+    assert (record["right"], record["said"], record["model_calls"]) == (True, "Ashby has 31.", 3)
 
 
 def test_the_held_out_questions_share_no_tool_with_a_prompt_or_the_development_set():
