@@ -9,10 +9,11 @@ from __future__ import annotations
 import functools
 import math
 import re
+import warnings
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -52,7 +53,9 @@ class Catalog:
                 )
         self.supplied = {tool.name: tool for tool in supplied if self.tools.get(tool.name, tool) is tool}
         self.has_writes = any(tool.effect == "write" for tool in self.tools.values())
-        self.has_ordered = any(tool.order_effect == "write" for tool in self.tools.values())
+        self.has_resources = any(tool.resource for tool in self.tools.values())
+        self.unmarked = [name for name, tool in self.tools.items() if tool.is_unmarked]
+        self._has_warned = False
         self.has_cluster = any(tool.policy.on_cluster for tool in self.tools.values())
         self.may_be_untrusted = any(tool.may_be_untrusted for tool in self.tools.values())
         self._all = self.tools | self.supplied
@@ -87,6 +90,19 @@ class Catalog:
         if unknown := [name for name in names if name not in self.tools]:
             raise ValueError(f"there is no tool {unknown[0]!r}. The tools are: {', '.join(self.tools)}")
         return Catalog([self.tools[name] for name in names], self.supplied.values())
+
+    def warn_of_unmarked(self, loss: str) -> None:
+        """Say, once, which tools count as writes only for want of a mark, and what that has just cost."""
+        names, self._has_warned = [] if self._has_warned else self.unmarked, True
+        with suppress(RuntimeWarning):  # where warnings are errors, this one must still not fail a call
+            if names:
+                warnings.warn(
+                    f"these tools have no `effect`, so they count as writes, and {loss}: "
+                    f"{', '.join(names[:10])}{', ...' * (len(names) > 10)}. Mark each that changes nothing "
+                    'with tool(effect="read"), or for an MCP server, options={"get_*": {"effect": "read"}}.',
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
 
     def find(self, name: str) -> AnyTool | None:
         return self._all.get(name) or self._all.get(name.removeprefix("functions."))

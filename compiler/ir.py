@@ -141,6 +141,7 @@ class Inline:
     uses: Uses
     shape: Shape
     kin: Kin | None
+    text: str = ""  # of the call, which tells the writes in this copy from those in another
 
 
 @dataclass(slots=True)
@@ -175,7 +176,8 @@ class Invoke:
     shape: Shape
     after: tuple[str, ...] = ()  # variables to wait for without reading them
     again: bool = False  # it is meant to run although an equal call has
-    telling: str = ""  # of a write; see `check.tellings`
+    text: str = ""  # of a write in Python, in one form however it was spaced or its arguments were passed
+    variable: str = ""  # the one that it gives, if any
     may_retry: bool = False  # it is in a try or a while, where it could repeat a write that failed
     kin: ClassVar[None] = None
 

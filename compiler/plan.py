@@ -8,24 +8,25 @@ from typing import Any
 
 from planstream.compiler import ir
 from planstream.compiler.check.parser import Parser
-from planstream.compiler.check.refusals import StoredRefusal
 from planstream.compiler.check.symbols import Symbols
-from planstream.compiler.check.tellings import Tellings
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.lower.leaving import rewind, settle
 from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
-from planstream.compiler.runtime.dedupe import Follows
 from planstream.compiler.runtime.frames import Frame
+from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import has_value, value_of
 from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.repeats import Follows
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.compiler.runtime.unheeded import UnheededErrors
+from planstream.compiler.runtime.unheeded import Unheeded
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
-from planstream.scheduler.node import Call, Node, Origin
+from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
+
+UNSENT = "The answer, not yet sent"
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class Join:
 
     values: list[tuple[str, Any]]  # none means all
     origins: list[Origin] = field(default_factory=list)  # of each
+    held_back: bool = False  # the first is an answer, which was not sent because nothing had read the others
 
 
 @dataclass(slots=True)
@@ -72,7 +74,8 @@ class Plan:
     """A plan that runs while its text arrives.
 
     Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`. What it
-    `follows` decides what becomes of a call that an earlier plan has made.
+    `follows` decides what becomes of a call that an earlier plan has made. In a `batch`, the author has said
+    that the calls are independent. A recipe's `inputs` are a part of the words of its writes.
     """
 
     def __init__(
@@ -80,9 +83,11 @@ class Plan:
         workspace: Workspace,
         dialect: Dialect = "auto",
         *,
-        follows: Follows = "failure",
+        follows: Follows = "start",
         after: Origin = None,
         speculate: bool = False,
+        batch: bool = False,
+        inputs: tuple[Any, ...] = (),
     ) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
@@ -90,21 +95,21 @@ class Plan:
         symbols = Symbols(workspace.catalog, bindings.shapes, workspace.namer)
         symbols.lost, symbols.definitions = bindings.lost, bindings.definitions
         symbols.kinship.earlier_value = lambda name: value_of(bindings.variables[name])
-        if workspace.catalog.has_writes:
-            symbols.tellings = Tellings(bindings.tellings, symbols.resolve)
-        self._follows: Follows | None = follows  # None once it has begun
+        workspace.arguments.forget()
+        workspace.reads.begin_plan(is_repair=workspace.repeats.begin_plan(follows))
         self.parser = Parser(symbols, dialect)
-        self._order = Order(self._driver, has_writes=workspace.catalog.has_ordered)
+        self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
+        self._order.is_batch = batch
         self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
-        frame = Frame(bindings.variables, self._order.root, control=after)
+        frame = Frame(bindings.variables, self._order.root, control=after, items=inputs)
         self._blocks = Blocks(self._lowering, workspace, self.parser.root, frame)
         self._unfinished: set[str] = set()
-        self._passed = True
+        self.passed = True  # if not, none of its writes runs
         self._actions = 0
-        self._unheeded: UnheededErrors | None = None
-        if workspace.hooks.heeds_errors and workspace.catalog.has_ordered:
+        self._unheeded: Unheeded | None = None
+        if workspace.hooks.heeds_results and workspace.catalog.has_writes:
             self.parser.syntax = []
-            self._unheeded = UnheededErrors(workspace, self._order, self.parser.syntax)
+            self._unheeded = Unheeded(workspace, self._order, self.parser.syntax)
 
     @property
     def complete(self) -> bool:
@@ -119,10 +124,6 @@ class Plan:
 
     def written_by(self, planner: str | None) -> None:
         self._order.arrived.origin = planner
-
-    def refuse_as_before(self, message: str) -> None:
-        """The text is a stored reply, which was refused with this message."""
-        self.parser.refusal = StoredRefusal(message)
 
     def feed(self, text: str) -> None:
         self._lower(self.parser.feed(text))
@@ -199,7 +200,7 @@ class Plan:
 
     def refuse(self, error: PlanError) -> PlanError:
         """A step was wrong, so none of the plan's writes will run."""
-        self._passed = False
+        self.passed = False
         return error
 
     def abandon(self) -> None:
@@ -211,11 +212,7 @@ class Plan:
             self._driver.advance()
 
     def _resume(self) -> None:
-        if self._follows and self.parser.root.statements:  # a reply with no step is no plan to the next one
-            workspace, follows, self._follows = self._workspace, self._follows, None
-            workspace.bindings.settle = self.drop_unset_variables
-            workspace.arguments.forget()
-            workspace.dedupe.begin_plan(self.parser.symbols.write_sites, workspace.nested_calls(), follows)
+        self._workspace.bindings.settle = self.drop_unset_variables
         self._blocks.resume()
 
     def _lower(self, changes: Iterator[None]) -> None:
@@ -229,12 +226,10 @@ class Plan:
                     raise late
         except PlanError:
             self.abandon()
-            if refusal := self.parser.refusal:
-                raise refusal.error from None
             raise
         if changed:
             if self.complete:
-                self._order.close(passed=self._passed)
+                self._order.close(passed=self.passed)
             self._driver.advance()
 
     async def outcome(self) -> Answer | Join | Failed:
@@ -247,18 +242,35 @@ class Plan:
         shows_results = ending is None or ending.statement.kind == "join"
         if self._unheeded and shows_results and all(map(has_value, operands)):
             self._unheeded.excuse(list(map(value_of, operands)))
-        if failed := self.failed:
+        if failed := self.failed or self._left_unrestated():
             return failed
+        workspace = self._workspace
+        has_steps = bool(ending or self.parser.begun or self._actions)
+        workspace.repeats.has_ended_well = has_steps and self._order.arrived.state == DONE
         if ending is None:
             return Join([])
         values = [(label, value_of(operand)) for label, operand in ending.values]
         origins = [[ending.control, o.origin if isinstance(o, Node) else None] for _, o in ending.values]
         if ending.statement.kind == "join":
             return Join(values, list(origins))
-        passed = self._order.exits.conditions(self._order.ended_at, self._order.root)
-        if untrusted := self._workspace.trust.is_marked([origins[0], passed]):
-            self._workspace.trust.read_withheld()
+        origin: Origin = [origins[0], self._order.exits.conditions(self._order.ended_at, self._order.root)]
+        unread = self._unheeded.unread(call_names([origins[0]])) if self._unheeded else []
+        if unread and workspace.has_model:
+            shown = [(UNSENT, values[0][1]), *((write.name, write.value) for write in unread)]
+            return Join(shown, [origin, *(write.name for write in unread)], held_back=True)
+        workspace.unread = unread
+        if untrusted := workspace.trust.is_marked(origin):
+            workspace.trust.read_withheld()
         return Answer(values[0][1], untrusted)
+
+    def _left_unrestated(self) -> Failed | None:
+        try:
+            if self._order.arrived.state == DONE:
+                self._workspace.repeats.check_restated()
+        except Refused as refusal:
+            (failure := Node()).error = refusal
+            return Failed([(failure, Where(self.parser.symbols.line))])
+        return None
 
     async def ending(self) -> Answer | Join:
         """The outcome of a plan that no model will repair. Raises `RunFailed` if a step failed."""

@@ -6,20 +6,22 @@ import copy
 import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Generic, Self, Unpack
 
 from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
 from planstream.asking.histories import paired
+from planstream.asking.notes import noted
 from planstream.asking.output import OutputType
 from planstream.asking.task import Asked, Task, header_of
 from planstream.chats.chat import Chat
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import jsonable
 from planstream.models.names import Models, as_model
-from planstream.models.protocol import Message
+from planstream.models.protocol import Message, user_message
+from planstream.resume.handover import HandedOver
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
@@ -43,10 +45,10 @@ from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.detached import Shared
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
-from planstream.strategies.names import as_strategy, name_of
+from planstream.strategies.names import STRATEGIES, as_strategy, check_tools, name_of
 from planstream.strategies.reflection import review_marked_tools
 from planstream.tools.extract import MODEL_TOOLS
-from planstream.tools.nested import check_effect, nested_tool
+from planstream.tools.nested import check_effect, effect_of, nested_tool
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.shape_file import read_shapes
@@ -112,6 +114,7 @@ class Agent(Generic[Output]):
     def _take_tools(self, tools: Tools) -> None:
         own, self._toolsets = split(tools)
         self._catalog = Catalog(own, MODEL_TOOLS).with_shapes(self._shapes)
+        check_tools(self._strategy, self._catalog.tools)
         self._held: dict[object, Shared[Catalog]] = {}  # by event loop
 
     def _with(self, settings: Settings) -> Self:
@@ -186,7 +189,7 @@ class Agent(Generic[Output]):
         """This agent as a tool that takes `task: str`, with any of a tool's options.
 
         Its calls join the caller's graph, usage, limits and events, and get the caller's `deps`.
-        If any of its tools is a write, so is it. With an MCP server it is one too, unless `effect` is given.
+        It is a read if all its tools are. With an MCP server it is a write, unless `effect` is given.
         """
 
         async def alone(task: str) -> Output:
@@ -201,8 +204,8 @@ class Agent(Generic[Output]):
                 answer = await run_within(job, catalog, work, self.limits)
             return job.accept(answer) if job.tool.returns else job.tool.screen(answer)
 
-        if self._catalog.has_writes or self._toolsets:  # a server's tools are not known until it is running
-            options.setdefault("effect", "write")
+        # A server's tools are not known until it is running.
+        options.setdefault("effect", "write" if self._toolsets else effect_of(self._catalog))
         check_effect(name or self.name, self._catalog, options.get("effect"))
         if (limiter := options.get("limiter")) in [
             t.policy.shared for t in self._catalog.tools.values()
@@ -233,27 +236,32 @@ class Agent(Generic[Output]):
         drive = (storage or Storage(self._store, decisions)).drive(
             lambda: {**header_of(task), "history": jsonable(turns), "strategy": name_of(self._strategy)},
             self._output_type,
+            may_hand_over=name_of(self._strategy) in STRATEGIES,
         )
         async with agent._connected() as catalog:
-            return await start_run(
-                catalog,
-                lambda scope: agent._work(scope, task, turns),
-                limits=agent.limits,
-                agent=self.name,
-                deps=deps,
-                run_id=run_id,
-                raw=self._raw,
-                attach=attach,
-                drive=drive,
-            )
+            while True:
+                with suppress(HandedOver):
+                    return await start_run(
+                        catalog,
+                        lambda scope: agent._work(scope, task, turns),
+                        limits=agent.limits,
+                        agent=self.name,
+                        deps=deps,
+                        run_id=run_id,
+                        raw=self._raw,
+                        attach=attach,
+                        drive=drive,
+                    )
 
     async def _work(self, scope: Scope, task: Asked, history: list[Message]) -> Any:
         host = host_of(scope)
         host.own_model, host.extractor = self.model, None
         host.workspace.hooks.approve = self._approve or host.workspace.hooks.approve
-        host.workspace.hooks.heeds_errors = True
+        host.workspace.hooks.heeds_results = True
         attach_hooks(self._hooks, host.workspace.hooks)
         review_marked_tools(scope)
         instructions = await instructions_for(self.instructions, host.deps)
+        if host.handover:
+            history = [*history, noted(user_message(host.handover), kind="work", writes=host.handover)]
         do = perform if host.workspace.outer else perform_and_listen
         return await do(scope, self._strategy, Task.of(task, paired(history), instructions, self._output))

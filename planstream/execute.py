@@ -124,7 +124,7 @@ async def execute(
     async def main(scope: Scope) -> Any:
         workspace = host_of(scope).workspace
         workspace.bindings.define(inputs)
-        plan = Plan(workspace, dialect, speculate=speculate)
+        plan = Plan(workspace, dialect, speculate=speculate, batch=hasattr(source, "in_edges"))
         if isinstance(source, str):
             for start in range(0, len(source), SLICE):
                 if start:

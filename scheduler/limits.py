@@ -9,13 +9,6 @@ import anyio
 from planstream.scheduler.errors import LimitExceeded, PlanstreamError
 
 
-class _Unset(int):
-    """A default that can be told from the same number when a caller gives it."""
-
-
-_TWO = _Unset(2)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """Bounds on a run and all that is nested in it. All but `concurrency` raise `LimitExceeded`."""
@@ -25,7 +18,7 @@ class Limits:
     model_calls: int = 100
     tokens: int | None = None
     seconds: float | None = None
-    replans: int = _TWO
+    replans: int = 2  # repairs in a row
     depth: int = 8
     cost: float | None = None  # in dollars
 
@@ -123,12 +116,6 @@ class Budget:
     @property
     def replans(self) -> int:
         return min(budget.limits.replans for budget in self._chain)
-
-    @property
-    def further_plans(self) -> int | None:
-        """A `replans` that the caller has set bounds every plan after the first, and not only repairs."""
-        given = (budget.limits.replans for budget in self._chain)
-        return min((replans for replans in given if not isinstance(replans, _Unset)), default=None)
 
     @property
     def limits_cost(self) -> bool:

@@ -22,14 +22,13 @@ from planstream.workers.policies.limiter import Limiter
 from planstream.workers.policies.retries import retried
 from planstream.workers.policies.timeouts import timed
 
-Effect: TypeAlias = Literal["read", "write"] | None
+Effect: TypeAlias = Literal["read", "write"]
 
 
 class CallOptions(TypedDict, total=False):
     """The keyword options that say how a tool's calls are made. `tool` describes each."""
 
-    effect: Effect
-    ordered: bool
+    effect: Effect | None
     resource: str | None
     returns: Any
     example: Any
@@ -86,12 +85,12 @@ class Policy:
             worker, "scheduler_info"
         )
         run, machine = self._worker(worker)
-        if effect == "write" or (effect is None and options.get("ordered")):
+        if effect != "read":
             run = invalidating(run)
         if timeout := options.get("timeout"):
             run = timed(run, timeout)
 
-        retries = options.get("retries", 0) if effect != "write" or options.get("idempotent") else 0
+        retries = options.get("retries", 0) if effect == "read" or options.get("idempotent") else 0
         concurrency, rate, hedge, cache = (options.get(n) for n in ("concurrency", "rate", "hedge", "cache"))
         service = []
         if concurrency is not None or rate is not None or retries:  # retries too, for the sake of a 429
@@ -160,7 +159,7 @@ def _check(options: ToolOptions) -> None:
         raise TypeError(
             f"approval must be True or False, or a plain function of the arguments, not {approval!r:.60}"
         )
-    for name in ("ordered", "idempotent", "repeatable", "reflect", "untrusted"):
+    for name in ("idempotent", "repeatable", "reflect", "untrusted"):
         if not isinstance(flag := options.get(name, False), bool):
             raise TypeError(f"{name} must be True or False, not {flag!r:.60}")
     for name in ("timeout", "hedge", "cache"):

@@ -56,9 +56,9 @@ class Tool(Generic[P, R]):
             self.policy = policy or Policy(options)
         except (TypeError, ValueError) as error:
             raise type(error)(f"tool {self.name!r}: {error}") from None
-        self.effect = options.get("effect")
-        # How its calls keep their place among the others.
-        self.order_effect: Effect = self.effect or ("write" if options.get("ordered") else None)
+        self.effect: Effect = options.get("effect") or "write"
+        self.is_unmarked = options.get("effect") is None  # a write for safety's sake, but often a lookup
+        self.retries = options.get("retries", 0)
         self.example = options.get("example")
         self.fails_if = options.get("fails_if")
         self.returns = options.get("returns") or None
@@ -233,10 +233,9 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
 
     Args:
         name: What plans call it. The function's own name by default.
-        effect: "read" if it changes nothing, "write" if it changes something.
-        ordered: Whether a tool of no stated effect keeps its place in the order, as a write does.
-        resource: What it touches, such as "orders" or "order:{order_id}". Calls on different
-            resources do not wait for each other.
+        effect: "read" if it changes nothing. Any other tool is a write, and "write" tells the model so.
+        resource: What it touches, such as "orders" or "order:{order_id}". A read passes writes on other
+            resources, and so do the writes in later turns of one loop.
         returns: The type or JSON Schema of its result, in place of its own. JSON text is then parsed.
         example: One sample of its result, for the model.
         fails_if: Is given each result as it was returned, and says whether that is an error.

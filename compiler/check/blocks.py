@@ -77,7 +77,7 @@ class Builder:
         elif isinstance(node, ast.For):
             items, context = check(node.iter), context._replace(in_loop=True)
             symbols.enter_region(uses)
-            target = self.statements.bind_item(node.target, items, node.iter)
+            target = self.statements.bind_item(node.target, items)
             statement = ir.For(symbols.where(node.iter), uses, target, items)
         elif isinstance(node, ast.While):
             symbols.enter_region(uses)
@@ -148,7 +148,6 @@ class Builder:
         if clause.name:
             variables.append(self._expressions.variable_to_assign(ast.Name(clause.name)))
             symbols.assign(variables[1], ANY, None)
-            symbols.tell(variables[1:], ast.Constant("except"))
         return ir.Handler(classes, variables, ir.Block())
 
     def _end_arm(self) -> None:

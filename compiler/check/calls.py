@@ -9,6 +9,7 @@ import ast
 import builtins
 import functools
 import itertools
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from planstream.compiler.check.expressions import Expressions
 
 MAX_SPREAD = 16  # optional parameters that a * may fill
+_INCIDENTAL = re.compile(r"%\d+|(?<=\d)\.0\b")  # the number of a temporary, and 5.0 for 5
 
 
 def check_call(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
@@ -132,6 +134,7 @@ def _call_with_spread(
         with symbols.recording() as uses:
             whole = ast.copy_location(ast.Call(node.func, parts, node.keywords), node)
             call = _invocation(checks, whole, tool, name, again)
+            call.text = call.text and ast.dump(node)
             result: Expr = call
             for count in range(least, len(free)):
                 fewer = replace(
@@ -143,7 +146,7 @@ def _call_with_spread(
                 result = ir.Choose(test, fewer, result, uses, where, call.shape, None)
         return result
 
-    return checks.let(counted, body, listed)
+    return checks.let(counted, body)
 
 
 def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None, again: bool) -> Invoke:
@@ -157,18 +160,18 @@ def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | 
                 tool.contract.check_argument(parameter, value.value)
             except Misfit as misfit:
                 raise symbols.where(source).error(f"{tool.refusal(misfit)}.") from None
-    telling = ""
-    if tool.order_effect == "write":
-        symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
+    text = ""
     if tool.effect == "write":
+        symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
         text = str((tool.name, sorted((key, ast.dump(source)) for key, source in sources.items())))
-        if symbols.writes_by_text.setdefault(text, symbols.passage) != symbols.passage and not checks.calling:
+        is_in_two_parts = symbols.writes_by_text.setdefault(text, symbols.passage) != symbols.passage
+        if is_in_two_parts and not checks.calling:
             raise symbols.where(node).error(
                 "this write is also in an earlier part of the reply, so it would run twice. "
                 "Write the plan once, with no prose between its steps."
             )
-        telling = symbols.tellings.of_call(tool.name, sources) if symbols.tellings else ""
-        symbols.write_sites.add(symbols.step_number, tool.name, telling, again=again)
+    # In the other dialects a step's name is only its place, so its text says nothing of what it means.
+    is_python = symbols.line.style == "python"
     return Invoke(
         _call_name(checks, name, tool.name),
         tool,
@@ -177,7 +180,8 @@ def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | 
         symbols.where(node),
         symbols.catalog.result_shape(tool),
         again=again,
-        telling=telling,
+        text=_INCIDENTAL.sub("", text) if text and is_python else "",
+        variable=name if name and is_python and name != "_" else "",
         may_retry=symbols.may_retry,
     )
 

@@ -48,15 +48,6 @@ def _put_in(target: ir.Expr, *items: Kin | None) -> None:
         kin.any_of(target.kin.inside, *items)
 
 
-def _tell(checks: Expressions, changed: ast.expr, *sources: ast.expr | str) -> None:
-    """For the tellings, a change is an assignment to the variable through which it was made."""
-    root = changed
-    while isinstance(root, ast.Attribute | ast.Subscript | ast.Call):
-        root = root.func if isinstance(root, ast.Call) else root.value
-    if isinstance(root, ast.Name) and checks.symbols.is_variable(root.id):
-        checks.symbols.tell([checks.symbols.resolve(root.id)], changed, *sources)
-
-
 def method_call(checks: Expressions, node: ast.Call, attribute: ast.Attribute) -> ir.Expr:
     name, method = attribute.attr, changes.CHANGES[attribute.attr]
     target = checks.check(attribute.value)
@@ -75,7 +66,6 @@ def method_call(checks: Expressions, node: ast.Call, attribute: ast.Attribute) -
         operation = with_keywords(method.operation, names)
         operands = [target, *arguments, *options]
         result = _change(checks, node, operation, *operands, depth=method.depth, gives_item=method.gives_item)
-    _tell(checks, node)
     return result
 
 
@@ -133,21 +123,18 @@ def _container_and_key(checks: Expressions, target: ast.expr) -> tuple[ir.Expr, 
     raise checks.symbols.where(target).error('only an item or a field can be changed here, as in x["key"].')
 
 
-def store(checks: Expressions, target: ast.expr, stored: Kin, source: ast.expr | str) -> ir.Store:
+def store(checks: Expressions, target: ast.expr, stored: Kin) -> ir.Store:
     symbols = checks.symbols
     container, key = _container_and_key(checks, target)
     is_slice = isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
     _put_in(container, stored.inside if is_slice else stored)
     value = ir.Var(symbols.temporary(), symbols.where(target), ANY, stored)
-    _tell(checks, target, source)
     change = _change(checks, target, changes.store, container, key, value, depth=int(is_slice))
     return ir.Store(value.name, change)
 
 
 def delete(checks: Expressions, target: ast.expr) -> ir.Expr:
-    change = _change(checks, target, changes.delete, *_container_and_key(checks, target))
-    _tell(checks, target)
-    return change
+    return _change(checks, target, changes.delete, *_container_and_key(checks, target))
 
 
 def update(checks: Expressions, node: ast.AugAssign) -> ir.Statement:
@@ -156,7 +143,6 @@ def update(checks: Expressions, node: ast.AugAssign) -> ir.Statement:
     if isinstance(target, ast.Name):
         variable, value = checks.variable_to_assign(target), _updated(checks, whole, checks.check(target))
         symbols.assign(variable, value.shape, value.kin, is_update=True)
-        symbols.tell([variable], whole)
         return ir.Assign([variable], value)
     if isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice):
         raise symbols.where(target).error("a plan cannot update a slice. Write x[a:b] = x[a:b] + ...")
@@ -168,7 +154,6 @@ def update(checks: Expressions, node: ast.AugAssign) -> ir.Statement:
 
     container, key = _container_and_key(checks, target)
     result = _once(checks, container, lambda first: checks.let(key, lambda second: change(first, second)))
-    _tell(checks, target, whole)
     return ir.Assign([], result)
 
 

@@ -28,11 +28,10 @@ def check_comprehension(
     with symbols.recording() as uses, symbols.locals(scope, variables, keeps_names=True):
         for loop in loops:
             source = first if loop is loops[0] else checks.iterable(loop.iter)
-            told = symbols.tellings.spell_out(loop.iter) if symbols.tellings else ""
             for own in names_in(loop.target):
                 scope[own] = symbols.temporary(own)
                 variables.append(scope[own])
-            target = assign_to(checks, loop.target, source.shape.element, kin.inside(source.kin), told)
+            target = assign_to(checks, loop.target, source.shape.element, kin.inside(source.kin))
             clauses += [
                 ir.Clause(target, source),
                 *(ir.Clause(None, checks.check(test)) for test in loop.ifs),

@@ -1,4 +1,4 @@
-"""Tells from syntax alone whether code has a condition or an `assert` on the result of a call.
+"""Tells from syntax alone whether code tests the result of a call, or quotes it in its answer.
 
 The result is followed forward through the variables that are made from it. Any node with a `test` is a
 condition, so a new kind of statement needs nothing here. In doubt the answer is no, which costs only a look.
@@ -7,6 +7,8 @@ condition, so a new kind of statement needs nothing here. In doubt the answer is
 import ast
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
+
+_COLLECTIONS = ast.List | ast.ListComp | ast.Dict | ast.DictComp
 
 
 class Statement(NamedTuple):
@@ -33,7 +35,9 @@ def own_nodes(statement: ast.AST) -> Iterator[ast.AST]:
         stack += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
 
 
-def is_tested(call: ast.Call, statements: Sequence[Statement], tools: Collection[str]) -> bool:
+def is_tested(
+    call: ast.Call, statements: Sequence[Statement], tools: Collection[str], *, or_quoted: bool = False
+) -> bool:
     """Whether a condition depends on `call`, other than by way of what one of the `tools` returns."""
     start = next(i for i, statement in enumerate(statements) if call in own_nodes(statement.node))
     flow, previous = _Flow(call, tools), statements[start]
@@ -44,7 +48,7 @@ def is_tested(call: ast.Call, statements: Sequence[Statement], tools: Collection
             if flow.is_tested_in(loops.pop(0).node):
                 return True
         in_a_row &= statement.indent == previous.indent and statement.first_line <= previous.last_line + 1
-        if flow.is_tested_in(statement.node):
+        if flow.is_tested_in(statement.node) or (or_quoted and flow.is_quoted_in(statement.node)):
             return True
         flow.follow(statement.node, is_certain=in_a_row or statement.indent <= statements[0].indent)
         if isinstance(statement.node, ast.Return) and flow.reaches(statement.node):
@@ -73,13 +77,21 @@ class _Flow:
         self._call = call
         self._tools = tools
         self.names: set[str] = set()
+        self._lists: set[str] = set()  # those among them that collect many results
+
+    def is_quoted_in(self, statement: ast.stmt) -> bool:
+        return any(_callee(node) == "answer" and self.reaches(node) for node in own_nodes(statement))
 
     def reaches(self, node: ast.AST) -> bool:
         if node is self._call or (isinstance(node, ast.Name) and node.id in self.names):
             return True
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in self._tools:
+        if _callee(node) in self._tools or (_callee(node) == "len" and self._counts_calls(node)):
             return False
         return any(map(self.reaches, ast.iter_child_nodes(node)))
+
+    def _counts_calls(self, node: ast.AST) -> bool:
+        """`len([cancel(o) for o in orders])` says nothing of what any of those calls returned."""
+        return any(part is self._call or getattr(part, "id", None) in self._lists for part in ast.walk(node))
 
     def is_tested_in(self, statement: ast.stmt) -> bool:
         nodes, before = list(own_nodes(statement)), set(self.names)
@@ -89,6 +101,7 @@ class _Flow:
         tests = [
             test for node in nodes for test in getattr(node, "ifs", [getattr(node, "test", None)]) if test
         ]
+        tests += [node for node in nodes if _callee(node) in ("any", "all")]
         found, self.names = any(map(self.reaches, tests)), before
         return found
 
@@ -96,14 +109,21 @@ class _Flow:
         match statement:
             case ast.Assign(targets, value) if not self.reaches(value):
                 self.names -= {t.id for t in targets if isinstance(t, ast.Name) and is_certain}
-            case ast.Assign(targets):
+            case ast.Assign(targets, value):
                 self.names.update(*map(_names, targets))
+                if isinstance(value, _COLLECTIONS) or isinstance(targets[0], ast.Subscript):
+                    self._lists.update(*map(_names, targets))
             case ast.AugAssign(target, _, source) | ast.For(target, source) if self.reaches(source):
                 self.names |= _names(target)
             case ast.AnnAssign(target, _, ast.expr() as source) if self.reaches(source):
                 self.names |= _names(target)
             case ast.Expr(ast.Call(ast.Attribute(owner), arguments)) if any(map(self.reaches, arguments)):
                 self.names |= _names(owner)  # such as results.append(x)
+                self._lists |= _names(owner)
+
+
+def _callee(node: ast.AST) -> str:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
 
 def _names(target: ast.expr) -> set[str]:

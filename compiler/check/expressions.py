@@ -284,16 +284,11 @@ class Expressions:
         where, shape = self.symbols.where(node), either(first.shape, second.shape)
         return Choose(test, first, second, uses, where, shape, kin.any_of(first.kin, second.kin))
 
-    def let(self, value: Expr, body: Callable[[ast.Name], Expr], source: ast.expr | None = None) -> Expr:
-        """Evaluate `value` once, for a `body` that may mention it several times.
-
-        `source` is its text, which is needed if a write in the body may be given it.
-        """
+    def let(self, value: Expr, body: Callable[[ast.Name], Expr]) -> Expr:
+        """Evaluate `value` once, for a `body` that may mention it several times."""
         symbols = self.symbols
         temporary = symbols.temporary()
         symbols.shapes[temporary], symbols.kinship.kins[temporary] = value.shape, value.kin or kin.Kin()
-        if source:
-            symbols.tell([temporary], source)
         try:
             result = body(ast.Name(temporary))
         finally:

@@ -34,7 +34,6 @@ def define(checks: Expressions, name: str, node: FunctionNode, *, in_block: bool
         raise where.error(f"a block cannot define {name!r} again. Give this function another name.")
     _defaults(node, where)
     symbols.define(name, OwnFunction(node, symbols.line, symbols.scope))
-    symbols.tell([variable], node.args, *_body(node))
 
 
 def find(checks: Expressions, name: str) -> OwnFunction | None:
@@ -105,15 +104,14 @@ def call(checks: Expressions, node: ast.Call, function: OwnFunction) -> ir.Expr:
         if name not in arguments and name not in defaults:
             raise where.error(f"this function needs the argument {name!r}.")
         if name not in arguments:
-            sources[name], arguments[name] = ast.Constant(repr(defaults[name])), const(defaults[name])
+            arguments[name] = const(defaults[name])
     checks.copied += sum(1 for _ in ast.walk(function.node))
     if checks.copied > MAX_COPIED:
         raise where.error("the plan's functions call one another in too many places. Use a loop.")
     own = {name: symbols.temporary(name) for name in (*parameters, *_local_names(function.node))}
-    for name, source in sources.items():
-        symbols.tell([own[name]], source)
     with checks.deeper(node, 2):
         inline = _inline(checks, function, own, arguments)
+    inline.text = ast.dump(node) if inline.uses.writes else ""
     inline.uses.include(passed)
     return inline
 
@@ -158,7 +156,7 @@ def _call_with_spread(
         parts: list[ast.expr] = [ast.Subscript(values, ast.Constant(i)) for i in range(len(wanted))]
         return call(checks, ast.copy_location(ast.Call(node.func, parts, node.keywords), node), function)
 
-    return checks.let(filled, body, listed)
+    return checks.let(filled, body)
 
 
 def _local_names(function: FunctionNode) -> Iterator[str]:

@@ -15,6 +15,7 @@ from planstream.compiler import ir, kin
 from planstream.compiler.check import changes, names
 from planstream.compiler.check.classes import class_names
 from planstream.compiler.check.literals import const
+from planstream.compiler.check.scans import scanned
 from planstream.compiler.compute import modules
 from planstream.compiler.compute.changes import CHANGES, Default, default_dict
 from planstream.compiler.compute.errors import RAISABLE
@@ -78,7 +79,7 @@ def builtin(checks: Expressions, name: str, node: ast.Call) -> ir.Expr:
                 checks, name, ast.copy_location(ast.Call(node.func, [items, *rest], node.keywords), node)
             )
         case (("any" | "all" | "next"), [first, *rest]) if generator := as_generator(checks, first):
-            lazy = checks.comprehension(first, generator.elt, generator.generators, None, lazy=True)
+            lazy = scanned(checks, name, generator)
             others = ast.copy_location(ast.Call(node.func, rest, node.keywords), node)
             return _applied(checks, others, BUILTINS[name], lazy)
     function = BUILTINS[name]
@@ -99,7 +100,7 @@ def as_generator(checks: Expressions, node: ast.expr) -> ast.GeneratorExp | None
     if len(node.args) < 2 or node.keywords or (name == "filter" and len(node.args) > 2):
         raise checks.symbols.where(node).error(f"{name}() takes a function and a list.")
     function, *sources = node.args
-    items: list[ast.expr] = [ast.Name(checks.symbols.temporary()) for _ in sources]
+    items: list[ast.expr] = [ast.Name(checks.symbols.temporary(), ast.Store()) for _ in sources]
     loop = ast.comprehension(items[0], sources[0], [], 0)
     if sources[1:]:
         loop = ast.comprehension(ast.Tuple(items), ast.Call(ast.Name("zip"), sources, []), [], 0)
@@ -140,7 +141,7 @@ def _keyed(checks: Expressions, node: ast.Call, function: str, key: ast.keyword)
     source = checks.iterable(written)
     shape = list_of(source.shape.element)
     listed = checks.apply(node, BUILTINS["list"].operation, source, shape=shape, access=kin.COPY)
-    return checks.let(listed, pick, written)
+    return checks.let(listed, pick)
 
 
 def exception(checks: Expressions, name: str, node: ast.Call) -> ir.Expr:

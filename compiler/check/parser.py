@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from planstream.compiler.check.blocks import Arm, Builder, Header
 from planstream.compiler.check.expressions import Expressions
-from planstream.compiler.check.refusals import StoredRefusal
 from planstream.compiler.check.symbols import Symbols
-from planstream.compiler.ir import End, If
+from planstream.compiler.ir import End
 from planstream.compiler.read.dialects import Dialects
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.read.reader import Break, Reader
@@ -31,12 +30,7 @@ class Parser:
         self.root = self._builder.root
         self.open = self._builder.open
         self._indent: str | None = None
-        self.refusal: StoredRefusal | None = None
         self._function: list[Line] = []  # the lines of a def, which is taken once it is whole
-
-    @property
-    def mid_step(self) -> bool:
-        return self._reader.mid_step
 
     @property
     def begun(self) -> bool:
@@ -63,8 +57,6 @@ class Parser:
 
     def _end(self) -> None:
         self._reader.check_prose(self.symbols.called)
-        if self.refusal:
-            raise self.refusal.error
         self.root.closed = True
 
     def _take(self, lines: Iterable[Line | Break]) -> Iterator[None]:
@@ -91,16 +83,14 @@ class Parser:
     def add_action(self, line: Line, node: ast.expr, variable: str) -> None:
         """Take an expression that is no part of the text, and so of no block."""
         self._close_blocks_from(None)
-        self._come_to(line)
+        self.symbols.line = line
         self.root.statements.append(self._builder.statements.action(node, variable))
 
     def add(self, line: Line, node: ast.stmt) -> None:
         """Check one statement, and put it in the innermost open block."""
         if self.root.closed:
             return
-        self._come_to(line)
-        refusal = self.refusal
-        node = refusal.restore(line, node) if refusal else node
+        self.symbols.line = line
         if self.syntax is not None and not _is_bare_def(node):
             self.syntax.append((line, node))
         if isinstance(node, Header):
@@ -109,14 +99,9 @@ class Parser:
         elif _is_bare_def(node):
             self._function = [line]
         elif statement := self._builder.check(node):
-            if refusal and refusal.comes_after(line):
-                raise refusal.error
             if isinstance(statement, End) and not self.open:
                 self._end()
             self._builder.add(statement)
-
-    def _come_to(self, line: Line) -> None:
-        self.symbols.line, self.symbols.step_number = line, line.number
 
     def _add_inline(self, line: Line, body: list[ast.stmt]) -> None:
         self.open[-1].inline = bool(body)
@@ -133,10 +118,8 @@ class Parser:
             raise where.error(f"this {keyword} follows no {opener}. Line it up under one.")
         if self.open[-1].header.indent != line.indent:
             raise where.error(f"this {keyword} is not indented like its {opener}.")
-        if self.refusal and not isinstance(self.open[-1].statement, If):
-            raise self.refusal.error
         self._check_has_body()
-        self._come_to(line)
+        self.symbols.line = line
         header = self.dialects.syntax.parse_arm(line, keyword)
         self._builder.begin_arm(_ARMS[keyword], header if isinstance(header, ast.ExceptHandler) else None)
         self._add_inline(line, [header] if keyword == "elif" and isinstance(header, ast.If) else header.body)

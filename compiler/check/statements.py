@@ -51,11 +51,11 @@ class Statements:
     def action(self, node: ast.expr, variable: str) -> ir.Statement:
         """An assignment whose calls are named after their tools, and not after the variable."""
         value = self._expressions.check(node)
-        target = assign_to(self._expressions, ast.Name(variable), value.shape, value.kin, node)
+        target = assign_to(self._expressions, ast.Name(variable), value.shape, value.kin)
         return ir.Assign([target], value)
 
-    def bind_item(self, target: ast.expr, items: ir.Expr, source: ast.expr) -> ir.Target:
-        return assign_to(self._expressions, target, items.shape.element, inside(items.kin), source)
+    def bind_item(self, target: ast.expr, items: ir.Expr) -> ir.Target:
+        return assign_to(self._expressions, target, items.shape.element, inside(items.kin))
 
     def check(self, node: ast.stmt, context: Context) -> ir.Statement | None:
         checks = self._expressions
@@ -98,21 +98,20 @@ class Statements:
             labels = [getattr(target, "id", None) for target in first.elts]  # a, b = f(), g()
             parts = list(map(checks.check, source.elts, labels))
             if len(targets) == 1 and all(labels):
-                return self._assign_each(first, parts, source)
+                return self._assign_each(first, parts)
             value = collect(parts, tuple)
         else:
             value = checks.iterable(source)
         kin = value.kin or Kin()
-        return ir.Assign([assign_to(checks, target, value.shape, kin, source) for target in targets], value)
+        return ir.Assign([assign_to(checks, target, value.shape, kin) for target in targets], value)
 
-    def _assign_each(self, target: ast.Tuple, parts: list[ir.Expr], source: ast.Tuple) -> ir.Statement:
+    def _assign_each(self, target: ast.Tuple, parts: list[ir.Expr]) -> ir.Statement:
         """`a, b = x, y`, in which each variable has the kin of its own value, and not that of the tuple's."""
         symbols, variables = self._symbols, []
         for name, part in zip(target.elts, parts, strict=True):
             assert isinstance(name, ast.Name)
             variables.append(self._expressions.variable_to_assign(name))
             symbols.assign(variables[-1], part.shape if part.shape.kind == "defaultdict" else ANY, part.kin)
-        symbols.tell(variables, source)
         literals = all(isinstance(part, ir.Const) for part in parts)
         values = collect(parts, tuple) if literals else ir.Collect(parts, tuple, ANY, None)
         return ir.Assign([ir.Unpack([*variables], None, symbols.where(target), Kin())], values)

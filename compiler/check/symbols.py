@@ -2,15 +2,13 @@
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.check.kinship import Kinship
-from planstream.compiler.check.tellings import Tellings
-from planstream.compiler.check.write_sites import WriteSites
 from planstream.compiler.ir import Uses
 from planstream.compiler.kin import Kin
 from planstream.compiler.shapes import Shape, after_changes, either
@@ -92,15 +90,12 @@ class Symbols:
         self.shapes = shapes
         self.namer = namer
         self.line = Line(1, "", "")
-        self.step_number = 1  # that of `line`, or of the line that called the function which it is in
         self.uses = Uses()
-        self.write_sites = WriteSites()
         self.kinship = Kinship()
         self.scope: Mapping[str, str] = {}
         self.meanings: dict[str, OwnFunction | str] = {}
         self.definitions: dict[str, Definition] = {}
         self.lost: set[str] = set()
-        self.tellings: Tellings | None = None  # if the plan can write, and may have others after it
         self.called: set[str] = set(RESERVED)
         self.passage = 0
         self.writes_by_text: dict[str, int] = {}  # the passage in which each first appeared
@@ -127,14 +122,6 @@ class Symbols:
         self.uses.names.add(variable)
         shape, kin = self.shapes[variable], self.kinship.of(variable)
         return after_changes(shape) if self.kinship.has_changed(kin) else shape, kin
-
-    def tell(self, variables: Iterable[str], *sources: ast.AST | str) -> None:
-        """Note which expressions these variables were given. A string is one that is already spelt out."""
-        if self.tellings:
-            variables = list(variables)
-            for variable in variables:
-                self._save(self.tellings.known, variable)
-            self.tellings.assign(variables, self.tellings.spell_out(*sources), in_block=bool(self._regions))
 
     def assign(self, variable: str, shape: Shape, kin: Kin | None, *, is_update: bool = False) -> None:
         if self._regions:

@@ -15,39 +15,24 @@ if TYPE_CHECKING:
     from planstream.compiler.check.expressions import Expressions
 
 
-def assign_to(
-    checks: Expressions, target: ast.expr, shape: Shape, kin: Kin | None, source: ast.expr | str
-) -> ir.Target:
-    """Check a target that is given the value of `source`, or one of its items, and declare its variables."""
-    variables: list[str] = []
-    result = _bind(checks, target, shape, kin or Kin(), source, variables)
-    checks.symbols.tell(variables, source)
-    return result
-
-
-def _bind(
-    checks: Expressions,
-    target: ast.expr,
-    shape: Shape,
-    kin: Kin,
-    source: ast.expr | str,
-    variables: list[str],
-) -> ir.Target:
+def assign_to(checks: Expressions, target: ast.expr, shape: Shape, kin: Kin | None) -> ir.Target:
+    """Check a target that is given a value of this shape and kin, and declare its variables."""
+    kin = kin or Kin()
     if isinstance(target, ast.Name):
-        variables.append(variable := checks.variable_to_assign(target))
+        variable = checks.variable_to_assign(target)
         checks.symbols.assign(variable, shape, kin)
         return variable
     if not isinstance(target, ast.Tuple | ast.List):
-        return changes.store(checks, target, kin, source)
+        return changes.store(checks, target, kin)
     where = checks.symbols.where(target)
     stars = [i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
     if len(stars) > 1:
         raise where.error("only one variable can have a *.")
     with checks.deeper(target, 1):
         parts = [
-            _bind(checks, part.value, list_of(ANY), Kin(kin.inside), source, variables)
+            assign_to(checks, part.value, list_of(ANY), Kin(kin.inside))
             if isinstance(part, ast.Starred)
-            else _bind(checks, part, shape.element, kin.inside, source, variables)
+            else assign_to(checks, part, shape.element, kin.inside)
             for part in target.elts
         ]
     return ir.Unpack(parts, stars[0] if stars else None, where, kin)

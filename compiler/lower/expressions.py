@@ -101,13 +101,11 @@ class Lowering(Operations):
             assert_never(target)
 
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
-        after = pending([frame.variables[name] for name in site.after]) if site.after else []
-        call = ToolCall(
-            site.name + frame.suffix, site, arguments, after, frame.control, self.order, self._workspace
-        )
-        call.lap = frame.lap
-        self.order.enter(call, frame.next_position(), frame.guard, site.where)
+        call = ToolCall(site.name + frame.suffix, site, arguments, frame, self.order, self._workspace)
+        self.order.enter(call, position := frame.next_position(), frame.guard, site.where)
         call.hold_lanes()
+        if site.tool.effect == "write":
+            self._workspace.repeats.planned.append((position, call))
         return self._workspace.add_call(call)
 
     def tick(self, clock: ir.Clock, frame: Frame) -> Any:
@@ -245,13 +243,13 @@ class Lowering(Operations):
 
         def looped(items: Sequence[Any], inner: Frame) -> Any:
             assert target is not None
-            variables = inner.variables.capture(each.uses)
+            variables, start = inner.variables.capture(each.uses), self.now(inner)
             chunks = []
             is_last = depth + 1 == len(each.clauses) and not each.lazy
             for turn, item in enumerate(items):
                 if self.cost.exhausted:  # fail once, and not once a turn
                     return self.pay(items, 1, inner, each.where)
-                step = inner.child(variables, turn=turn)
+                step = self.turn(inner, variables, turn, item, start)
                 self.bind(target, item, step)
                 chunks.append(
                     [self.lower(each.element, step)] if is_last else self._clause(each, depth + 1, step)

@@ -64,5 +64,3 @@ def settle(bindings: Bindings, symbols: Symbols, operations: Operations, unfinis
                 bindings.shapes[name] = after_changes(bindings.shapes[name])
     for name in variables.keys() - bindings.shapes.keys():
         del variables[name]
-    for name in [name for name in bindings.tellings if "%" in name]:
-        del bindings.tellings[name]

@@ -124,7 +124,7 @@ class Loops:
         yield from self._block(run.statement.otherwise, frame)
 
     def _turn(self, run: _Run, turn: int, frame: Frame, *, is_lap: bool = False) -> Iterator[None]:
-        step = frame.child(frame.variables, turn=turn)
+        step = self._lowering.turn(frame, frame.variables, turn, run.items[turn], run.start.prefix)
         step.lap = step.prefix if is_lap else step.lap
         if step.prefix < self._lowering.order.ended_at:
             self._lowering.bind(run.statement.target, run.items[turn], step)
@@ -176,7 +176,7 @@ class Loops:
 
     def _after_waiting(self, statement: ir.While) -> None:
         if statement.uses.calls:
-            self._workspace.dedupe.forget_reads()
+            self._workspace.reads.forget()
 
 
 def _has_left(frame: Frame) -> Giving[bool]:

@@ -17,7 +17,7 @@ from planstream.compiler.compute.copies import CONTAINERS, rebuilt
 from planstream.compiler.compute.cost import PER_COPY, PER_STEP, Cost
 from planstream.compiler.kin import DEEP, Kin, Kins
 from planstream.compiler.runtime.cluster import Fetch
-from planstream.compiler.runtime.frames import UNBOUND, Frame
+from planstream.compiler.runtime.frames import UNBOUND, Frame, Variables
 from planstream.compiler.runtime.heap import Entry, Heap
 from planstream.compiler.runtime.nodes import Compute, Expand, Gather, origin_of, pending
 from planstream.compiler.runtime.order import NEVER, Order, Position
@@ -166,6 +166,15 @@ class Operations:
     def now(self, frame: Frame) -> Position:
         """The position from which the next step sees the heap."""
         return (*frame.prefix, frame.count + 0.5)
+
+    def turn(self, frame: Frame, variables: Variables, number: int, item: Any, loop: Position) -> Frame:
+        """The frame for one turn of a `for` or a comprehension, which begins at the position `loop`."""
+        step = frame.child(variables, turn=number)
+        if self.order.has_writes:
+            step.items = (*frame.items, item)
+            if self._workspace.catalog.has_resources:
+                self.order.turns[step.prefix] = loop
+        return step
 
     def variable(self, expression: ir.Var, frame: Frame) -> Any:
         operand = frame.variables[expression.name]

@@ -97,7 +97,9 @@ class Regions:
         inner.variables.outer = frame.variables.capture(uses)
         self._operations.hold(region, uses, inner)
         if region.settled and region.state != DONE:  # before it was known what it might write
-            order.lose_writes(uses.writes, inner.prefix + NEVER, inner.guard)
+            order.lose_writes(
+                {None} if uses.ends or uses.raises else uses.writes, inner.prefix + NEVER, inner.guard
+            )
         for name in uses.assigned:
             frame.assign(name, self._merged(name, region, inner.variables))
 

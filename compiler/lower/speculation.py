@@ -1,4 +1,4 @@
-"""Starts the reads of both arms of a branch while its condition is still pending.
+"""Starts reads that the plan may never reach: in both arms of a pending branch, and behind a pending guard.
 
 The arms are lowered a second time, aside, where nothing that fails or waits can touch the plan. When
 the real arm is lowered, each of its reads finds its equal among these guesses and shares the result,
@@ -35,10 +35,19 @@ class Speculating(Lowering):
         super().__init__(workspace, order)
         self._aside = aside = Workspace(workspace.catalog, workspace.host, workspace.budget, workspace)
         aside.hooks.rescue = None
-        aside.dedupe.shared_reads = workspace.dedupe.reads
+        aside.reads.shared = workspace.reads.current
         workspace.children.append(aside)
         ended = _Then(lambda driver: driver.cancel(aside.calls))
         self._unit.wait(ended, [order.finished], tolerant=True)
+
+    def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
+        position, call = self.now(frame), super().invoke(site, arguments, frame)
+        if _may_guess(site) and self.order.is_guarded(position):
+            order = _Turns(self._aside.driver, self.order, position, call)
+            _guess(
+                f"{call.name}?", site, dict(arguments), replace(frame, guard=order.root), order, self._aside
+            )
+        return call
 
     def guess(self, test: Node, branch: ir.If | ir.Choose, frame: Frame) -> Iterator[None]:
         position = (*frame.prefix, frame.count + 0.5)  # after all that is earlier, and before the branch
@@ -66,6 +75,22 @@ class Speculating(Lowering):
                 if test.settled:
                     return
                 yield
+
+
+def _may_guess(site: ir.Invoke) -> bool:
+    tool = site.tool
+    needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
+    return tool.effect == "read" and site.kind == "tool" and not needs_leave
+
+
+def _guess(
+    name: str, site: ir.Invoke, arguments: dict[str, Any], frame: Frame, order: Order, aside: Workspace
+) -> ToolCall:
+    call = ToolCall(name, site, arguments, frame, order, aside)
+    call.guessed = True
+    order.enter(call, frame.next_position(), frame.guard, site.where)
+    aside.add_call(call)
+    return call
 
 
 class _Then(Node):
@@ -96,7 +121,7 @@ class _Turns(Order):
         self._later = Node()  # a condition may be only a few steps of this same tick away
         driver.complete(self._later, checkpoint)
 
-    def may_start(self, call: Call, effect: Effect, resource: str | None) -> bool:
+    def may_start(self, call: Call, effect: Effect, resource: str | None, *, overlaps: bool = False) -> bool:
         if not self._later.settled:
             self._unit.wait(call, [self._later])
         elif self._test.settled or not (self._driver.pool.has_room and call.budget.has_calls_to_spare):
@@ -190,22 +215,11 @@ class _Arm(Lowering):
         return self._position
 
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
-        tool = site.tool
-        self._over |= tool.order_effect == "write"
-        needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
-        if (
-            self._over
-            or tool.effect != "read"
-            or site.kind != "tool"
-            or needs_leave
-            or len(self.calls) >= MAX_GUESSES
-        ):
+        self._over |= site.tool.effect == "write"
+        if self._over or not _may_guess(site) or len(self.calls) >= MAX_GUESSES:
             return self._unknown
         name = f"{site.name}{frame.suffix}{self._mark}"
         if any(call.name == name for call in self.calls):  # both arms of an inner branch may assign one name
             name += f"#{len(self.calls) + 1}"
-        call = ToolCall(name, site, arguments, [], frame.control, self.order, self._workspace)
-        call.guessed, call.lap = True, frame.lap
-        self.order.enter(call, frame.next_position(), frame.guard, site.where)
-        self.calls.append(call)
-        return self._workspace.add_call(call)
+        self.calls.append(_guess(name, site, arguments, frame, self.order, self._workspace))
+        return self.calls[-1]

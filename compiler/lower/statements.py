@@ -135,6 +135,7 @@ class Blocks:
     def _inline(self, call: ir.Inline, frame: Frame) -> Any:
         arguments = {name: self._lowering.lower(value, frame) for name, value in call.arguments.items()}
         inner = frame.child(Variables(frame.variables))
+        inner.items = (*frame.items, call.text)
         inner.variables.update({**arguments, ir.JUMP: None})
         for _ in self._block(call.body, inner):
             raise AssertionError("the text of a function is whole before it is called")

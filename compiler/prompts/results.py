@@ -27,6 +27,7 @@ ARGUMENT_LIMIT = 100
 
 NOT_RUN = "Not run, because an earlier call of this turn did not succeed, or the turn was cut short."
 CUT_SHORT = "Cancelled before it finished. It may have taken effect."
+HELD_BACK = "That answer was not sent, because nothing had looked at these results. Answer in their light."
 VEILED = "Withheld text is untrusted. You can pass it on by name, and it will be read for the final answer."
 REFER = 'As an argument of a native call, write "${0}" or "${0}.field".'
 
@@ -78,6 +79,9 @@ class ResultsView:
         entries, origin = self._entries(join, since or Checkpoint())
         return self._results([(self._label(name), value, source) for name, value, source in entries], origin)
 
+    def of_calls(self, calls: Sequence[ToolCall]) -> str:
+        return self._results([(self.heading(call), call.value, call.name) for call in calls], None).text
+
     def is_untrusted(self, join: Join, since: Checkpoint | None) -> bool:
         trust = self._workspace.trust
         return bool(trust.marked) and trust.is_marked(
@@ -97,8 +101,9 @@ class ResultsView:
             entries = [(*entry, origin) for entry, origin in zip(join.values, join.origins, strict=True)]
             return entries, list(join.origins)
         bindings, narrowed = self._workspace.bindings, self._narrowed
+        new = self._workspace.calls[since.calls :]
         calls = [
-            c for c in self._workspace.calls[since.calls :] if isinstance(c, ToolCall) and c.state == DONE
+            call for call in new if isinstance(call, ToolCall) and call.state == DONE and not call.guessed
         ]
         entries = [(call, as_fetched(call.value), call.name) for call in calls if call.name not in narrowed]
         for name, (operand, control) in list(bindings.kept.items())[since.kept :]:
@@ -161,11 +166,13 @@ class ResultsView:
     def _made(self, failed: Node) -> str:
         """For a write that was refused because it had been made, what that gave."""
         twin = failed.twin if isinstance(failed, ToolCall) else None
-        if not twin or twin.state != DONE or twin.name in self._narrowed:
-            return ""
-        value = as_fetched(twin.value)
-        value = self._trust.veil(value) if twin.name in self._trust.marked else value
-        return f"\nThe result of {twin.name} was: {cut(as_json(value), LONGEST_LABEL)}"
+        result = self.result_of(twin) if twin and twin.state == DONE else ""
+        return f"\nThe result of {twin.name} was: {result}" if twin and result else ""
+
+    def result_of(self, write: ToolCall) -> str:
+        value = as_fetched(write.value)
+        value = self._trust.veil(value) if write.name in self._trust.marked else value
+        return "" if write.name in self._narrowed else cut(as_json(value), LONGEST_LABEL)
 
     def _may_quote(self, failed: Node) -> bool:
         if isinstance(failed.error, Stop):
@@ -194,7 +201,7 @@ class ResultsView:
         lines: list[str] = []
         for workspace in self._workspace.family():
             view = ResultsView(workspace, self._limit, to=self._to)
-            started = [w for w in workspace.dedupe.writes if w.started is not None and w not in (told or ())]
+            started = [w for w in workspace.repeats.writes if w.started is not None and w not in (told or ())]
             lines += map(view.write_line, started)
             if told is not None:
                 told.update(started)

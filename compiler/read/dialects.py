@@ -25,7 +25,6 @@ from planstream.scheduler.errors import PlanError
 from planstream.workers.contracts.contract import resolve
 from planstream.workers.tool import AnyTool
 
-_FENCE_LINES = re.compile(r"^```\w*$", re.MULTILINE)
 _FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 _QUOTED = re.compile(r"""\s*(?:"[^"]*"|'[^']*')\s*""")
 _WITHOUT_VALUE = ("answer", "join", "print")
@@ -44,8 +43,6 @@ class Dialects:
     def translate(self, line: Line) -> list[ast.stmt]:
         if line.style == "input" and self._awaiting_input:
             action, self._awaiting_input = self._awaiting_input, None
-            if self.syntax.format_1:
-                line = line._replace(code=_FENCE_LINES.sub("", line.code))
             fenced = _FENCED.fullmatch(line.code)
             return [
                 ast.Expr(self._text_call(line, action.code, (fenced[1] if fenced else line.code).strip()))
@@ -97,7 +94,7 @@ class Dialects:
             find = self._catalog.find if line.style == "numbered" else self._catalog.find_any_case
             if tool := find(dotted_name(value.func)):
                 value.func = ast.copy_location(ast.Name(tool.name), value.func)
-                if line.style == "action" and not self.syntax.format_1:
+                if line.style == "action":
                     _spread_json(value, tool)
                 _keep_text_as_text(value, tool, references)
         return references.resolved(value)
@@ -114,17 +111,11 @@ class Dialects:
             raise Where(line, end=len(name)).error(f"there is no tool {name!r}. {hint}")
         names = list(tool.parameters["properties"])
         takes_text = bool(names) and _takes_text(tool, names[0])
-        if text.lstrip().startswith(("{", '"', "'")) and not self.syntax.format_1:
+        if text.lstrip().startswith(("{", '"', "'")):
             check_backslashes(line, text)
         given = _json_object(text)
         first_key = re.match(r"""\s*\{\s*["'](\w+)["']\s*:""", text)
-        if (
-            given is None
-            and first_key
-            and first_key[1] in names
-            and line.style != "rewoo"
-            and not self.syntax.format_1
-        ):
+        if given is None and first_key and first_key[1] in names and line.style != "rewoo":
             raise Where(line).error(
                 "this input is not valid JSON. Check its quotes, and write each backslash as \\\\."
             )

@@ -40,7 +40,6 @@ class Syntax:
     """
 
     def __init__(self, catalog: Catalog) -> None:
-        self.format_1 = False  # the text is from a journal of that format, and must mean what it did then
         tools = catalog.tools.values()
         odd_tools = {t.name for t in tools if not all(map(_is_name, t.name.split(".")))}
         odd_arguments = {name for t in tools for name in t.parameters["properties"] if not _is_name(name)}
@@ -55,8 +54,7 @@ class Syntax:
 
     def parse(self, line: Line, code: str) -> list[ast.stmt]:
         """The statements of `code`. The header of a block comes back with an empty body."""
-        if not self.format_1:
-            check_backslashes(line, code)
+        check_backslashes(line, code)
         if self._disguise:
             code = self._disguise(self._stand_ins.__getitem__, code)
         try:

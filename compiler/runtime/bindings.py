@@ -19,7 +19,6 @@ class Bindings:
     Attributes:
         variables: The operand of each: a value, or the node that gives it.
         shapes: What the checks know of each.
-        tellings: A digest of the text that gave each its value.
         definitions: The functions and the imports.
         lost: Those that an earlier plan assigned, but left without a value.
         kept: The operand that each `keep` gave, and the conditions under which it ran.
@@ -29,7 +28,6 @@ class Bindings:
 
     variables: Variables = field(default_factory=Variables)
     shapes: dict[str, Shape] = field(default_factory=dict)
-    tellings: dict[str, str] = field(default_factory=dict)
     definitions: dict[str, Definition] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
     kept: dict[str, tuple[Any, Origin]] = field(default_factory=dict)
@@ -39,19 +37,6 @@ class Bindings:
     def define(self, inputs: Mapping[str, Any]) -> None:
         self.shapes.update(shapes_of_inputs(inputs))
         self.variables.update(inputs)
-
-    def saved(self) -> Callable[[], None]:
-        """A function that gives the variables back what they have now."""
-        tables: list[dict[str, Any]] = [self.variables, self.shapes, self.tellings, self.definitions]
-        copies = [dict(table) for table in tables]
-
-        def restore() -> None:
-            self.settle = None
-            for table, copy in zip(tables, copies, strict=True):
-                table.clear()
-                table.update(copy)
-
-        return restore
 
     def drop(self, name: str) -> None:
         self.variables.pop(name, None)

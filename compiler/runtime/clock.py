@@ -59,7 +59,7 @@ class Tick(Node):
         if not journal.recall(self._key):
             await anyio.sleep(seconds)
             journal.decide(self._key, True)
-        self._workspace.dedupe.forget_reads()
+        self._workspace.reads.forget()
 
     def on_settled(self) -> None:
         self._order.leave(self)

@@ -46,6 +46,7 @@ class Frame:
     control: Origin = None  # the calls that decided that this part of the plan runs
     suffix: str = ""  # the turns of the loops around it, as in `prices[2]`
     lap: Position = ()  # the turn that it is in, of a loop that may be waiting for a read to change
+    items: tuple[Any, ...] = ()  # the operand of each loop round it, and the text of each function's call
     count: int = 0
 
     def next_position(self) -> Position:
@@ -61,6 +62,7 @@ class Frame:
             self.control if control is None else [self.control, control],
             self.suffix if turn is None else f"{self.suffix}[{turn}]",
             self.lap,
+            self.items,
         )
 
     def assign(self, name: str, operand: Any) -> None:

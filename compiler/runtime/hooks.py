@@ -31,6 +31,19 @@ class Refused(RunFailed):
     """The error of a call that was not allowed to start."""
 
 
+class Excused(Exception):
+    """Marks a failure that was no mistake of the plan's author, and so costs no repair."""
+
+
+class Explained(Refused, Excused):
+    """The error of a call that a person denied, or that is refused for the first time as a repeat."""
+
+
+def is_excused(error: BaseException | None) -> bool:
+    """A recipe's failure has that of its step as a cause."""
+    return error is not None and (isinstance(error, Excused) or is_excused(error.__cause__))
+
+
 def refusing(rule: Rule) -> Gate:
     def gate(call: ToolCall) -> None:
         if call.kind == "tool" and (reason := rule(call.callee, call.checked or {})):
@@ -45,8 +58,17 @@ class JournalHooks:
     This base class is for a run that has none, and remembers nothing.
     """
 
+    generation = ""  # keeps the idempotency keys from after a handover apart from those before
+
     def has_outcome(self, call: Call) -> bool:
         return False
+
+    def digests_of(self, call: ToolCall) -> list[str]:
+        """Any by which the journal would know an equal call."""
+        return []
+
+    async def catch_up(self) -> None:
+        """Return once a resumed run has been found to go as it did."""
 
     def replay_or_hold(self, call: Call) -> bool:
         """For a call of a model or of a strategy's function: True if it is replayed, or must wait."""
@@ -88,7 +110,7 @@ class Hooks:
         given: The hooks that the user gave to this agent and to those outside it, the outermost first.
         wrap: If any of those wraps tools, this does each call's work, and takes it through `start_gates`.
         approve: The nearest agent's callback for approvals.
-        heeds_errors: Whether an error that a write returns stops a plan that does not check it.
+        heeds_results: Whether a plan may neither go on nor answer past a write's result that nothing reads.
     """
 
     gates: Sequence[Gate] = ()
@@ -98,7 +120,7 @@ class Hooks:
     wrap: Callable[[ToolCall], Awaitable[Any]] | None = None
     rescue: Rescue | None = None
     approve: Callable[..., Any] | None = None
-    heeds_errors: bool = False
+    heeds_results: bool = False
     journal: JournalHooks = field(default_factory=JournalHooks)
 
     def add_gate(self, gate: Gate) -> None:

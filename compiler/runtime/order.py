@@ -7,12 +7,14 @@ Until it settles, a node holds its position in some lanes. A call may start when
 conflicts with is held from an earlier position. A branch or a loop holds the lanes of all that it
 might do, until it has added the nodes that hold them instead.
 
-    lane             held by                                  waited for by
-    WRITES, r        writes, sleeps and while loops           reads, and calls with no stated effect
-    ALL, r           everything                               writes, sleeps and the clock
-    ENDINGS          branches that may answer, join or raise  calls with no stated effect
+    lane          held by                                  waited for by
+    WRITES, r     writes, sleeps and while loops           reads
+    ENDINGS       branches that may answer, join or raise  reads
+    ALL, r        everything                               writes, sleeps and the clock
+    TURN, t       everything in that turn of a loop        its own writes
 
-`r` is a resource, None for "may be any", or EVERY, which all holders join.
+`r` is a resource, None for "may be any", or EVERY, which all holders join. A write waits for everything
+before it, with one exception: it passes what earlier turns of its loops do on other resources.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias, cast
 
 from planstream.compiler.runtime.exits import Exits
 from planstream.compiler.runtime.trust import Trust
@@ -30,11 +32,15 @@ from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import DONE, FAILED, Call, Node, Origin
 from planstream.workers.options import Effect
 
+if TYPE_CHECKING:
+    from planstream.compiler.runtime.tool_call import ToolCall
+
 Position: TypeAlias = tuple[float, ...]
 Trail: TypeAlias = list[tuple[Position, Any]]  # of assignments and changes, so that they can be taken back
 NEVER: Final[Position] = (float("inf"),)
 
-WRITES, ALL, ENDINGS = "writes", "all", "endings"
+_LaneKey: TypeAlias = tuple[str, str | Position | None]
+WRITES, ALL, ENDINGS, TURN = "writes", "all", "endings", "turn"
 EVERY: Final = "\0every"
 
 
@@ -109,13 +115,15 @@ class Order:
         self._driver = driver
         self._unit = driver.unit
         self.has_writes = has_writes
-        self._lanes: defaultdict[tuple[str, str | None], _Lane] = defaultdict(_Lane)
+        self._lanes: defaultdict[_LaneKey, _Lane] = defaultdict(_Lane)
+        self.turns: dict[Position, Position] = {}  # by the prefix of a loop's turn, where that loop begins
+        self.is_batch = False  # whether its author has said that its calls are independent
         self.places: dict[Node, Place] = {}
         self.root = Guard()
         self.ended_at = NEVER
         self.exits = Exits()
         self._watched: dict[int, dict[Position, list[Node]]] = {}  # by the length of a prefix, and the prefix
-        self.failed_writes: list[Node] = []
+        self._failed_writes: list[ToolCall] = []
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
         self.on_leave: Callable[[Node, Place], None] | None = None  # before what waited for it goes on
@@ -155,12 +163,15 @@ class Order:
         place = self.places.get(node)
         if place is None or not (self.has_writes or ends or writes):
             return
-        keys: set[tuple[str, str | None]] = {(ENDINGS, None)} if ends else set()
+        keys: set[_LaneKey] = {(ENDINGS, None)} if ends else set()
         if self.has_writes:
             keys |= {(ALL, resource), (ALL, EVERY)}
+        if self.turns:
+            keys |= {(TURN, turn) for turn in self._turns_around(place.position)}
         if writes:
             keys |= {(WRITES, EVERY), *((WRITES, written) for written in writes)}
-        before, place.lanes, place.writes = place.lanes, [self._lanes[key] for key in keys], writes
+        before, place.lanes = place.lanes, [self._lanes[key] for key in keys]
+        place.writes = (None,) if ends else writes  # no read follows a guard that was never decided
         for lane in place.lanes:
             if lane not in before:
                 lane.held.add(place.position)
@@ -176,41 +187,76 @@ class Order:
             for lane in lanes:
                 self._release(lane, place.position, node)
 
-    def may_start(self, call: Call, effect: Effect, resource: str | None) -> bool:
-        """Whether the call may start now.
+    def may_start(self, call: Call, effect: Effect, resource: str | None, *, overlaps: bool = False) -> bool:
+        """Whether the call may start now. If not, it has been skipped, or will be stepped again.
 
-        If not, the call has been skipped, or will be stepped again when it might.
+        A write that `overlaps` waits for the whole plan, and then only for what a read would.
         """
         if not self._lanes:
             return True
-        place = self.places[call]
-        if self._is_doomed(place, effect, resource):
+        place, is_in_line = self.places[call], effect == "write" and not overlaps
+        if self._is_doomed(place, is_in_line, resource):
             self._unit.skip(call)
             return False
         if effect == "write" and self.arrived.state != DONE:
-            self.await_arrival(call)
+            self._driver.note_wait(call, "order")
+            call.held_by = [call.held_by, self.arrived.origin]
+            self._unit.wait(call, [self.arrived])
             return False
-        return self._has_turn(call, place.position, effect, resource)
+        if is_in_line:
+            return self._has_turn(call, self._before_write(place.position, resource))
+        return self._has_turn(
+            call, [(key, place.position) for key in (*_writes_on(resource), (ENDINGS, None))]
+        )
 
     def may_guess(self, call: Call, position: Position, resource: str | None) -> bool:
-        """As `may_start`, for a read that is no part of the plan."""
+        """As `may_start`, for a read that is no part of the plan, and so waits for no guard."""
         if self.root.lost_writes or position > self.ended_at:
             self._unit.skip(call)
             return False
-        return self._has_turn(call, position, "read", resource)
+        return self._has_turn(call, [(key, position) for key in _writes_on(resource)])
 
-    def _has_turn(self, call: Call, position: Position, effect: Effect, resource: str | None) -> bool:
-        kind = ALL if effect == "write" else WRITES
-        keys: list[tuple[str, str | None]] = (
-            [(kind, EVERY)] if resource is None else [(kind, None), (kind, resource)]
-        )
-        for key in keys if effect else [*keys, (ENDINGS, None)]:
+    def is_guarded(self, position: Position) -> bool:
+        """Whether the plan may yet end or raise before this position."""
+        return self._is_held((ENDINGS, None), position)
+
+    def _before_write(self, position: Position, resource: str | None) -> list[tuple[_LaneKey, Position]]:
+        """The lanes that a write waits for, each with the position before which it must be free."""
+        lane: _LaneKey = ALL, EVERY
+        waits: list[tuple[_LaneKey, Position]] = []
+        if resource is not None:
+            waits += [((ALL, None), position), ((ALL, resource), position)]
+            for turn in self._turns_around(position):
+                waits.append((lane, self.turns[turn]))
+                lane = TURN, turn
+        return [*waits, (lane, position)]
+
+    def _turns_around(self, position: Position) -> list[Position]:
+        return [position[:length] for length in range(1, len(position)) if position[:length] in self.turns]
+
+    def _has_turn(self, call: Call, waits: list[tuple[_LaneKey, Position]]) -> bool:
+        for key, position in waits:
             if self._is_held(key, position):
                 heapq.heappush(self._lanes[key].waiting, (position, call.name, call))
-                behind_write = key[0] != ENDINGS and self._is_held((WRITES, key[1]), position)
+                written = key[1] if key[0] != TURN else EVERY
+                behind_write = key[0] != ENDINGS and self._is_held((WRITES, written), position)
                 self._driver.note_wait(call, "write" if behind_write else "order")
                 return False
         return True
+
+    def take_failed_writes(self) -> list[ToolCall]:
+        failed, self._failed_writes = self._failed_writes, []
+        return failed
+
+    def wake_writes(self) -> None:
+        """Have each write that waits for all before it look again, since it may now overlap."""
+        waiting, self._lanes[ALL, EVERY].waiting = self._lanes[ALL, EVERY].waiting, []
+        for _, _, waiter in sorted(waiting):
+            self._unit.wait(waiter)
+
+    def stop(self, place: Place, failure: Node) -> None:
+        """Fail the whole plan at this place, whatever `try` or `attempt` is around it."""
+        self.root.fail(place.position, failure, place.where)
 
     def depends_on_untrusted_exit(self, node: Node, trust: Trust) -> bool:
         """Whether it is reached only because an untrusted result caused no ending or `raise` before it."""
@@ -234,14 +280,9 @@ class Order:
             heapq.heappush(self._lanes[ALL, EVERY].waiting, (position, "", node))
         return not is_waiting
 
-    def _is_held(self, key: tuple[str, str | None], before: Position) -> bool:
+    def _is_held(self, key: _LaneKey, before: Position) -> bool:
         lane = self._lanes.get(key)
         return bool(lane and lane.queue and lane.queue[0] < before)
-
-    def await_arrival(self, call: Call) -> None:
-        self._driver.note_wait(call, "order")
-        call.held_by = [call.held_by, self.arrived.origin]
-        self._unit.wait(call, [self.arrived])
 
     def leave(self, node: Node, *, expanded: bool = False) -> None:
         """The node has settled or, if `expanded`, has added those that take over its duties."""
@@ -257,7 +298,9 @@ class Order:
         if not expanded and node.state != DONE:
             if node.state == FAILED:
                 guard.fail(place.position, node, place.where)
-                self.failed_writes += [node] if place.writes else []
+                self._failed_writes += (
+                    [cast("ToolCall", node)] if place.writes and isinstance(node, Call) else []
+                )
             self.lose_writes(place.writes, place.position, guard)
         for lane in place.lanes:
             self._release(lane, place.position, node)
@@ -297,10 +340,10 @@ class Order:
                 for resource in (EVERY, *writes):
                     guard.lost_writes[resource] = min(guard.lost_writes.get(resource, NEVER), position)
 
-    def _is_doomed(self, place: Place, effect: Effect, resource: str | None) -> bool:
-        """A write follows no failure. Other calls follow no write that they were meant to see."""
+    def _is_doomed(self, place: Place, is_write: bool, resource: str | None) -> bool:
+        """A write follows no failure. A read follows no failed guard, and no write that it was to see."""
         for guard in place.guard.chain():
-            if effect == "write":
+            if is_write:
                 first = guard.failed_at
             else:
                 conflicts = (EVERY,) if resource is None else (None, resource)
@@ -308,3 +351,7 @@ class Order:
             if first < place.position:
                 return True
         return False
+
+
+def _writes_on(resource: str | None) -> list[_LaneKey]:
+    return [(WRITES, EVERY)] if resource is None else [(WRITES, None), (WRITES, resource)]

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from planstream.compiler.compute.copies import unshared
 from planstream.compiler.ir import Invoke
+from planstream.compiler.runtime.frames import Frame
 from planstream.compiler.runtime.nodes import has_value, origin_of, pending, value_of
-from planstream.compiler.runtime.order import Order, Position
+from planstream.compiler.runtime.order import Order
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ContractError, Rejected, Stop
-from planstream.scheduler.node import DONE, Call, Node, Origin
+from planstream.scheduler.node import DONE, Call, Node
 from planstream.workers.backends.remote import remotes_in
 from planstream.workers.isolation import IMMUTABLE, detach
 from planstream.workers.job import Job, RunJob
@@ -31,8 +32,6 @@ class ToolCall(Call):
         "_gate",
         "_gates_passed",
         "advice",
-        "again",
-        "as_given",
         "callee",
         "checked",
         "corrected",
@@ -42,17 +41,15 @@ class ToolCall(Call):
         "edits",
         "identity",
         "inner",
+        "items",
         "key",
         "lap",
-        "may_retry",
         "order",
         "resource",
-        "stopped_short",
+        "site",
         "superseded",
-        "telling",
         "tried_before",
         "twin",
-        "where",
         "workspace",
         "written",
     )  # fmt: skip
@@ -62,29 +59,26 @@ class ToolCall(Call):
         name: str,
         site: Invoke,
         arguments: dict[str, Any],
-        after: list[Node],
-        control: Origin,
+        frame: Frame,
         order: Order,
         workspace: Workspace,
     ) -> None:
-        needs = pending(arguments.values()) + after
+        needs, control = pending(arguments.values()), frame.control
+        if site.after:
+            needs += pending([frame.variables[name] for name in site.after])
         parents = origin_of(needs) if control is None else [control, origin_of(needs)]
-        Call.__init__(self, name, site.tool.name, site.kind, needs, parents)
+        self.items = frame.items if site.text else ()  # a part of its words
+        Call.__init__(self, name, site.tool.name, site.kind, needs + pending(self.items), parents)
         self.args = arguments
+        self.site = site
         self.callee = site.tool
-        self.where = site.where
-        self.again = site.again
-        self.telling = site.telling
-        self.may_retry = site.may_retry
-        self.lap: Position = ()  # as for `Frame`
+        self.lap = frame.lap
         self.key = name
         self.earlier_key: str | None = None  # if it tries again what another run began
         self.tried_before = False  # by a process that stopped before it knew the outcome
         self.superseded = False  # by another try, in a later plan, with the same key
-        self.identity: Hashable = None  # the keys by which equal calls are found, once they are needed
-        self.as_given: Hashable = None
+        self.identity: Hashable = None  # by which equal calls are found, once it is needed
         self.inner: tuple[Workspace, ...] = ()  # of a recipe or an agent, one for each try
-        self.stopped_short = False  # by the refusal of a write inside it that may have been a repeat
         self.pooled = site.tool.policy.pooled
         self.timing = site.tool.policy.timing
         self.order = order
@@ -117,7 +111,8 @@ class ToolCall(Call):
 
     @property
     def idempotency_key(self) -> str:
-        return self.earlier_key or f"{self.workspace.host.run_id}:{self.key}"
+        workspace = self.workspace
+        return self.earlier_key or f"{workspace.host.run_id}:{workspace.hooks.journal.generation}{self.key}"
 
     @property
     def changed_nothing(self) -> bool:
@@ -127,23 +122,61 @@ class ToolCall(Call):
         )
         return isinstance(self.error, Rejected) and is_only_try and not self.callee.policy.nested
 
+    @property
+    def _overlaps(self) -> bool:
+        return self.order.is_batch and self.callee.is_unmarked
+
     def hold_lanes(self) -> None:
         if self.order.has_writes:
-            self.order.hold(
-                self, self.resource, (self.resource,) if self.callee.order_effect == "write" else ()
-            )
+            is_in_line = self.callee.effect == "write" and not self._overlaps
+            self.order.hold(self, self.resource, (self.resource,) if is_in_line else ())
 
     def step(self, driver: Driver) -> None:
         if self.twin:
-            self.workspace.dedupe.share(self, self.twin)
+            self._share(driver, self.twin)
             return
         if self._gate:
             self._after_gate(driver, self._gate)
             return
         if self.checked is None:
             self._check()
-        if self.order.may_start(self, self.callee.order_effect, self.resource):
-            self.workspace.dedupe.dispatch(self)
+        workspace = self.workspace
+        if self.callee.effect == "read":
+            if not self.order.may_start(self, "read", self.resource):
+                return
+            self.twin = workspace.reads.twin_of(self)
+        else:
+            resource = None if workspace.repeats.restating.is_open else self.resource  # that goes in order
+            if not self.order.may_start(self, "write", resource, overlaps=self._overlaps):
+                return
+            ahead = workspace.repeats.writes[-1:] if self.waiting_for == "write" else []
+            if ahead and ahead[0].callee.is_unmarked and self.callee.is_unmarked:
+                workspace.catalog.warn_of_unmarked("their calls have had to wait for each other")
+            self.twin = workspace.repeats.admit(self)
+            if not self.twin:
+                workspace.reads.note_write(self.resource)
+        if self.twin:
+            self.held_by = [self.held_by, self.twin.name]
+            driver.note_wait(self, "twin")
+            driver.unit.wait(self, [self.twin], tolerant=True)
+        else:
+            self.order.places[self].committed = True
+            self.pass_gates(driver)
+
+    def _share(self, driver: Driver, twin: ToolCall) -> None:
+        """Take the outcome of an equal call, which has settled."""
+        self.started, self.reused, self.advice = driver.now(), True, twin.advice
+        used: ToolCall | None = twin
+        while used and not self.guessed:
+            used.guessed, used = False, used.twin
+        if twin.name in self.workspace.trust.marked:
+            self.mark()
+        if twin.state == DONE:
+            driver.unit.finish(self, twin.value)
+        elif twin.error:
+            driver.unit.fail(self, twin.error)
+        else:
+            driver.unit.cancel(self)
 
     def pass_gates(self, driver: Driver) -> None:
         """Take the call through its gates, once its turn has come and it has no result to reuse."""
@@ -172,7 +205,7 @@ class ToolCall(Call):
         """Replace the call's arguments, as if its plan had these. Raises `ContractError`."""
         self.checked = self.check_instead(arguments)
         self.args, self.written, self.corrected, self.edited = arguments, None, True, False
-        self.identity = self.as_given = None
+        self.identity = None
         self._gates_passed = 0
 
     def rewrite(self, arguments: dict[str, Any]) -> None:
@@ -209,9 +242,11 @@ class ToolCall(Call):
         if failure and not node.value:
             driver.unit.fail(self, failure)
         elif node.state == DONE:
-            is_another_write = self.callee.effect == "write" and not self._gates_passed  # by `correct`
-            if not (is_another_write and self.workspace.dedupe.reuse_write(self)):
-                self.pass_gates(driver)
+            if (
+                self.callee.effect == "write" and not self._gates_passed
+            ):  # `correct` has made it another write
+                self.workspace.repeats.check(self)
+            self.pass_gates(driver)
         elif node.error:
             driver.unit.fail(self, node.error)
         else:
@@ -276,8 +311,9 @@ class ToolCall(Call):
         if self.error:
             if isinstance(self.error, Stop):
                 self.budget.abort(self.error)
-            if self.callee.effect is None and (place := self.order.places.get(self)):
-                place.writes = ()  # it was only `ordered`, so the calls that waited for it still run
+            tool = self.callee
+            if tool.is_unmarked and tool.retries and self.attempts == 1 and not tool.idempotent:
+                self.workspace.catalog.warn_of_unmarked("`retries` was not used")
         if type(self.value) not in IMMUTABLE:  # the heap goes by identity, so no two results may share a part
             if self.twin:
                 self.value = detach(self.value)

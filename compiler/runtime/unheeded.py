@@ -1,44 +1,65 @@
-"""No blind answer: a plan does not go on from a write that returned an error which it never looks at.
+"""No blind answer: a plan goes on from a write, or answers after it, only if something knows how it went.
 
 A model writes `cancel(7)` and `answer("Cancelled.")` before it has seen any result. If the tool returns
 "Error: already shipped", nothing has raised, and the user would be told that it was done. So unless the plan
-has a condition on that result, the plan fails at that place: no later write runs, and the model is shown why.
-The call stays done and keeps its value, so no `attempt` or `except` can hide it, and no repair repeats it.
+tests that result, the plan fails at that place: no later write runs, and the model is shown why. The call
+stays done and keeps its value, so no `attempt` or `except` can hide it.
+
+A result such as "Already shipped" may be a failure too, and no rule can tell. So the answer is held back
+until the model has read it, unless the plan tests or quotes it.
 """
 
+from __future__ import annotations
+
 import ast
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+import numbers
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
 
 from planstream.compiler.check.conditions import Statement, is_tested, own_nodes, statements_of
-from planstream.compiler.runtime.order import Order, Place
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where
-from planstream.scheduler.node import DONE, Call, Node
+from planstream.scheduler.node import DONE, Node
+from planstream.workers.contracts.contract import resolve
 from planstream.workers.returned_errors import ReturnedError, error_in, is_echo
+
+if TYPE_CHECKING:
+    from planstream.compiler.runtime.order import Order, Place
+    from planstream.compiler.runtime.workspace import Workspace
+
+_PLAIN_SUCCESS = ("ok", "done", "success")
+
+
+def _is_heeded(call: ToolCall) -> bool:
+    return call.state == DONE and call.callee.effect == "write" and call.workspace.hooks.heeds_results
 
 
 def returned_an_error(call: ToolCall) -> bool:
     """Whether this is a write, under an agent, whose result says that it failed."""
-    tool = call.callee
-    if call.state != DONE or tool.order_effect != "write" or tool.fails_if is False:
-        return False
-    error = error_in(call.value) if call.workspace.hooks.heeds_errors else None
-    if error is None or is_echo(error, call.args):
-        return False
-    while call.twin:
-        call = call.twin
-    # A run that went on from such a result when it was recorded must go on from it again.
-    return bool(call.workspace.hooks.journal.decide(f"{call.name}<error>", not _is_replayed(call)))
+    error = error_in(call.value) if _is_heeded(call) and call.callee.fails_if is not False else None
+    return error is not None and not is_echo(error, call.args)
 
 
-def _is_replayed(call: Call) -> bool:
-    """A recipe or an agent always runs again, and it is its own calls that are replayed."""
-    if not (isinstance(call, ToolCall) and call.callee.policy.nested):
-        return call.replayed
-    inner = [made for child in call.workspace.children if child.caller is call for made in child.calls]
-    return any(map(_is_replayed, inner)) and all(_is_replayed(made) for made in inner if made.attempts)
+def is_unclear(call: ToolCall) -> bool:
+    """Whether this is a write, under an agent, whose result may be a failure that only a reader could see."""
+    value, returns = call.value, call.callee.contract.returns
+    if not _is_heeded(call) or call.callee.fails_if is not None or call.twin:
+        return False
+    if isinstance(value, str):
+        return value.strip().rstrip(".!").lower() not in _PLAIN_SUCCESS
+    if isinstance(value, dict):
+        options = resolve(returns, returns).get("anyOf", [returns])
+        return not any(resolve(option, returns).get("properties") for option in options)
+    is_record = isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_asdict")
+    return not (value is None or isinstance(value, numbers.Number) or is_record)
+
+
+def unread_within(call: ToolCall) -> Iterator[ToolCall]:
+    """A recipe has no model, so what its own answer did not look at is left to its caller."""
+    return (write for inner in call.inner[-1:] if call.state == DONE for write in inner.unread)
 
 
 def failure_of(call: ToolCall) -> ReturnedError:
@@ -58,7 +79,7 @@ def _statements_in(line: Line, node: ast.stmt) -> list[Statement]:
     ]
 
 
-class UnheededErrors:
+class Unheeded:
     """The watch that one plan keeps on the results of its writes.
 
     Args:
@@ -69,36 +90,45 @@ class UnheededErrors:
         self, workspace: Workspace, order: Order, statements: Sequence[tuple[Line, ast.stmt]]
     ) -> None:
         self._workspace = workspace
+        self._order = order
         self._root = order.root
         self._statements = statements
-        self._tested: dict[Where, bool] = {}
+        self._tested: dict[tuple[Where, bool], bool] = {}
+        self._writes: list[ToolCall] = []
         self._found: dict[Node, ToolCall] = {}  # by the node that stands for its failure
         order.on_leave = self._look_at
 
-    def _look_at(self, call: Node, place: Place) -> None:
-        if isinstance(call, ToolCall) and returned_an_error(call) and not self._is_tested(place.where):
-            failure = Node(origin=call.name)  # so that its text is withheld if the result's would be
-            failure.error, self._found[failure] = failure_of(call), call
-            self._root.failed_at = min(self._root.failed_at, place.position)
-            self._root.failures.append((place.position, failure, place.where))
+    def _look_at(self, node: Node, place: Place) -> None:
+        if not isinstance(node, ToolCall) or not _is_heeded(node):
+            return
+        self._writes.append(node)
+        if returned_an_error(node) and not self._is_tested(place.where):
+            failure = Node(origin=node.name)  # so that its text is withheld if the result's would be
+            failure.error, self._found[failure] = failure_of(node), node
+            self._order.stop(place, failure)
 
-    def _is_tested(self, where: Where) -> bool:
-        if where not in self._tested:
+    def unread(self, in_answer: Collection[str]) -> list[ToolCall]:
+        """The writes that a model must read before the answer, which came from these calls, may go out."""
+        unclear = (write for write in self._writes if is_unclear(write))
+        own = [w for w in unclear if not self._is_tested(w.site.where, or_quoted=w.name in in_answer)]
+        return [*own, *(inner for write in self._writes for inner in unread_within(write))]
+
+    def _is_tested(self, where: Where, *, or_quoted: bool = False) -> bool:
+        if (where, or_quoted) not in self._tested:
             placed = [(line, each) for line, node in self._statements for each in _statements_in(line, node)]
             nodes = (node for line, each in placed if line == where.line for node in own_nodes(each.node))
             calls = [n for n in nodes if isinstance(n, ast.Call) and Where.of(where.line, n) == where]
             statements, tools = [each for _, each in placed], self._workspace.catalog.tools
-            self._tested[where] = bool(calls) and all(is_tested(call, statements, tools) for call in calls)
-        return self._tested[where]
+            tested = (is_tested(call, statements, tools, or_quoted=or_quoted) for call in calls)
+            self._tested[where, or_quoted] = bool(calls) and all(tested)
+        return self._tested[where, or_quoted]
 
     def excuse(self, joined: Sequence[Any]) -> None:
         """The plan ends by showing a model these values, or with none, all its results.
 
         If no write was held back, an error among them has stopped nothing, and needs no repair.
         """
-        caller = self._workspace.caller
-        is_recipe = caller and caller.callee.policy.nested and not caller.callee.policy.nested.has_model
-        if self._root.lost_writes or is_recipe:
+        if self._root.lost_writes or not self._workspace.has_model:
             return
         shown = set(map(id, joined))
         for value in joined:

@@ -12,11 +12,12 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.symbols import Namer
 from planstream.compiler.runtime.arguments import Arguments
 from planstream.compiler.runtime.bindings import Bindings
-from planstream.compiler.runtime.dedupe import Dedupe
-from planstream.compiler.runtime.history import History, calls_within
 from planstream.compiler.runtime.hooks import Hooks
+from planstream.compiler.runtime.reads import Reads
+from planstream.compiler.runtime.repeats import Repeats
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
+from planstream.compiler.runtime.writes import writes_within
 from planstream.compiler.shapes import shape_of_value
 from planstream.scheduler.limits import Budget
 from planstream.scheduler.node import Call, Node, Origin
@@ -26,13 +27,15 @@ from planstream.workers.job import Host
 class Workspace:
     """The variables and calls that the plans of one agent share. A branch or a nested agent has its own.
 
-    Workspaces form a tree, and closing one cancels all below it. Four parts keep the state, each with one
-    job: `bindings`, `dedupe`, `hooks` and `trust`.
+    Workspaces form a tree, and closing one cancels all below it. Its parts keep the state, each with one
+    job: `bindings`, `reads`, `repeats`, `hooks` and `trust`.
 
     Attributes:
         caller: For a nested agent's workspace, the call that started it.
         after: What its strategy last waited for, which its next call follows in the graph.
+        unread: The writes whose outcome its answer did not look at, where no model of its own could.
         why: What has made its next model call necessary, in words for a trace.
+        question: A digest of what a strategy of the user's own asks a model. A stored reply must match it.
     """
 
     def __init__(
@@ -46,11 +49,12 @@ class Workspace:
         self.calls: list[Call] = []
         self.result_parts: set[int] = set()  # the addresses of the containers in their results
         self.why: str | None = None
+        self.question = ""
         self.after: Origin = outer.after if outer else None
 
         self.bindings = Bindings()
         self.arguments = Arguments()
-        self.dedupe: Dedupe = Dedupe(host.driver, outer.dedupe.shared_reads if outer else None)
+        self.reads: Reads = Reads(outer.reads.shared if outer else None)
         self.hooks: Hooks = copy.copy(outer.hooks) if outer else Hooks()
         self.trust: Trust = Trust(outer.trust if outer else None)
 
@@ -59,6 +63,8 @@ class Workspace:
         self.caller: ToolCall | None = None
         self.closed: bool = bool(outer and outer.closed)
         self.on_close: Callable[[], None] | None = None
+        self.repeats: Repeats = Repeats(self)
+        self.unread: list[ToolCall] = []
 
     def add_call(self, call: Call) -> Call:
         call.budget = self.budget
@@ -68,6 +74,12 @@ class Workspace:
         if self.closed:  # its strategy has been cancelled, and has yet to notice
             self.driver.unit.cancel(call)
         return call
+
+    @property
+    def has_model(self) -> bool:
+        """Whether a model writes its plans and reads their results. That of a recipe has none."""
+        nested = self.caller.callee.policy.nested if self.caller else None
+        return not nested or nested.has_model
 
     @property
     def has_untrusted(self) -> bool:
@@ -100,17 +112,11 @@ class Workspace:
         """The child will repeat no write of what it redoes, of an earlier plan, or that failed."""
         child.caller = caller
         if child.catalog.has_writes:
-            made = calls_within(caller.inner if caller else redone)
-            failed = (
-                [] if caller else [c for c in self.nested_calls() if c.callee.effect == "write" and c.error]
-            )
-            child.dedupe.inherited = [History(list(dict.fromkeys([*made, *failed]))), *self.dedupe.histories]
+            failed = [] if caller else [write for write in writes_within(self.children) if write.error]
+            child.repeats.redo(caller.inner if caller else redone, failed)
         if caller:
             caller.inner += (child,)
         self.children.append(child)
-
-    def nested_calls(self) -> list[ToolCall]:
-        return calls_within(self.children)
 
     def continue_from(self, earlier: Workspace) -> None:
         """Begin with the variables of another workspace, as its next turn would."""

@@ -49,14 +49,11 @@ class ActionReply(PlanReply):
         self._reader = Reader(symbols.catalog.callables, "react", one_turn=True)
         self._dialects = Dialects(symbols.catalog, symbols.shapes)
 
-    def read_as_format_1(self) -> None:
-        self.format_1 = self._dialects.syntax.format_1 = True
-
     def read(self, text: str) -> bool:
         if self.reads_text is None:
             text = self.text
             start = Reasoning().feed(text).lstrip()
-            if fence := None if self.format_1 else _OPENING_FENCE.match(start):
+            if fence := _OPENING_FENCE.match(start):
                 start = start[fence.end() :]
             if not _LIKE_REACT.match(start):
                 self.reads_text = None if len(start) <= _ENOUGH_TO_TELL else False
@@ -107,7 +104,7 @@ class ActionReply(PlanReply):
             return
         if not (self.steps or self._named):
             self.thought = "\n".join(self.text.splitlines()[: line.number - 1]).strip()
-        is_fenced = not self.format_1 and _OPENING_FENCE.match(Reasoning().feed(self.text).lstrip())
+        is_fenced = _OPENING_FENCE.match(Reasoning().feed(self.text).lstrip())
         if is_fenced and line.style in ("final", "input"):  # those run on to the end of the reply
             line = line._replace(code=_CLOSING_FENCE.sub("", line.code))
         line = line._replace(

@@ -13,6 +13,7 @@ from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import Checkpoint
+from planstream.compiler.runtime.repeats import Follows
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import cut
 from planstream.models.profile import MAX_SHOWN
@@ -33,6 +34,7 @@ class Turn:
         answer: That answer.
         error: Why the reply was of no use, or its plan failed.
         reason: The same as a model may read it, with no untrusted text.
+        excused: Whether that error was no mistake of the model's, such as a denial, and so costs no repair.
         actions: Each native call or written action as text, with its result.
         untrusted: Whether its answer, or the results that its plan asks to see, draw on an untrusted tool.
         plan: The text of its plan, if it had one.
@@ -47,6 +49,7 @@ class Turn:
     actions: Sequence[tuple[str, str]] = ()
     untrusted: bool = False
     plan: str = ""
+    excused: bool = False
     _results: Join | None = None  # those that a model is to be shown
     _author: str | None = None  # the node of its model call
     _malformed: PlanstreamError | None = None  # the first thing that was wrong with the reply itself
@@ -63,17 +66,15 @@ class Progress:
     Attributes:
         shown: The workspace as it was when the model last saw results.
         told: The writes that it knows of.
-        after_join: Whether it has just been shown what it asked for, so that only a tagged plan may follow.
-        has_joined: Whether that has ever been so.
-        warned: Whether it has been told that a call among its words did not run.
+        follows: What it has just been told of: a failure, or the results that it asked for with a join.
+        has_joined: Whether it has ever been shown such results.
         sent: How many of the texts that the user has sent to the run it has been given.
     """
 
     shown: Checkpoint | None = None
     told: set[ToolCall] = field(default_factory=set)
-    after_join: bool = False
+    follows: Follows = "start"
     has_joined: bool = False
-    warned: bool = False
     sent: int = 0
 
 
@@ -91,7 +92,7 @@ class Conversation:
         asked: What is sent in place of the task's own text.
         offer: From `Scope.offer`, if the model is told of only some of the tools.
         max_shown: About how many characters of results the model is shown for each turn.
-        tagged: Whether plans come between tags. If not, every reply is read as a plan.
+        tagged: Whether plans come between tags. If not, every step that a reply holds is run.
         constrained: Whether a small local model is held to a grammar of valid calls.
         filtered: Whether a native call may name the only fields that it wants back.
         speculate: Whether a plan starts the reads of both arms of a branch while its condition is pending.
@@ -101,7 +102,6 @@ class Conversation:
 
     Attributes:
         messages: Those so far, without the prompt.
-        may_plan: Set it to False, and the reply to the next `join` must be an answer in words.
     """
 
     task: Task
@@ -120,7 +120,6 @@ class Conversation:
     before_write: Callable[[str], str | None] | None = None
     reads: Turn | None = None
     messages: list[Message] = field(init=False)
-    may_plan: bool = field(init=False, default=True)
     last: Turn = field(init=False, default_factory=Turn)  # until the model has been told what came of it
     progress: Progress = field(init=False, default_factory=Progress)
 

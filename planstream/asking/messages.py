@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from planstream.asking.task import Task
-from planstream.compiler.prompts.language import SYNTAX, describe_tools
+from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.read.reasoning import Reasoning
 from planstream.compiler.text import as_json, as_text, cut, without_tags
 from planstream.models.attachments import with_text
@@ -13,7 +13,6 @@ from planstream.workers.images import images_in
 
 # Strategies write prompts and read replies with these, and need not know that the compiler shares them.
 __all__ = [
-    "SYNTAX",
     "Reasoning",
     "as_json",
     "as_text",

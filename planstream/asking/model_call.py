@@ -36,7 +36,17 @@ class ModelCall(Call):
     A reply goes through `hear` and `end`, whether it comes from the model or from the journal.
     """
 
-    __slots__ = ("_acts", "_chunks", "_model", "_on_text", "_request", "finish", "why", "workspace")
+    __slots__ = (
+        "_acts",
+        "_chunks",
+        "_model",
+        "_on_text",
+        "_request",
+        "finish",
+        "question",
+        "why",
+        "workspace",
+    )
 
     def __init__(
         self,
@@ -50,6 +60,7 @@ class ModelCall(Call):
         super().__init__(workspace.namer.numbered(role), "model", "model", (), [workspace.after, parents])
         self.workspace = workspace
         self.why, workspace.why = workspace.why, None
+        self.question = workspace.question
         self.held_by = _since_last_model_call(workspace)
         self._acts = role in ACTING_ROLES
         self._model = model
@@ -85,8 +96,8 @@ class ModelCall(Call):
         self._chunks.append(chunk)
         return self._on_text(chunk) if self._on_text else None
 
-    def read_as_format_1(self, refusal: str | None) -> None:
-        """The reply that follows is from a journal of that format, and may have been refused."""
+    def refuse(self) -> None:
+        """The reply that follows was refused when it was stored, so none of its writes may run."""
 
     def forget(self) -> None:
         self._chunks.clear()
@@ -152,10 +163,8 @@ class _Planner(ModelCall):
             self.workspace.hooks.journal.note_reply(self)
         return enough
 
-    def read_as_format_1(self, refusal: str | None) -> None:
-        self._reply.read_as_format_1()
-        if refusal:
-            self._reply.plan.refuse_as_before(refusal)
+    def refuse(self) -> None:
+        self._reply.plan.passed = False
 
     def end(self, finish: Finish) -> str:
         self.finish = finish

@@ -42,7 +42,6 @@ class PlanReply:
     error: PlanError | BrokenStream | None = None
     author: str | None = None  # the planner's node
     words: str | None = None
-    format_1: bool = False  # it is from a journal of that format, and must be read as it was then
     _waiting: list[ToolUse] = field(default_factory=list)
     _pieces: list[str] = field(default_factory=list)
     _trailing: int = 0
@@ -64,9 +63,6 @@ class PlanReply:
         """The reply as a later request tells it, with any native calls as text."""
         calls = (f"{step.use.name}(**{step.use.arguments})" for step in self.steps if step.use)
         return "\n".join([self.text, *calls]).strip() or "(nothing)"
-
-    def read_as_format_1(self) -> None:
-        self.format_1 = self.plan.parser.dialects.syntax.format_1 = True
 
     @property
     def actions(self) -> list[Action]:
@@ -125,8 +121,7 @@ class PlanReply:
             arguments = use.arguments
         if not isinstance(arguments, dict):
             use.arguments = "{}"  # no provider accepts a history with anything else
-        if not self.format_1:
-            arguments = {} if arguments is None else self._unquoted(use.name, arguments)
+        arguments = {} if arguments is None else self._unquoted(use.name, arguments)
         try:
             return self.plan.add_native(use.name, arguments, self._wanted(use.name, arguments), refers=True)
         except PlanError as error:

@@ -1,77 +1,57 @@
-"""Says what a planner's reply with no tags is: a plan, words that only look like one, or calls as JSON.
+"""Judges a planner's reply that has ended with no `<plan>` tag, and of which nothing has run.
 
-Such a reply is read as a plan while it streams, but its writes wait for its end. By then it is plain whether
-the model meant to act, or was showing a call and asking about it.
+Only a plan acts, and a model is told that a plan has tags. So a reply without them runs only if it can be
+nothing else: it is all code and has an ending, or it is all calls in a format that the model was trained on.
 """
 
-import difflib
 import json
 import re
 from contextlib import suppress
 from typing import Any, Literal
 
+from planstream.asking.splitter import ASIDE, FENCE
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.read.reader import Reader
 from planstream.compiler.read.syntax import without_strings
 from planstream.compiler.source import Line
 from planstream.scheduler.errors import PlanError
-from planstream.workers.tool import AnyTool
 
-# "prose" has no step, and "words" has steps that it only shows. A "claim" shows a write and asks nothing, so
-# it may report as done what was never run.
-Kind = Literal["plan", "prose", "words", "claim"]
-
-_NOT_PROSE = re.compile(r"\s*(?:\Z|#|```|~~~|</?plan>|\**(?:Plan|Thought)(?: \d+)?\**:)")
-_QUESTION = re.compile(r"\?(?![\w=])|[\uff1f\u061f]")
-_CALLED = re.compile(r"(?<![\w.-])(?:([\w.-]+) ?\(|\A([\w.-]+))")
+_ENDING = re.compile(r"(?:\A|[;:])\s*(?:print\(|await |functions\.)?(?:answer\(|join\(|Finish ?[\[(])")
+_CALLED = re.compile(r"(?<![\w.-])([\w.-]+) ?\(")
+_FIRST_WORD = re.compile(r"[\w.-]*")
 _TAGGED_CALL = re.compile(r"\s*<tool_call>(.*?)(?:</tool_call>\s*(?=<tool_call>|\Z)|\Z)", re.DOTALL)
 _LIST_PREFIX = re.compile(r"\A(?:<\|tool_call\|>|\[TOOL_CALLS\])\s*")
 
 
-def kind_of(text: str, catalog: Catalog) -> Kind:
-    reader = Reader(catalog.callables)
+def kind_of(text: str, catalog: Catalog) -> Literal["plan", "unclear", "words"]:
+    lines = dict(enumerate(re.split(r"\r\n?|\n", text), 1))
+    reader, steps = Reader(catalog.callables), list[Line]()
     try:
-        steps = [line for line in (*reader.feed(text), *reader.close()) if isinstance(line, Line)]
-    except PlanError:
-        return "plan"
-    if not steps or steps[0].style == "final":
-        return "words" if steps else "prose"
-    names = {name for step in steps for name in _names_called(step)}
-    tools = [tool for name in names if (tool := catalog.find_any_case(name) or _misspelt(name, catalog))]
-    ends = {name.lower() for name in names if not catalog.find(name)} & {"answer", "join", "finish"}
-    writes = any(tool.effect == "write" for tool in tools)
-    if ends or steps[-1].style == "final" or (tools and not writes):
-        return "plan"
+        steps += (step for step in reader.feed(text) if isinstance(step, Line))
+        steps += (step for step in reader.close() if isinstance(step, Line))
+    except PlanError as error:  # its last statement never ends
+        rest = "\n".join(line for number, line in lines.items() if number >= error.line)
+        steps.append(Line(error.line, "", rest))
+    steps = [step for step in steps if step.style != "final"]
     in_steps = {step.number + row for step in steps for row in range(step.code.count("\n") + 1)}
-    lines = enumerate(re.split(r"\r\n?|\n", text), 1)
-    prose = {number: line for number, line in lines if number not in in_steps and not _NOT_PROSE.match(line)}
-    if asks_a_question("\n".join(prose.values())):
-        return "words"
-    if max(prose, default=0) < max(in_steps):
-        return "plan"
-    return "claim" if writes else "words"
+    others = {
+        n: line for n, line in lines.items() if n not in in_steps and line.lstrip()[:1] not in ("", "#")
+    }
+    fences = [number for number, line in others.items() if FENCE.fullmatch(line)]
+    prose = [line for n, line in others.items() if n not in fences and line.strip() != "<END_OF_PLAN>"]
+    if any(_ENDING.search(without_strings(step.code)) for step in steps):
+        is_one_block = not fences or (
+            fences[0] < min(in_steps) and min(fences[1:], default=len(lines) + 1) > max(in_steps)
+        )
+        return "plan" if is_one_block and len(fences) <= 2 and not prose else "unclear"
+    only_calls = all(map(ASIDE.match, prose)) and any(_calls_a_tool(step, catalog) for step in steps)
+    return "unclear" if only_calls else "words"
 
 
-def asks_a_question(prose: str) -> bool:
-    return bool(_QUESTION.search(prose))
-
-
-def _names_called(step: Line) -> list[str]:
+def _calls_a_tool(step: Line, catalog: Catalog) -> bool:
     """In the text dialects, the first word is a tool's name with or without brackets."""
-    if step.style == "input":
-        return []
-    found = _CALLED.findall(without_strings(step.code))
-    return [
-        (called or first).removeprefix("functions.")
-        for called, first in found
-        if called or step.style != "python"
-    ]
-
-
-def _misspelt(name: str, catalog: Catalog) -> AnyTool | None:
-    return next(
-        (catalog.tools[near] for near in difflib.get_close_matches(name, catalog.tools, 1, 0.8)), None
-    )
+    first = _FIRST_WORD.findall(step.code)[:1] if step.style in ("rewoo", "action") else []
+    return any(map(catalog.find_any_case, [*first, *_CALLED.findall(without_strings(step.code))]))
 
 
 def calls_in(text: str, catalog: Catalog, *, lists: bool) -> list[tuple[str, Any]]:

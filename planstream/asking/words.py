@@ -1,18 +1,18 @@
 """A model's words for the user: what is taken off them, and when each piece may be passed on.
 
-A reader wants each word as it is written, but a reply may turn out to begin with a label, or to be a plan.
+A reader wants each word as it is written, but a reply may turn out to begin with a label, or with a tag.
 So text is held back only for as long as it could still become something else.
 """
 
 import re
 
+from planstream.asking.splitter import CLOSING, OPENING
 from planstream.compiler.read.reasoning import Reasoning, without_reasoning
-
-OPENING, CLOSING = "<plan>", "</plan>"
 
 _LABELS = re.compile(r"\s*(?:\**Thought(?: \d+)?\**:.*(?:\n\s*|\Z))*(?:\**Final Answer\**:\** *)?")
 _FENCED_TURN = re.compile(r"```\w*\n(\s*\**(?:Thought|Final Answer)\b.*)\n```", re.DOTALL)
-_SIGNAL = re.compile(r"\W*(?:REPLAN\b|MORE_TOOLS|STRATEGY\W*:)")  # words for the strategy, not for the user
+_SIGNAL = re.compile(r"\W*(?:REPLAN\b|MORE_TOOLS|STRATEGY\W*:)")  # may be no words for the user
+_FOR_STRATEGY = re.compile(r"\W*(?:MORE_TOOLS|STRATEGY\W*:)")
 _KEYWORDS = ("Thought", "Final Answer", "REPLAN", "MORE_TOOLS", "STRATEGY")
 _NOT_YET = re.compile(
     r"\W*(?:Thought(?: \d*)?|Final Answer\**:?|REPLAN|STRATEGY)\W{0,3}\Z"  # a label that may be unfinished
@@ -21,11 +21,6 @@ _NOT_YET = re.compile(
 )
 _LONGEST_START = 200  # characters of a line, by when it is plain what kind of line it is
 
-# The start of a line that may yet be a step of a plan with no tags.
-LIKE_A_STEP = re.compile(
-    r"\s*(?:[-*•>$]+\s*|\d+(?:[.):]\s*|\Z)|Step(?: \d*:?\s*)?)?"
-    r"(?:\Z|[`~#<\[{]|(?:if|for|else)\b|[a-z_][\w.-]*\s*(?:\Z|[(=,\[+])|(?:Act|Pla)(?:\Z|ion\b|n\b)|[AP]\Z)"
-)
 LIKE_A_FENCE = re.compile(r"\s*(?:`{0,2}\Z|```)")
 
 
@@ -58,18 +53,16 @@ class WordStream:
     """Passes a message on in pieces that add up to just its words.
 
     Args:
-        hold: Matches the start of a line that is to wait until a later one, or the end, shows what it is.
         labelled: Whether the text may begin with a label, or be a signal to the strategy.
 
     Attributes:
         pieces: What has been passed on.
+        hold: Matches the start of a line that is to wait until a later one, or the end, shows what it is.
     """
 
-    def __init__(
-        self, speaker: Speaker, hold: re.Pattern[str] | None = None, *, labelled: bool = True
-    ) -> None:
+    def __init__(self, speaker: Speaker, *, labelled: bool = True) -> None:
         self._speaker = speaker
-        self.hold = hold
+        self.hold: re.Pattern[str] | None = None
         self._labelled = labelled
         self._reasoning = Reasoning()
         self._held = self._line = ""
@@ -79,8 +72,15 @@ class WordStream:
     def feed(self, chunk: str) -> None:
         text = self._reasoning.feed(chunk)
         if self._reasoning.restarted:
-            self._speaker.start_over()
-            self._held, self._line, self._muted, self.pieces = "", "", False, []
+            self.start_over()
+        self.take(text)
+
+    def start_over(self) -> None:
+        self._speaker.start_over()
+        self._held, self._line, self._muted, self.pieces = "", "", False, []
+
+    def take(self, text: str) -> None:
+        """As `feed`, for text that holds no reasoning."""
         for part in () if self._muted else text.splitlines(keepends=True):
             self._held += part
             self._line = (self._line + part)[:_LONGEST_START]
@@ -97,7 +97,7 @@ class WordStream:
     def close(self, words: str) -> None:
         """Pass on what remains of the message, now that it is known to be these words."""
         said = "".join(self.pieces)
-        if words.startswith(said) and not (self._labelled and _SIGNAL.match(words)):
+        if words.startswith(said) and not (self._labelled and _FOR_STRATEGY.match(words)):
             self._say(words[len(said) :])
         self.mute()
 

@@ -14,13 +14,14 @@ from planstream.chats.state import ChatState, Closed, OpenMessage, Variable
 from planstream.compiler.compute.changes import Default
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.frames import UNBOUND
-from planstream.compiler.runtime.history import is_in_doubt
 from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
+from planstream.compiler.runtime.writes import Carried, is_in_doubt, may_have_taken_effect
 from planstream.compiler.text import cut, jsonable, without_tags
 from planstream.models.protocol import Message, user_message
-from planstream.resume.doubts import Doubt, digests_of
+from planstream.resume.doubts import Doubt
 from planstream.resume.encoding import Unstorable, decode, encode
-from planstream.resume.past import Trail
+from planstream.resume.handover import Account
 from planstream.resume.recorder import Recorder
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.node import DONE, Node
@@ -43,6 +44,7 @@ class Carrier:
     def attach(self, host: ScopeHost) -> None:
         self.host, workspace, state = host, host.workspace, self._state
         workspace.namer.results = state.results
+        workspace.repeats.carried += state.carried
         workspace.bindings.definitions.update(state.definitions)
         workspace.trust.words.update(state.safe_words)
         if state.exposed:
@@ -66,16 +68,23 @@ class Carrier:
         if settle := host.workspace.bindings.settle:  # it was stopped in the middle of a plan
             settle()
         trust, journal = host.workspace.trust, host.workspace.hooks.journal
-        unreplayed = journal.unclaimed_writes if isinstance(journal, Recorder) else []
+        assert isinstance(journal, Recorder)
+        unreplayed = list(
+            Account(host, journal.past).writes(journal.unreached)
+        )  # only the journal knows of these
+        doubts = [*journal.doubts, *(doubt for _, _, doubt in unreplayed if doubt)]
         task = Task.of(asked_in(self._message.task), self._message.history)
         asked = [*task.history, task.message()]
         messages = host.messages[len(state.messages) :] or asked
         messages = [*messages, *(noted(user_message(text), kind="turn") for text in host.inbox.unheard)]
         return Closed(
-            messages=jsonable(_with_report(host, messages, unreplayed, answered=answered)),
+            messages=jsonable(
+                _with_report(host, messages, [line for line, _, _ in unreplayed], answered=answered)
+            ),
             variables=self._variables(host),
             definitions=host.workspace.bindings.definitions,
-            doubts=self._doubts(host, unreplayed),
+            doubts=_doubts(host, doubts),
+            carried=[] if answered else [*_carried(host), *(made for _, made, _ in unreplayed)],
             safe_words=sorted(trust.words.difference(state.safe_words)) if trust.marked else [],
             exposed=trust.saw_numbers,  # only now, since the report may have shown some
             results=host.workspace.namer.results,
@@ -94,22 +103,37 @@ class Carrier:
                     changed[name] = _stored(as_fetched(value_of(operand)), untrusted)
         return changed
 
-    def _doubts(self, host: ScopeHost, unreplayed: list[Trail]) -> list[Doubt]:
-        doubts = list(self._state.doubts)
-        for write in (write for inner in host.workspace.family() for write in inner.dedupe.writes):
-            if write.started is None or write.callee.policy.nested:  # the writes inside that one speak for it
-                continue
-            digests = digests_of(write)
-            if write.state == DONE:
-                doubts = [doubt for doubt in doubts if set(digests).isdisjoint(doubt["digests"])]
-            elif is_in_doubt(write) or (write.callee.idempotent and not write.superseded):
-                doubts.append(Doubt(key=write.idempotency_key, digests=digests))
-        for trail in unreplayed:
-            if trail.intent and not _is_done(trail):
-                doubts.append(
-                    Doubt(key=f"{host.run_id}:{trail.intent['key']}", digests=[trail.intent["digest"]])
-                )
-        return doubts
+
+def _doubts(host: ScopeHost, doubts: list[Doubt]) -> list[Doubt]:
+    for write in (write for inner in host.workspace.family() for write in inner.repeats.writes):
+        if write.started is None or write.callee.policy.nested:  # the writes inside that one speak for it
+            continue
+        digests = digests_of(write)
+        if write.state == DONE:
+            doubts = [doubt for doubt in doubts if set(digests).isdisjoint(doubt["digests"])]
+        elif is_in_doubt(write) or (write.callee.idempotent and not write.superseded):
+            doubts.append(Doubt(key=write.idempotency_key, digests=digests, raised=write.error is not None))
+    return doubts
+
+
+def _carried(host: ScopeHost) -> list[Carried]:
+    """A task lasts until it is answered, so the next message must not make these writes again unasked."""
+    carried = list(host.workspace.repeats.carried)
+    for inner in host.workspace.family():
+        view = ResultsView(inner, to=host.workspace)
+        carried += [
+            Carried(
+                name=f"{write.name} of an earlier message",
+                tool=write.tool,
+                digests=digests_of(write),
+                words=words_of(write),
+                variable="" if inner.outer else variable_of(write),
+                result=view.result_of(write) if write.state == DONE else None,
+            )
+            for write in inner.repeats.writes
+            if may_have_taken_effect(write)
+        ]
+    return carried
 
 
 def _stored(value: Any, untrusted: bool = False) -> Variable:
@@ -135,12 +159,11 @@ def _with_kind(value: Any, variable: Variable, hint: Any) -> Any:
 
 
 def _with_report(
-    host: ScopeHost, messages: list[Message], unreplayed: list[Trail], *, answered: bool
+    host: ScopeHost, messages: list[Message], unreplayed: list[str], *, answered: bool
 ) -> list[Message]:
     """The messages, and one more that tells the model whatever it does not yet know of how they ended."""
     view, progress = ResultsView(host.workspace, UNASKED_RESULTS), host.progress
-    recorded = (_line_of(trail) for trail in unreplayed)
-    writes = "\n".join(filter(None, [view.writes(progress.told), *recorded]))
+    writes = "\n".join(filter(None, [view.writes(progress.told), *unreplayed]))
     changes = writes and f"Changes made:\n{writes}"
     results = view.trusted_results(progress.shown) if progress.shown else ""
     ending = "" if answered else UNFINISHED
@@ -158,13 +181,3 @@ def _with_report(
         *messages,
         noted(report, kind="work", brief=paragraphs(changes, cut(ending, BRIEF)), writes=writes),
     ]
-
-
-def _line_of(trail: Trail) -> str:
-    """For a write that only the journal knows of, which keeps no arguments."""
-    outcome = "done" if _is_done(trail) else "may have taken effect"
-    return f"{trail.node} = {(trail.intent or {}).get('tool')}(...): {outcome}"
-
-
-def _is_done(trail: Trail) -> bool:
-    return trail.outcome is not None and trail.outcome.keys().isdisjoint(("error", "cancelled"))

@@ -244,8 +244,8 @@ class Chat(Generic[Output]):
                 return
             async with held(self._store, f"chat:{self.name}", self.name) as journal:
                 self._state, journal.state = ChatState.from_entries(self.name, journal.past), "chat"
-                if not journal.past:
-                    journal.add({"type": "chat", "version": VERSION})
+                if (version := {"type": "chat", "version": VERSION}) not in journal.past:
+                    journal.add(version)
                 yield journal
         finally:
             self._busy.release()

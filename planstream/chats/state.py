@@ -15,11 +15,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from planstream.compiler.check.symbols import Definition
+from planstream.compiler.runtime.writes import Carried
 from planstream.resume.doubts import Doubt
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 
-VERSION = 1
+VERSION = 2
 
 
 def _with_role(message: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +69,7 @@ class Closed(BaseModel):
         variables: Those that it assigned, or with None, those that it lost.
         definitions: All the functions and imports that its plans now have.
         doubts: All the writes that are now in doubt.
+        carried: The writes of the messages since the last that was answered.
         safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
         exposed: Whether the model has been shown numbers of an untrusted value.
         results: How many actions have had their result named, as in `result3`.
@@ -80,6 +82,7 @@ class Closed(BaseModel):
     exposed: bool
     results: int
     definitions: dict[str, Definition] = {}
+    carried: list[Carried] = []
 
 
 class ChatState(BaseModel):
@@ -92,6 +95,7 @@ class ChatState(BaseModel):
     variables: dict[str, Variable] = {}
     definitions: dict[str, Definition] = {}
     doubts: list[Doubt] = []
+    carried: list[Carried] = []
     safe_words: list[str] = []
     exposed: bool = False
     results: int = 0
@@ -106,7 +110,7 @@ class ChatState(BaseModel):
             raise TypeError(f"state must be the dict that `chat.state` gave, not {type(data).__name__}.{fix}")
         _check_version(data.get("version"))
         try:
-            return cls.model_validate(data).model_copy(deep=True)
+            return cls.model_validate(data).model_copy(update={"version": VERSION}, deep=True)
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
@@ -142,7 +146,7 @@ class ChatState(BaseModel):
         self.runs += [self.last_run] if self.last_run else []
         self.open, self.answered = None, self.answered + 1
         self.messages += closed.messages
-        self.definitions = closed.definitions
+        self.definitions, self.carried = closed.definitions, closed.carried
         self.safe_words += closed.safe_words
         self.doubts, self.exposed, self.results = closed.doubts, closed.exposed, closed.results
         for name, variable in closed.variables.items():

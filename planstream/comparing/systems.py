@@ -64,7 +64,7 @@ class System:
         if self.factory:
             return []
         async with self.agent._connected() as catalog:
-            return [name for name, tool in catalog.tools.items() if tool.order_effect == "write"]
+            return [name for name, tool in catalog.tools.items() if tool.effect == "write"]
 
     async def attempt(self, case: Case, repeat: int) -> tuple[Try, list[Result[Any]]]:
         """A run that fails, or a check that raises, makes a wrong try. The factory's errors are raised."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.outcomes import decode_arguments
-from planstream.resume.past import Key, Past, approves
+from planstream.resume.past import RETIRED, Key, Past, approves
 from planstream.runs.approval import (
     ApprovalRequest,
     Decision,
@@ -35,6 +35,7 @@ class Decisions:
         self._past = past
         self._write = write
         self._waiting: dict[ToolCall, tuple[Why, str | None]] = {}
+        self._settled = set(past.settled)  # by an earlier process. A new decision waits for the rerun.
 
     def take(self, run_id: str, decisions: Mapping[str, Decision]) -> None:
         """Record the caller's decisions. All are checked before any is kept."""
@@ -70,7 +71,7 @@ class Decisions:
         for number in itertools.count(1):
             label = key[0] if number == 1 else f"{key[0]}@{number}"
             asked = self._past.requests.get(label, request)
-            if all(asked.get(part) == request.get(part) for part in ("digest", "doubt", "shown")):
+            if all(asked.get(part) == request.get(part) for part in ("node", "digest", "doubt", "shown")):
                 break
         return request | {"label": label}
 
@@ -79,7 +80,7 @@ class Decisions:
 
     def settles(self, key: Key) -> bool:
         """Whether a person has decided that this call is not to be made."""
-        return key in self._past.settled
+        return key in self._settled
 
     def retract(self, decision: Entry) -> None:
         self._add({**decision, "verdict": None})
@@ -89,7 +90,9 @@ class Decisions:
 
         An argument's default may have changed since, or be random. The call then gets what the person saw.
         """
-        if (decision := self._past.decisions.get((*self._past.key_of(call), None))) is None:
+        if (
+            decision := self._past.decisions.get((*self._past.key_of(call), None)) or self._carry(call)
+        ) is None:
             return None
         verdict, shown = decision["verdict"], arguments_of(call)
         if not approves(verdict):
@@ -109,6 +112,28 @@ class Decisions:
                 problem = f"the edits to {call.name!r} do not fit, so decide again: {error}"
                 raise call.budget.abort(JournalError(problem)) from None
         return True
+
+    def _carried(self, call: ToolCall) -> Entry | None:
+        """The decision on an equal call from before a handover, unless it was a yes that has been used."""
+        past = self._past
+        digests = past.digests_of(call) if past.handovers else ()
+        for (node, of_call, doubt), decision in past.decisions.items() if digests else ():
+            is_open = node.startswith(RETIRED) and not doubt and (node, of_call) not in past.spent
+            if is_open and of_call in digests:
+                return decision
+        return None
+
+    def _carry(self, call: ToolCall) -> Entry | None:
+        if (earlier := self._carried(call)) is None:
+            return None
+        node, of_call = self._past.key_of(call)
+        used = {"carries": [earlier["node"], earlier["digest"]]} if approves(earlier["verdict"]) else {}
+        self._add(decision := earlier | {"node": node, "digest": of_call} | used)
+        return decision
+
+    @property
+    def has_doubts(self) -> bool:
+        return any(doubt and not call.settled for call, (_, doubt) in self._waiting.items())
 
     def note_verdict(self, call: ToolCall, verdict: Verdict) -> None:
         request = self._request(self._past.key_of(call), None, self._shown(call))
@@ -141,6 +166,8 @@ class Decisions:
             return None
         if call.order.arrived.state != DONE or (*self._past.key_of(call), None) in self._past.decisions:
             return None
+        if self._carried(call):
+            return None
         with suppress(Exception):  # from the tool's `approval` function, which fails the call in its turn
             return why_of(call)
         return None
@@ -150,7 +177,7 @@ class Decisions:
         self._write(entry)
 
     def _shown(self, call: ToolCall) -> Entry:
-        entry: Entry = {"shown": self._past.digest(call, arguments := arguments_of(call))}
+        entry: Entry = {"tool": call.tool, "shown": self._past.digest(call, arguments := arguments_of(call))}
         with suppress(Unstorable):
             entry["args"] = encode(arguments)
         return entry

@@ -6,9 +6,12 @@ from typing import Any
 
 import anyio
 
-from planstream.compiler.text import as_json, cut
+from planstream.asking.notes import noted
+from planstream.asking.requests import UNTRUSTED
+from planstream.compiler.text import as_json, as_text, cut
 from planstream.resume.doubts import Doubt
 from planstream.resume.encoding import Unstorable, decode, encode
+from planstream.resume.handover import HandedOver, handover_entry
 from planstream.resume.header import FORMAT, check_same_run
 from planstream.resume.interrupts import Interrupts, interrupt_entry
 from planstream.resume.logs import Log
@@ -35,7 +38,9 @@ async def run_stored(
     decisions: Mapping[str, Decision],
     output_type: Any,
     doubts: Sequence[Doubt],
+    may_hand_over: bool,
 ) -> Result[Any]:
+    """Raises `HandedOver` if the run is to be started again, from a handover in its journal."""
     header = {"type": "run", "format": FORMAT, **header}
     async with opened as journal:
         past = Past(journal.past, retry=True)
@@ -54,14 +59,29 @@ async def run_stored(
         journal.add({"type": "resumed"} if past.header else header)
         recorder.divergence.outlines.note_named_in(host.workspace, header.get("plan") or "")
 
+        divergence = recorder.divergence
+
         def when_idle() -> Result[Any] | bool:
-            if recorder.run_out_a_timer() or recorder.go_live() or interrupts.give_up():
+            if recorder.run_out_a_timer() or recorder.go_on() or interrupts.give_up():
                 return True
+            if not (divergence.caught_up.settled or recorder.decisions.has_doubts):
+                return result_of(host, _STUCK)
             requests = recorder.decisions.requests(host.driver.calls)
-            return result_of(host, None, requests) if requests else recorder.divergence.refuse_new_writes()
+            return result_of(host, None, requests) if requests else False
+
+        async def checked() -> Any:
+            """The run does not end, well or badly, on a rerun that has gone another way."""
+            try:
+                output = await main()
+            except PlanstreamError:
+                if not host.budget.exceeded:
+                    await recorder.catch_up()
+                raise
+            await recorder.catch_up()
+            return output
 
         try:
-            result = await _until(host, main, when_idle)
+            result = await _until(host, checked, when_idle)
         except Interrupted as error:
             journal.state = "paused"
             journal.add(interrupt_entry(host, past, error))
@@ -73,6 +93,12 @@ async def run_stored(
             journal.add({"type": "failed", "causes": causes})
             journal.add(trace_entry(host, error=describe(error)))
             raise
+        if result._output is _STUCK:
+            if not may_hand_over:
+                journal.state = "failed"
+                raise divergence.went_astray()
+            await journal.commit(handover_entry(host, past), durable=True)
+            raise HandedOver
         journal.state = "paused" if result.pending else "done"
         journal.add(trace_entry(host, pending=result.pending))
         if not result.pending:
@@ -97,8 +123,8 @@ async def run_recorded(
         node = next((node for node in waiting if node.state == PENDING), None)
         asked = f"{node.name}, {node.tool}({cut(as_json(node.args), 300)})" if node else "a decision"
         problem = f"it asks for {asked}, of which no result is stored"
-    elif lost := recorder.unclaimed_writes:
-        problem = f"it no longer makes the write {lost[0].node}"
+    elif lost := [t for t in recorder.unreached if t.intent or "said" in (t.outcome or {})]:
+        problem = f"it no longer makes the {'write' if lost[0].intent else 'model call'} {lost[0].node}"
     else:
         return result
     error = JournalError(f"the replay of run {host.run_id!r} differs from its recording: {problem}.")
@@ -123,11 +149,16 @@ async def _finished(
     try:
         if "unstorable" in entry:
             raise Unstorable(entry["unstorable"])
-        return result_of(host, decode(entry["value"], output_type))
+        output = decode(entry["value"], output_type)
     except Unstorable as what:
         if replayed is _STUCK:
             raise JournalError(f"run {host.run_id!r} has finished, but its answer held {what}.") from None
-        return result_of(host, replayed)
+        output = replayed
+    if host.task and (replayed is _STUCK or as_text(replayed) != as_text(output)):  # it went another way
+        answer = {"role": "assistant", "content": as_text(output)}
+        untrusted = {UNTRUSTED: True} if host.workspace.catalog.may_be_untrusted else {}
+        host.messages = [*host.task.history, host.task.message(), noted(answer | untrusted, kind="turn")]
+    return result_of(host, output)
 
 
 async def _until(host: ScopeHost, main: Main, when_idle: Callable[[], Result[Any] | bool]) -> Result[Any]:

@@ -34,7 +34,8 @@ def _outlines(tool: AnyTool) -> list[list[Any]]:
     schema, returns = tool.parameters, tool.contract.returns
     required = sorted(schema.get("required", ()))
     return [
-        [arguments, required, result, returns.get("type"), tool.effect, bool(tool.approval), tool.untrusted]
+        [arguments, required, result, returns.get("type"), effect, bool(tool.approval), tool.untrusted]
+        for effect in (None, tool.effect)
         for arguments in _earlier_fields(schema)
         for result in _earlier_fields(returns)
     ]

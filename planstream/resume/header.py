@@ -3,7 +3,7 @@
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 
-FORMAT = 2  # A header with none is of format 1.
+FORMAT = 3  # A header with none is of format 1.
 
 _MUST_MATCH = ("chat", "task", "content", "plan", "history", "dialect", "strategy")
 

@@ -10,6 +10,7 @@ from planstream.asking.model_call import ModelCall
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.models.protocol import Finish, ToolUse
 from planstream.resume.encoding import Unstorable, decode, decode_error, encode, encode_error
+from planstream.resume.header import FORMAT
 from planstream.runs.approval import arguments_of
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ContractError, LimitExceeded
@@ -18,7 +19,6 @@ from planstream.scheduler.node import Call
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.backends.remote import Remote
 
-REPLY_FORMAT = 2  # A reply with none is of format 1, in which tags meant nothing and a joiner could not plan.
 _UNPRICED: Entry = {"cost": None}  # what an entry from before prices stands for
 
 
@@ -55,7 +55,9 @@ def spent_entry(call: Call) -> Entry:
         entry["usage"] = dataclasses.asdict(call.usage)
         entry["model"] = call.model_name
     if isinstance(call, ModelCall):
-        entry["format"] = REPLY_FORMAT
+        entry["format"] = FORMAT
+        if call.question:
+            entry["question"] = call.question
         entry["said"] = [
             chunk
             if isinstance(chunk, str)
@@ -135,9 +137,8 @@ def value_in(call: Call, entry: Entry) -> Any:
 
 
 async def _reply(call: ModelCall, entry: Entry) -> str:
-    if "format" not in entry:
-        error = entry.get("error", {})
-        call.read_as_format_1(error["text"] if error.get("class") == "PlanError" else None)
+    if "error" in entry:  # whatever today's tools and checks would make of it
+        call.refuse()
     for chunk in entry["said"]:
         if not isinstance(chunk, str):
             name, arguments, use_id, kept, so_far = chunk
@@ -146,7 +147,10 @@ async def _reply(call: ModelCall, entry: Entry) -> str:
     if "error" in entry and "finish" not in entry:
         raise error_in(call, entry)
     finish = entry.get("finish", {})
-    return call.end(Finish(cut_off=finish.get("cut_off", False), kept=decode(finish.get("kept", {}))))
+    text = call.end(Finish(cut_off=finish.get("cut_off", False), kept=decode(finish.get("kept", {}))))
+    if "error" in entry:
+        raise error_in(call, entry)
+    return text
 
 
 def error_in(call: Call, entry: Entry) -> Exception:

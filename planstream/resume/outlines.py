@@ -63,7 +63,7 @@ def outline_of(tool: AnyTool) -> Outline:
         "order": list(parameters.get("properties", ())),
         "arguments": _fields(parameters, "arguments"),
         "result": _fields(returns, "result"),
-        "effect": tool.effect,
+        "effect": None if tool.is_unmarked else tool.effect,
         "approval": bool(tool.approval),
         "untrusted": tool.untrusted,
     }
@@ -101,6 +101,8 @@ def _changes(name: str, before: Outline, tool: AnyTool | None) -> Iterator[str]:
         yield f"{name} is gone"
         return
     now = outline_of(tool)
+    if before["effect"] is None:  # it was taken for a write, which is safe whatever it is now said to be
+        now["effect"] = None
     problems = [
         f"its `{option}` was {before[option]!r}" for option in _TREATMENT if before[option] != now[option]
     ]

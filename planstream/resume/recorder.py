@@ -9,13 +9,16 @@ import anyio
 
 from planstream.asking.model_call import ModelCall
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.runtime.hooks import JournalHooks
+from planstream.compiler.runtime.hooks import Explained, JournalHooks
+from planstream.compiler.runtime.repeats import AGAIN, IN_DOUBT
+from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions
 from planstream.resume.divergence import Divergence
-from planstream.resume.doubts import Doubt, digests_of
+from planstream.resume.doubts import Doubt
 from planstream.resume.encoding import Unstorable, decode
+from planstream.resume.handover import take_over
 from planstream.resume.hooked import run_nested
 from planstream.resume.logs import Log
 from planstream.resume.past import Key, Past, Trail
@@ -39,8 +42,9 @@ class Recorder(JournalHooks):
         self._driver = host.driver
         self._budget = host.budget
         self._inbox = host.inbox
-        self._past = past
-        self._doubts = doubts
+        self.past = past
+        self.generation = past.generation
+        self.doubts = [*doubts, *take_over(host, past.handovers)]
         self._journal = journal
         self.decisions = Decisions(past, self._write)
         self.divergence = Divergence(host, past, self._write)
@@ -50,22 +54,30 @@ class Recorder(JournalHooks):
         self._trails: dict[Call, Trail] = {}
         self._keys: dict[Call, Key] = {}  # of the calls whose outcome is yet to be written
         self._intents: set[Call] = set()
+        self._early_reads: list[Entry] = []  # which are kept only if the run turns out to go as it did
         if past.header is None and journal is not None:
             self._driver.unit.finish(self._live)
+            self.divergence.try_to_catch_up()
         self._inbox.is_replaying = not self._live.settled
         host.workspace.hooks.journal = self
         host.workspace.hooks.journal_gates = (self._recall, self._resolve_doubt)
         host.workspace.hooks.start_gates = (
             Approvals(host.inbox, self.decisions, may_ask=journal is not None),
             self._await_live,
-            self._await_earlier_writes,
             self._intend,
         )
         self._driver.on_outcome, self._driver.on_ended = self._note_outcome, self._note_end
 
     @property
-    def unclaimed_writes(self) -> list[Trail]:
-        return list(self._past.unclaimed_writes)
+    def unreached(self) -> list[Trail]:
+        return [self.past.trails[key] for key in self.past.unreached if key in self.past.trails]
+
+    def digests_of(self, call: ToolCall) -> list[str]:
+        return self.past.digests_of(call)
+
+    async def catch_up(self) -> None:
+        if self._journal and not self.divergence.caught_up.settled:
+            await self._driver.wait(self.divergence.caught_up)
 
     def run_out_a_timer(self) -> bool:
         if self._timers:
@@ -73,19 +85,19 @@ class Recorder(JournalHooks):
             return True
         return False
 
-    def go_live(self) -> bool:
-        """End the replay, and let the calls that were held start.
-
-        Returns False if that has already happened.
-        """
-        if self._live.settled:
-            return False
-        self._inbox.end_replay()
-        self._driver.unit.finish(self._live)
-        return True
+    def go_on(self) -> bool:
+        """Nothing more can be replayed, so let the held calls start, if they may. False if none newly may."""
+        was_replaying = not self._live.settled
+        if was_replaying:
+            self._inbox.end_replay()
+            self._driver.unit.finish(self._live)
+        if has_caught_up := self.divergence.try_to_catch_up():
+            for entry in self._early_reads:
+                self._write(entry)
+        return was_replaying or has_caught_up
 
     def has_outcome(self, call: Call) -> bool:
-        trail = self._past.trails.get(self._past.key_of(call)) if self._past.trails else None
+        trail = self.past.trails.get(self.past.key_of(call)) if self.past.trails else None
         return bool(trail and trail.outcome)
 
     def replay_or_hold(self, call: Call) -> bool:
@@ -99,16 +111,16 @@ class Recorder(JournalHooks):
             self._write(self._entry("outcome", call, key) | outcomes.spent_entry(call))
 
     def recall(self, key: str) -> Any:
-        return self._past.choices.get(key)
+        return self.past.choices.get(key)
 
     def decide(self, key: str, value: Any) -> Any:
-        if key not in self._past.choices:
-            self._past.choices[key] = value
+        if key not in self.past.choices:
+            self.past.choices[key] = value
             self._write({"type": "choice", "key": key, "value": value})
-        return self._past.choices[key]
+        return self.past.choices[key]
 
     async def run_nested(self, call: ToolCall, hooked: Callable[[], Awaitable[Any]]) -> Any:
-        return await run_nested(self, " ".join([*self._past.key_of(call), "<hooks>"]), call, hooked)
+        return await run_nested(self, " ".join([*self.past.key_of(call), "<hooks>"]), call, hooked)
 
     def check_tools(self, agent: str, catalog: Catalog) -> None:
         if self._journal:
@@ -137,11 +149,14 @@ class Recorder(JournalHooks):
             self.divergence.outlines.note(call.workspace, call.tool)
             if call.callee.policy.nested:  # it runs again, and its own calls replay
                 return None
-        key = self._past.key_of(call)
-        trail = self._past.claim(key, _planner_of(call)) if self._past.trails else None
+        key = self.past.key_of(call)
+        if isinstance(call, ModelCall) and self._answers_another_question(key, call.question):
+            self.past.unreached[key] = None
+            self.held.append(call)
+            return Node()
+        trail = self.past.claim(key, _planner_of(call)) if self.past.trails or self.past.unreached else None
         if trail:
             self._trails[call] = trail
-            self.divergence.note_claim()
             call.replayed = bool(trail.intent or trail.outcome)
             outcomes.rewrite_again(call, trail.outcome or trail.intent or {})
             if isinstance(call, ToolCall) and trail.intent:
@@ -154,15 +169,25 @@ class Recorder(JournalHooks):
                     outcomes.replay(self._driver, call, outcome)
                     return None
         self._keys[call] = key
-        if self._live.settled:
+        if self.divergence.caught_up.settled:
             call.replayed = False
             return None
         # What a person refused, or said was done, is settled by that decision and needs no outcome.
         return None if self.decisions.settles(key) else self._hold(call)
 
-    def _hold(self, call: Call) -> Node:
+    def _answers_another_question(self, key: Key, question: str) -> bool:
+        outcome = (self.past.trails[key].outcome or {}) if key in self.past.trails else {}
+        return bool(outcome.get("question", question) != question)
+
+    def _hold(self, call: Call) -> Node | None:
+        """A read, or a write that had begun, may be needed to reach the rest. Anything else is new."""
+        trail = self._trails.get(call)
+        is_new = isinstance(call, ModelCall) or (_is_write(call) and not (trail and trail.intent))
+        if (awaited := self.divergence.caught_up if is_new else self._live).settled:
+            call.replayed = False
+            return None
         self.held.append(call)
-        return self._live
+        return awaited
 
     def _replay_its_start(self, call: Call, outcome: Entry) -> None:
         """What a model had said may be what caused its own cancellation, as when it wrote a solution."""
@@ -178,8 +203,11 @@ class Recorder(JournalHooks):
         trail, earlier = self._trails.get(call), self._earlier_doubt(call)
         if earlier and call.callee.idempotent:
             call.earlier_key = earlier["key"]
-        if self._is_new_write(call):
-            self.divergence.check_new_write(call, self._keys[call])
+        if earlier and call.callee.is_unmarked and not (trail and trail.intent):  # it is most likely a lookup
+            if call.order.is_batch or (call.site.again and earlier.get("raised")):
+                return None
+            if earlier.get("raised") and not call.callee.idempotent:
+                raise Explained(IN_DOUBT.format("a call of an earlier message") + AGAIN)
         doubt = trail.intent["id"] if trail and trail.intent else earlier and earlier["key"]
         call.tried_before = bool(doubt)
         if not doubt or call.callee.idempotent:
@@ -200,34 +228,33 @@ class Recorder(JournalHooks):
         return None
 
     def _earlier_doubt(self, call: ToolCall) -> Doubt | None:
-        digests = set(digests_of(call)) if self._doubts and call.callee.effect == "write" else set()
-        return next((doubt for doubt in self._doubts if digests.intersection(doubt["digests"])), None)
-
-    def _is_new_write(self, call: ToolCall) -> bool:
-        trail = self._trails.get(call)
-        return call.callee.effect == "write" and call in self._keys and not (trail and trail.intent)
-
-    def _await_earlier_writes(self, call: ToolCall) -> Node | None:
-        return self.divergence.hold_new_write(call) if self._is_new_write(call) else None
+        digests = {*digests_of(call), *self.digests_of(call)} if self.doubts and _is_write(call) else set()
+        return next((doubt for doubt in self.doubts if digests.intersection(doubt["digests"])), None)
 
     def _await_live(self, call: ToolCall) -> Node | None:
         """For a call that its decision has not settled after all."""
-        return self._hold(call) if call in self._keys and not self._live.settled else None
+        return self._hold(call) if call in self._keys else None
 
     def _intend(self, call: ToolCall) -> Node | None:
-        journal, effect = self._journal, call.callee.effect
+        journal = self._journal
         if error := self._budget.aborted:
             raise error
-        if journal is None or effect == "read" or call not in self._keys:
+        if journal is None or not _is_write(call) or call not in self._keys:
             return None
-        details = {"id": uuid.uuid4().hex, "tool": call.tool, "key": call.key, "write": effect == "write"}
+        details = {
+            "id": uuid.uuid4().hex,
+            "tool": call.tool,
+            "key": call.key,
+            "words": words_of(call),
+            "variable": variable_of(call),
+        }
         entry = self._entry("intent", call, self._keys[call]) | details | outcomes.rewritten_entry(call)
 
         async def commit() -> None:
             if not call.settled:
                 self._intents.add(call)
                 call.started = None  # until this try begins
-                await journal.commit(entry, durable=effect == "write")
+                await journal.commit(entry, durable=True)
 
         self._driver.note_wait(call, "journal")
         self._driver.complete(node := Node(), commit)
@@ -238,11 +265,13 @@ class Recorder(JournalHooks):
             key = self._keys.pop(call)
             self._note_tools_named(call)
             self._intents.discard(call)
-            self._write(self._entry("outcome", call, key) | outcomes.outcome_entry(call, value, error))
+            entry = self._entry("outcome", call, key) | outcomes.outcome_entry(call, value, error)
+            is_early = not (self.divergence.caught_up.settled or _is_write(call))
+            (self._early_reads.append if is_early else self._write)(entry)
 
     def _is_worth_another_try(self, call: Call, error: BaseException | None) -> bool:
         """A limit may have been raised, or the reason for a `Stop` removed, by the time of a resume."""
-        if isinstance(error, Stop) and isinstance(call, ToolCall) and call.callee.effect != "read":
+        if isinstance(error, Stop) and _is_write(call):
             return not call.attempts or _interrupted_itself(call, error)
         return isinstance(error, Stop) or (error is not None and error is self._budget.exceeded)
 
@@ -253,7 +282,7 @@ class Recorder(JournalHooks):
             # Which of two equal reads ran depends on timing, so the one that did not is recorded too.
             if isinstance(call, ToolCall) and call.twin and call.callee.effect == "read" and call.reused:
                 shared = outcomes.outcome_entry(call, call.value, call.error)
-                self._write(self._entry("outcome", call, self._past.key_of(call)) | shared)
+                self._write(self._entry("outcome", call, self.past.key_of(call)) | shared)
         elif call in self._intents and (not call.attempts or _interrupted_itself(call, call.error)):
             self._write(self._entry("unstarted", call, key) | {"before": trail and trail.intent})
         elif call.state == CANCELLED and call.attempts and not (call.replayed or self._driver.stopping):
@@ -269,6 +298,10 @@ class Recorder(JournalHooks):
     def _write(self, entry: Entry) -> None:
         if self._journal:
             self._journal.add(entry)
+
+
+def _is_write(call: Call) -> bool:
+    return isinstance(call, ToolCall) and call.callee.effect == "write"
 
 
 def _interrupted_itself(call: Call, error: BaseException | None) -> bool:

@@ -36,7 +36,9 @@ class Storage:
     about: Entry = field(default_factory=dict)  # replaces parts of the header
     doubts: Sequence[Doubt] = ()
 
-    def drive(self, header: Callable[[], Entry], output_type: Any = None) -> Drive:
+    def drive(
+        self, header: Callable[[], Entry], output_type: Any = None, *, may_hand_over: bool = False
+    ) -> Drive:
         """The way to drive a run. `header` says what the run is, and is called only if it is kept."""
         if (recording := self.recording) is not None:
             return lambda host, main: run_recorded(host, main, recording, self.doubts)
@@ -54,5 +56,12 @@ class Storage:
             return nullcontext(ListLog(self.entries))
 
         return lambda host, main: run_stored(
-            host, main, opened(host.run_id), described, self.decisions or {}, output_type, self.doubts
+            host,
+            main,
+            opened(host.run_id),
+            described,
+            self.decisions or {},
+            output_type,
+            self.doubts,
+            may_hand_over,
         )

@@ -55,20 +55,20 @@ def stored_trace(run_id: str, entries: Sequence[Entry]) -> Trace:
             trail.node, _UNTIMED | what | {"state": state if outcome else "pending"}
         )
         said = [chunk for chunk in outcome.get("said", ()) if isinstance(chunk, str)]
-        node["value"] = "".join(said) if "said" in outcome else _plain(outcome.get("value"))
+        node["value"] = "".join(said) if "said" in outcome else plain(outcome.get("value"))
         if "said" in outcome:
             node["reply"] = node["value"]
     for node in trace["nodes"].values():  # what shared a result has no outcome of its own
         if node.get("reused") and node["value"] is None and node["held_by"]:
             node["value"] = trace["nodes"][node["held_by"][-1]]["value"]
-    output = _plain((past.output or {}).get("value"))
+    output = plain((past.output or {}).get("value"))
     return {"version": VERSION, **trace, "run_id": run_id, "task": header.get("task"), "output": output}
 
 
-def _plain(data: Any) -> Any:
+def plain(data: Any) -> Any:
     """An encoded value without its types, whose classes need not be imported."""
     if isinstance(data, list):
-        return list(map(_plain, data))
+        return list(map(plain, data))
     if not isinstance(data, dict):
         return strict(data)
-    return _plain(data["value"]) if "$" in data else {key: _plain(item) for key, item in data.items()}
+    return plain(data["value"]) if "$" in data else {key: plain(item) for key, item in data.items()}

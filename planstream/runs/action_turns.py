@@ -65,7 +65,7 @@ class ActionTurn(TurnTaker):
             conversation.add(user_message(f"That reply could not be used: {last.reason}"))
         self.add_sent()
         reply = ActionReply(
-            Plan(workspace, follows="observation"),
+            Plan(workspace, follows="observation", batch=True),
             {call["id"] for message in conversation.messages for call in message.get("tool_calls") or ()},
             conversation.filtered,
             reads_text=_READS_TEXT[conversation.style],
@@ -119,7 +119,8 @@ class ActionTurn(TurnTaker):
         hooks, check = self.workspace.hooks, self.conversation.before_write
 
         def gate(call: ToolCall) -> None:
-            if check and call.callee.effect == "write" and (reason := check(_calls_text([call]))):
+            is_marked_write = call.callee.effect == "write" and not call.callee.is_unmarked
+            if check and is_marked_write and (reason := check(_calls_text([call]))):
                 raise Refused(f"it was not called: {reason}")
 
         hooks.add_gate(gate)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
-from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.hooks import Excused, Explained, Refused
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.runs.inbox import Inbox
 from planstream.scheduler.errors import ContractError, RunFailed
@@ -111,7 +111,7 @@ def edit(call: ToolCall, edits: Mapping[str, Any]) -> None:
     )
 
 
-class Denied(RunFailed):
+class Denied(RunFailed, Excused):
     """The error of a denied call, when the reason may quote untrusted text.
 
     Unlike with `Refused`, a model is told only its type.
@@ -122,11 +122,11 @@ def check_verdict(call: ToolCall, verdict: bool | str) -> None:
     if verdict is True:
         return
     if not verdict:
-        raise Refused("it was denied.")
+        raise Explained("it was denied.")
     if call.derived:
         call.workspace.trust.see_numbers()
     has_text = not all(isinstance(value, int | float) for value in call.args.values())
-    raise (Denied if call.derived and has_text else Refused)(f"it was denied: {verdict}")
+    raise (Denied if call.derived and has_text else Explained)(f"it was denied: {verdict}")
 
 
 class Approvals:

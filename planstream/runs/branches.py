@@ -93,7 +93,7 @@ class Branch(Generic[T]):
             f"{call.tool}() failed: {ResultsView(workspace).problem(call, call.error)}."
             for workspace in self.workspace.family()
             for call in workspace.calls
-            if call.error and call.kind == "tool"
+            if call.error and call.kind == "tool" and not call.guessed
         ]
         return " ".join(dict.fromkeys(failed[-3:]))
 

@@ -19,6 +19,7 @@ from planstream.scheduler.errors import ModelError
 from planstream.scheduler.events import AnswerText, Words
 from planstream.scheduler.limits import Budget
 from planstream.traces.trees import Found
+from planstream.workers.identity import Identities
 
 if TYPE_CHECKING:
     from planstream.runs.scope import Scope
@@ -32,6 +33,8 @@ class ScopeHost:
     Attributes:
         agent: The agent's name, in the outermost scope of its run.
         extractor: The model that `extract` asks, if that is not the scope's own.
+        handover: What the model is told first, if a stored run has been handed over to it.
+        has_own_strategy: Whether its strategy is the user's, and so are the questions that it asks.
         messages: Those about its task. `Result.messages` and a chat each keep some of them.
         progress: What the model of those messages has been told.
         inbox: What the user has sent to the whole run since it began.
@@ -57,6 +60,8 @@ class ScopeHost:
         self.workspace = Workspace(catalog, self, budget, outer, prefix)
         self.agent: str | None = None
         self.task: Task | None = None
+        self.handover = ""
+        self.has_own_strategy = False
         self.own_model: Model | None = None
         self.extractor: Model | None = None
         self.messages: list[Message] = []
@@ -77,10 +82,15 @@ class ScopeHost:
     def child(self, name: str, catalog: Catalog, budget: Budget) -> ScopeHost:
         child = ScopeHost(catalog, self.driver, budget, self.deps, self.run_id, self.workspace, f"{name}/")
         child.task, child.own_model, child.extractor = self.task, self.own_model, self.extractor
-        child.searches, child.inbox = self.searches, self.inbox
+        child.searches, child.inbox, child.has_own_strategy = self.searches, self.inbox, self.has_own_strategy
         if budget is self.budget:
             child.room = self.room
         return child
+
+    def ask_about(self, *texts: Any) -> None:
+        """Note the question of the next model call. The library's prompts may change, and do not count."""
+        said = [text.text if isinstance(text, Task) else text for text in texts]
+        self.workspace.question = Identities().digest(said) if self.has_own_strategy else ""
 
     def say(self, text: str) -> None:
         self.said += [text] if text else []

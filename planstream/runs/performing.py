@@ -50,10 +50,12 @@ async def perform_and_listen(scope: Scope, strategy: Strategy, task: Task) -> An
 async def perform(scope: Scope, strategy: Strategy, task: Task) -> Any:
     host, task = host_of(scope), dataclasses.replace(task, output=task.output.for_one_task())
     host.task, host.messages = task, [*task.history, task.message()]
+    host.has_own_strategy = not getattr(strategy, "__module__", "").startswith("planstream.")
     trust = host.workspace.trust
     trust.declare(task.output.schema)
     try:
         output = await strategy(scope, task)
+        host.has_own_strategy = False
         if trust.withheld:
             # Whoever chose the actions could not read some results. A model with no tools now does.
             changes = ResultsView(host.workspace).writes()
@@ -71,6 +73,8 @@ async def perform(scope: Scope, strategy: Strategy, task: Task) -> Any:
         output = task.output.final(output)
     except Misfit as misfit:
         raise RunFailed(task.output.complaint(misfit)) from None
+    if not (host.workspace.outer or host.inbox.unheard):
+        await host.workspace.hooks.journal.catch_up()
     text, said = as_text(output), "".join(host.said)
     rest = text.removeprefix(said) if text.startswith(said) else f"\n{text}"
     for piece in host.last_words if "".join(host.last_words) == rest else [rest]:

@@ -9,26 +9,26 @@ from planstream.asking.conversation import Turn
 from planstream.asking.messages import paragraphs
 from planstream.asking.model_call import ask_for_plan
 from planstream.asking.reply import PlanReply
-from planstream.asking.tagged_reply import TaggedReply
-from planstream.asking.words import CLOSING, OPENING, WordStream
+from planstream.asking.split_reply import SplitReply
+from planstream.asking.splitter import CLOSING, OPENING
+from planstream.asking.words import Speaker, WordStream
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.grammar import next_line_grammar
-from planstream.compiler.prompts.results import Checkpoint, Results, ResultsView
-from planstream.compiler.runtime.dedupe import Follows
+from planstream.compiler.prompts.results import HELD_BACK, Checkpoint, Results, ResultsView
+from planstream.compiler.runtime.hooks import is_excused
 from planstream.compiler.text import cut
 from planstream.models.protocol import Finish, Request, user_message
-from planstream.runs.turns import REPLAN, TurnTaker
+from planstream.runs.turns import TurnTaker
 from planstream.scheduler.errors import PlanError
 from planstream.scheduler.events import PlanText
 from planstream.scheduler.node import Origin
 
 NOTHING_RAN = (
-    f"Nothing in that reply ran, and the user has not been answered. To make a call, write it between "
-    f"{OPENING} and {CLOSING}. If you only meant to show it, reply again, and do not say that it was made."
+    f"Nothing in that reply ran, and the user has not been answered. If it was a plan, write it between "
+    f"{OPENING} and {CLOSING}. If it was meant as words, say it again."
 )
-IF_WORDS = "If that reply was meant as words for the user, end it with a sentence."
-REPAIR = "Write a new plan for what remains. A call that has finished is not run again."
-NO_MORE_PLANS = "No more tools can be called. Answer in words, and say so if something is missing."
+REPAIR = "Write a new plan for what remains."
+RESTATE = "These writes were started. Leave out all that are done, or restate them all word for word"
 LAST_REPLY = "This is your last reply. Answer in words, or with a plan that ends in answer(...)."
 SHORTENED = "(Shortened to save room. A variable keeps its whole value, and join shows it again.)"
 
@@ -36,67 +36,48 @@ SHORTENED = "(Shortened to save room. A variable keeps its whole value, and join
 class PlanTurn(TurnTaker):
     """Takes a turn in a conversation of the "plan" style."""
 
-    async def take(self, written: str | None) -> Turn:
+    async def take(self, written: str | None, *, is_heard: bool = True) -> Turn:
         conversation, progress = self.conversation, self.conversation.progress
         progress.shown = progress.shown or Checkpoint.of(self.workspace)
         origin = await self._report(conversation.last)
         self.add_sent()
         if written:
-            return await self._outcome(self._replay(written))
-        if not conversation.tagged:
-            return await self._outcome(await self._ask(PlanReply(self._new_plan()), origin))
-        reply = self._tagged_reply()
-        turn = await self._outcome(await self._ask(reply, origin))
-        for plan in reply.discarded:
-            await plan.outcome()
-        if reply.claims and not progress.warned:
-            progress.warned, conversation.last = True, turn
+            turn = await self._outcome(self._replay(written))
+            turn.excused = True  # it was not the model that wrote it
+            return turn
+        turn = await self._outcome(reply := await self._ask(origin, is_heard=is_heard))
+        if reply.is_unclear:
+            conversation.last = turn
             conversation.tell(NOTHING_RAN)
-            return await self.take(None)
-        if reply.tagged and not reply.may_plan:
-            return self.want_more(Turn(reply.text, ""), "")
-        if isinstance(turn.error, PlanError) and not reply.tagged and not reply.steps:
-            turn.reason += f"\n{IF_WORDS}"
+            turn = await self._outcome(reply := await self._ask(origin, is_heard=is_heard))
         if turn.words is not None:
             reply.stream.close(turn.words)
-            self.host.last_words = reply.stream.pieces if progress.after_join else []
-            if progress.after_join and (replan := REPLAN.match(turn.words)):
-                return self.want_more(Turn(turn.text, turn.words), turn.words[replan.end() :])
+            self.host.last_words = reply.stream.pieces if reply.after_join else []
         return turn
 
     def _new_plan(self) -> Plan:
-        follows: Follows = "join" if self.conversation.progress.after_join else "failure"
-        return Plan(self.workspace, follows=follows, speculate=self.conversation.speculate)
+        conversation = self.conversation
+        return Plan(self.workspace, follows=conversation.progress.follows, speculate=conversation.speculate)
 
-    def _tagged_reply(self) -> TaggedReply:
-        conversation, restore = self.conversation, self.workspace.bindings.saved()
-        after_join = conversation.progress.after_join
-
-        def start_over() -> Plan:
-            restore()
-            return self._new_plan()
+    async def _ask(self, origin: Origin, *, is_heard: bool) -> SplitReply:
+        conversation = self.conversation
+        after_join = conversation.progress.follows == "join"
 
         def is_answer(words: str) -> bool:
             return not conversation.task.output.is_text and self.accept_words(Turn(), words).answered
 
-        return TaggedReply(
+        reply = SplitReply(
             self._new_plan(),
-            stream=WordStream(self.host.speaker()),
-            start_over=start_over,
+            stream=WordStream(self.host.speaker() if is_heard else Speaker()),
             is_answer=is_answer,
-            after_join=after_join,
-            may_plan=conversation.may_plan or not after_join,
+            after_join=after_join and conversation.tagged,
+            only_plans=not conversation.tagged,
         )
-
-    async def _ask(self, reply: PlanReply, origin: Origin) -> PlanReply:
-        conversation = self.conversation
-        after_join = conversation.progress.after_join
         is_constrained = conversation.constrained and not after_join  # the grammar has no words and no tags
         grammar = (lambda: next_line_grammar(reply.plan.parser, self.tools)) if is_constrained else None
+        request = Request(conversation.as_sent(), grammar)
         role = "joiner" if after_join else conversation.role
-        await ask_for_plan(
-            self.workspace, self.model, Request(conversation.as_sent(), grammar), reply, origin, role
-        )
+        await ask_for_plan(self.workspace, self.model, request, reply, origin, role)
         return reply
 
     def _replay(self, text: str) -> PlanReply:
@@ -124,6 +105,7 @@ class PlanTurn(TurnTaker):
             return turn.fail(reply.error, f"{reply.error}\n{failures}".strip())
         if isinstance(outcome, Failed):
             turn._results = Join([])
+            turn.excused = all(is_excused(node.error) for node, _ in outcome.failures)
             return turn.fail(outcome.error, failures)
         if isinstance(outcome, Answer):
             turn.untrusted = outcome.untrusted
@@ -142,18 +124,19 @@ class PlanTurn(TurnTaker):
         if last._results:
             results = await view.results(last._results, progress.shown)
             progress.shown = Checkpoint.of(self.workspace)
-        progress.after_join, new_writes = not last.error, view.writes(progress.told)
-        progress.has_joined |= progress.after_join
+        progress.follows, new_writes = "failure" if last.error else "join", view.writes(progress.told)
+        progress.has_joined |= not last.error
         if last.error:
             writes, variables = view.writes(), self.workspace.bindings.shapes
             names = ", ".join(name if name.isidentifier() else f"${name}" for name in variables)
             rest = paragraphs(
-                writes and f"These writes were started. An identical one is not made again:\n{writes}",
+                writes and f"{RESTATE}:\n{writes}",
                 names and f"These variables still have their values: {names:.2000}",
                 f"{REPAIR} {self._replies_left()}",
             )
         else:
-            rest = paragraphs(new_writes and f"Changes made:\n{new_writes}", self._replies_left())
+            held_back = HELD_BACK if last._results and last._results.held_back else ""
+            rest = paragraphs(new_writes and f"Changes made:\n{new_writes}", held_back, self._replies_left())
         heading = "Results so far:" if last.error else "Results:"
         report = paragraphs(last.reason, results.text and f"{heading}\n{results.text}", rest)
         old = cut("\n".join(cut(line, BRIEF // 2) for line in results.text.split("\n")), 2 * BRIEF)
@@ -167,7 +150,5 @@ class PlanTurn(TurnTaker):
         return results.origin
 
     def _replies_left(self) -> str:
-        if self.conversation.progress.after_join and not self.conversation.may_plan:
-            return NO_MORE_PLANS
         left = self.host.budget.model_calls_left
         return LAST_REPLY if left <= 1 else f"You have {left} replies left."

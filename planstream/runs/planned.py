@@ -45,7 +45,7 @@ async def plan_once(host: ScopeHost, model: Model, messages: list[Message]) -> P
         Task("", output=output_of(Any)), style="plan", role="planner", model=model, tagged=False
     )
     conversation.messages = messages
-    turn = await PlanTurn(host, conversation).take(None)
+    turn = await PlanTurn(host, conversation).take(None, is_heard=False)
     if turn.words:
         return Planned(turn.text, True, turn.words, "", None)
     if turn.answered:

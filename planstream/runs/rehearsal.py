@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from planstream.asking.conversation import Conversation, Turn
-from planstream.compiler.runtime.history import identity_of
 from planstream.compiler.runtime.hooks import Refused, Rule
+from planstream.compiler.runtime.sameness import identity_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.runs.host import host_of
@@ -95,4 +95,4 @@ class Rehearsal:
 
 def share_reads(scope: Scope) -> None:
     """Have equal reads run once across all the turns below this scope, none of which may write."""
-    host_of(scope).workspace.dedupe.shared_reads = {}
+    host_of(scope).workspace.reads.shared = {}

@@ -15,6 +15,7 @@ from planstream.compiler.plan import Join
 from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.sameness import identity_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.profile import profile_of
@@ -71,9 +72,7 @@ class Reviews:
     def __call__(self, call: ToolCall) -> Node | None:
         if call.kind == "model" or call.corrected:
             return None
-        if "repeat" in self._triggers and any(
-            w.dedupe.has_made(call) for w in _actor(call.workspace).family()
-        ):
+        if "repeat" in self._triggers and _was_made(call):
             return _hold(call, self._before, "repeat")
         return _hold(call, self._before, "tool") if call.callee.reflect else None
 
@@ -122,6 +121,15 @@ def _actor(workspace: Workspace) -> Workspace:
     return workspace
 
 
+def _was_made(call: ToolCall) -> bool:
+    """Whether an earlier plan or turn started an equal call."""
+    calls = (other for inner in _actor(call.workspace).family() for other in inner.calls)
+    earlier = (
+        c for c in calls if isinstance(c, ToolCall) and c.tool == call.tool and c.order is not call.order
+    )
+    return any(c.started is not None and identity_of(c) == identity_of(call) for c in earlier)
+
+
 def _hold(call: ToolCall, work: Callable[..., Awaitable[object]], detail: object) -> Node:
     host = call.workspace.host
     assert isinstance(host, ScopeHost)
@@ -155,4 +163,4 @@ async def _ask_judge(job: Job) -> str:
     ).advice
 
 
-choose = tool(_choose, name="choose", worker=Nested(_ask_judge))
+choose = tool(_choose, name="choose", effect="read", worker=Nested(_ask_judge))

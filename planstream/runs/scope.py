@@ -19,7 +19,7 @@ from planstream.asking.output import OutputType, output_of
 from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
 from planstream.compiler.plan import Join, Plan
-from planstream.compiler.prompts.language import LANGUAGE, describe_tools
+from planstream.compiler.prompts.language import describe_tools, language
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.hooks import Rule, refusing
 from planstream.compiler.runtime.trust import Cleared, Marked
@@ -79,13 +79,8 @@ class Scope:
 
     @property
     def replans(self) -> int:
-        """How often a strategy may try again after a failure: the least `Limits.replans` in force."""
+        """How many repairs in a row a strategy may make: the least `Limits.replans` in force."""
         return self._host.budget.replans
-
-    @property
-    def further_plans(self) -> int | None:
-        """How many plans may follow the first: `Limits.replans`, but only if the caller has set it."""
-        return self._host.budget.further_plans
 
     @property
     def limits(self) -> Limits:
@@ -100,6 +95,11 @@ class Scope:
         """The `most` tools that best match the task, as `tools`. Its `more(words)` adds others."""
         cap = profile_of(model or self.model).most_tools
         return ToolOffer(self._workspace.catalog, task, min(most, cap or most))
+
+    def language(self, *, tagged: bool = True, example: bool = True) -> str:
+        """The built-in prompt that teaches plans, for a `Conversation` with the same `tagged`."""
+        untrusted = self._workspace.catalog.may_be_untrusted
+        return language(tagged=tagged, replies=self.limits.model_calls, example=example, untrusted=untrusted)
 
     async def turn(
         self, conversation: Conversation, *, sample: int | None = None, written: str | None = None
@@ -125,6 +125,7 @@ class Scope:
                 turn._results = Join([])
 
     async def _take(self, conversation: Conversation, sample: int | None, written: str | None) -> Turn:
+        self._host.ask_about(conversation.task)
         self._workspace.why = _why(conversation.reads or conversation.last)
         if conversation.style == "plan":
             conversation.last = await PlanTurn(self._host, conversation).take(written)
@@ -194,6 +195,7 @@ class Scope:
             sections: What the model reads, each under its name.
         """
         model, task = model or self.model, self._host.task
+        self._host.ask_about(prompt, *sections.values())
         output = task.output if task and output_type == task.output.annotation else output_of(output_type)
         wanted = "" if output.is_text else f"Reply with JSON alone, of this type: {output.written}"
         messages = self._compose(
@@ -205,10 +207,12 @@ class Scope:
         return await ask_for_value(self._workspace, role, model, request, output, check, on_text)
 
     async def plan(
-        self, prompt: str = LANGUAGE, /, *, model: Model | None = None, **sections: Any
+        self, prompt: str | None = None, /, *, model: Model | None = None, **sections: Any
     ) -> Planned:
         """Have a model write a plan, in any dialect, whose calls start as it streams."""
         model = model or self.model
+        self._host.ask_about(prompt, *sections.values())
+        prompt = self.language(tagged=False) if prompt is None else prompt
         system = paragraphs(prompt, f"Tools:\n{describe_tools(self.tools.values())}")
         return await plan_once(self._host, model, self._compose("plan", system, sections, model, acts=True))
 
@@ -315,6 +319,8 @@ def _why(last: Turn) -> str | None:
         return f"The last reply gave no answer: {last.reason}"
     if last.answered:
         return "The user had sent more words."
+    if last._results and last._results.held_back:
+        return "The last plan answered without looking at what a write returned, so that had to be read."
     if last._results:
         ending = "join" if last._results.values else "no answer"
         return f"The last plan ended with {ending}, so its results had to be read."

@@ -11,7 +11,7 @@ from planstream.runs.inbox import TOO_LATE
 from planstream.runs.result import Output, Result
 from planstream.runs.start import result_of
 from planstream.scheduler.detached import Detached
-from planstream.scheduler.events import Event
+from planstream.scheduler.events import CallEnded, CallStarted, Event
 
 # With this many unread, the run starts no call and reads no model until half of them have been.
 MAX_UNREAD = 1024
@@ -44,8 +44,8 @@ class Watcher:
         self.host = host
         host.driver.listeners.append(self.add)
         host.driver.pace = self.pace
-        for text in self._unsent:
-            host.inbox.send(text)
+        while self._unsent:
+            host.inbox.send(self._unsent.pop(0))
         if self._on_attach:
             self._on_attach(host)
 
@@ -64,6 +64,12 @@ class Watcher:
             self._unsent.append(text)
 
     def add(self, event: Event) -> None:
+        if (
+            isinstance(event, CallStarted | CallEnded)
+            and self.host
+            and self.host.driver.find(event.node).guessed
+        ):
+            return  # the plan may never get there. If it does, its own call ends with the same result.
         self.unread.append(event)
         self._wake_reader()
 

@@ -21,7 +21,7 @@ from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
 from planstream.workers.contracts.contract import Misfit
 
-REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
+_REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
 
 
 class TurnTaker:
@@ -63,12 +63,6 @@ class TurnTaker:
             turn.fail(RunFailed(output.complaint(misfit, quote=not turn.untrusted)))
         return turn
 
-    def want_more(self, turn: Turn, reason: str) -> Turn:
-        """The results that were read gave no answer."""
-        said = reason and f" The joiner said: {reason}"
-        error = LimitExceeded(f"no answer within Limits(replans={self.host.budget.replans}).{said}")
-        return turn.fail(error, f"The results are not enough: {reason or 'more is needed'}")
-
 
 class WordsTurn(TurnTaker):
     """A turn whose reply is only words. Nothing in it runs, so its model may be given untrusted text."""
@@ -103,8 +97,11 @@ class WordsTurn(TurnTaker):
             self.workspace, conversation.role, self.model, request, stream.feed, results.origin
         )
         turn, words = Turn(untrusted=results.untrusted), words_in(text)
-        if replan := REPLAN.match(words):  # if it has read what a planner may not, its words go no further
-            return self.want_more(turn, "" if results.untrusted else words[replan.end() :])
+        if replan := _REPLAN.match(words):  # if it has read what a planner may not, its words go no further
+            reason = "" if results.untrusted else words[replan.end() :]
+            said = reason and f" The joiner said: {reason}"
+            error = LimitExceeded(f"no answer within Limits(replans={self.host.budget.replans}).{said}")
+            return turn.fail(error, f"The results are not enough: {reason or 'more is needed'}")
         stream.close(words)
         if self.accept_words(turn, words).answered and results.untrusted:
             self.workspace.trust.read_withheld()

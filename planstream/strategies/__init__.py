@@ -6,7 +6,7 @@ A strategy decides which nodes a run adds. It starts no task and calls nothing i
 from planstream.runs.branches import Branch
 from planstream.strategies.auto import Auto
 from planstream.strategies.codeact import CodeAct
-from planstream.strategies.compiler import Compiler
+from planstream.strategies.compiler import Compiler, LLMCompiler
 from planstream.strategies.cot import ChainOfThought
 from planstream.strategies.decompose import Decompose
 from planstream.strategies.hybrid import Hybrid
@@ -32,6 +32,7 @@ __all__ = [
     "Decompose",
     "Found",
     "Hybrid",
+    "LLMCompiler",
     "Native",
     "PlanAndSolve",
     "PlanExecute",

@@ -3,15 +3,19 @@
 The planner's own call picks the strategy, so a task that a plan can do costs nothing more.
 """
 
+import functools
 import importlib.util
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from planstream.asking.messages import paragraphs
-from planstream.runs.scope import Strategy
+from planstream.asking.task import Task
+from planstream.runs.scope import Scope, Strategy
 from planstream.strategies.compiler import Compiler
-from planstream.strategies.names import as_strategy
+from planstream.strategies.names import as_strategy, check_tools
 
 CHOICES = {
     "cot": "it needs no tool, but long and careful reasoning",
@@ -42,17 +46,31 @@ class Auto(Compiler):
     ) -> None:
         if choices is None:
             choices = {name: (when, name) for name, when in CHOICES.items() if _is_installed(name)}
-        self._choices = {name: as_strategy(strategy) for name, (_, strategy) in choices.items()}
-        menu = "\n".join(f"STRATEGY: {name}  # if {when}" for name, (when, _) in choices.items())
+        self._choices = {name: (when, as_strategy(strategy)) for name, (when, strategy) in choices.items()}
         super().__init__(**options)
-        self._menu = paragraphs(HAND_OVER, menu)
 
-    def _handed_to(self, reply: str) -> Strategy | None:
-        if not (chosen := _CHOSEN.search(reply)):
-            return None
-        named = self._choices.get(chosen[2]) or self._choices.get(chosen[2].lower())
-        # A name that is not on the list must not become the answer. A plain loop can do any task.
-        return named or (as_strategy("react") if chosen[1].isupper() else None)
+    async def __call__(self, scope: Scope, task: Task) -> Any:
+        fitting = {name: choice for name, choice in self._choices.items() if _fits(choice[1], scope)}
+        menu = "\n".join(f"STRATEGY: {name}  # if {when}" for name, (when, _) in fitting.items())
+        choose = functools.partial(_chosen, {name: strategy for name, (_, strategy) in fitting.items()})
+        return await self._run(
+            scope, task, replace(self._options, menu=paragraphs(HAND_OVER, menu), choose=choose)
+        )
+
+
+def _chosen(choices: Mapping[str, Strategy], reply: str) -> Strategy | None:
+    if not (chosen := _CHOSEN.search(reply)):
+        return None
+    named = choices.get(chosen[2]) or choices.get(chosen[2].lower())
+    # A name that is not on the list must not become the answer. A plain loop can do any task.
+    return named or (as_strategy("react") if chosen[1].isupper() else None)
+
+
+def _fits(strategy: Strategy, scope: Scope) -> bool:
+    with suppress(ValueError):
+        check_tools(strategy, scope.tools)
+        return True
+    return False
 
 
 def _is_installed(name: str) -> bool:

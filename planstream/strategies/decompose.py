@@ -82,6 +82,7 @@ class Decompose:
         self._mode = one_of(Mode, "mode", mode)
         self._worker = as_strategy(worker)
         self.limits = getattr(self._worker, "limits", None)
+        self.check_tools = getattr(self._worker, "check_tools", None)
         self._depth = at_least(1, "depth", depth) if mode == "recursive" else 1
         self._splitter, self._merger = map(optional_model, (splitter, merger))
         self._split_prompt = split_prompt or PROMPTS[mode]

@@ -2,11 +2,14 @@
 
 import importlib
 import inspect
+from collections.abc import Mapping
 
 from planstream.runs.scope import Strategy
+from planstream.workers.tool import AnyTool
 
 STRATEGIES = {
     "compiler": "compiler.Compiler",
+    "llmcompiler": "compiler.LLMCompiler",
     "react": "react.ReAct",
     "native": "react.Native",
     "rewoo": "rewoo.ReWOO",
@@ -28,6 +31,12 @@ def name_of(strategy: Strategy) -> str:
     kind = strategy if inspect.isroutine(strategy) else type(strategy)
     paths = {f"planstream.strategies.{path}": name for name, path in STRATEGIES.items()}
     return paths.get(f"{kind.__module__}.{kind.__qualname__}", kind.__name__)
+
+
+def check_tools(strategy: Strategy, tools: Mapping[str, AnyTool]) -> None:
+    """Raise `ValueError` if the strategy's own `check_tools`, where it has one, refuses these tools."""
+    if check := getattr(strategy, "check_tools", None):
+        check(tools)
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:

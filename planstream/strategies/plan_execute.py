@@ -73,6 +73,7 @@ class PlanExecute:
     ) -> None:
         self._executor = as_strategy(executor)
         self.limits = getattr(self._executor, "limits", None)
+        self.check_tools = getattr(self._executor, "check_tools", None)
         self._coder = as_strategy(coder) if coder else self._executor
         self._cadence = one_of(Cadence, "replan", replan)
         self._planner, self._executor_model = map(optional_model, (planner, executor_model))
@@ -97,6 +98,8 @@ class PlanExecute:
                     raise LimitExceeded(f"no answer within Limits(replans={scope.replans}).")
                 replans -= 1
                 scope.replanning("\n".join(each.report for each in ran if each.failed) or "more is needed")
+            else:
+                replans = scope.replans
 
     async def _plan(self, scope: Scope, task: Task) -> list[Step]:
         plan = await scope.ask(

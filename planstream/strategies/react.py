@@ -103,7 +103,7 @@ class ReAct:
 
         conversation = self.conversation(scope, task)
         conversation.before_write = no_third_write
-        repairs, turns = scope.replans, 0
+        repairs = turns = 0
         while (turns := turns + 1) <= (self._max_turns or turns):
             turn = await scope.turn(conversation)
             if turn.answered:
@@ -115,8 +115,9 @@ class ReAct:
                 )
             if repeats == 2:
                 conversation.tell(NUDGE)
+            repairs = repairs + 1 if turn.error else 0
             if turn.error:
-                if (repairs := repairs - 1) < 0:
+                if repairs > scope.replans:
                     raise turn.error
                 scope.replanning(turn.reason)
         raise LimitExceeded(f"no answer in {self._max_turns} turns. Pass a higher ReAct(max_turns=...).")

@@ -61,6 +61,7 @@ class Reflect:
     ) -> None:
         self._strategy = as_strategy(strategy)
         self.limits = getattr(self._strategy, "limits", None)
+        self.check_tools = getattr(self._strategy, "check_tools", None)
         triggers = {
             one_of(Trigger, "each trigger", trigger) for trigger in ([on] if isinstance(on, str) else on)
         }

@@ -29,7 +29,7 @@ class Review(RoleReply):
 class Reflexion:
     """A strategy that has each answer reviewed, and tries again with the lesson from a failed review.
 
-    A later attempt is told of every write so far, and an identical write does nothing.
+    A later attempt is told of every write so far, and makes none of them again.
 
     Args:
         actor: The strategy that answers.
@@ -51,6 +51,7 @@ class Reflexion:
     ) -> None:
         self._actor = as_strategy(actor)
         self.limits = getattr(self._actor, "limits", None)
+        self.check_tools = getattr(self._actor, "check_tools", None)
         self._reviewer = optional_model(reviewer)
         self._check = check
         self._attempts = at_least(1, "attempts", attempts)
@@ -63,7 +64,7 @@ class Reflexion:
             writes = paragraphs(*(attempt.writes for attempt in tried))
             note = paragraphs(
                 "\n- ".join(["Lessons from earlier attempts:", *lessons]) if lessons else "",
-                writes and f"These changes have been made. An identical one would do nothing:\n{writes}",
+                writes and f"These changes have been made. Do not make them again:\n{writes}",
             )
             tried.append(scope.nested(f"attempt{number}", self._actor, task.with_note(note), redoes=tried))
             await scope.wait(tried[-1:])

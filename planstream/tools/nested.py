@@ -11,15 +11,15 @@ from planstream.workers.options import CallOptions, Effect, Nested
 from planstream.workers.tool import Tool
 
 
-def effect_of(catalog: Catalog) -> Effect:
-    """The effect of a tool that does nothing but call these tools."""
-    if catalog.has_writes:
+def effect_of(catalog: Catalog) -> Effect | None:
+    """The mark of a tool that does nothing but call these tools."""
+    if any(tool.effect == "write" and not tool.is_unmarked for tool in catalog.tools.values()):
         return "write"
-    return "read" if all(tool.effect == "read" for tool in catalog.tools.values()) else None
+    return None if catalog.unmarked else "read"
 
 
-def check_effect(name: str, catalog: Catalog, effect: Effect) -> None:
-    if catalog.has_writes and effect != "write":
+def check_effect(name: str, catalog: Catalog, effect: Effect | None) -> None:
+    if effect_of(catalog) == "write" and effect != "write":
         raise ValueError(f'{name!r} has a tool that writes, so its own effect must be "write"')
 
 
@@ -41,7 +41,6 @@ def nested_tool(
         raise ValueError(f"agent {name!r} runs inside its caller's run, so it takes no worker and no hedge")
 
     alone.__doc__ = description
-    options.setdefault("ordered", catalog is not None and catalog.has_ordered)
     untrusted = catalog is None or catalog.may_be_untrusted
     if untrusted and options.get("cache") is not None:
         options["untrusted"] = True  # a cached result does not say what it drew on

@@ -19,7 +19,6 @@ from planstream.asking.words import plan_in
 from planstream.compiler.catalog import RESERVED, Catalog
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Namer, Symbols
-from planstream.compiler.check.tellings import telling_of_input
 from planstream.compiler.plan import Answer, Plan
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.shapes import shape_of_schema
@@ -171,9 +170,7 @@ class Recipe:
         workspace, bound = host_of(scope).workspace, self._signature.bind(**arguments)
         bound.apply_defaults()
         workspace.bindings.define(bound.arguments)
-        for name, value in bound.arguments.items() if workspace.catalog.has_writes else ():
-            workspace.bindings.tellings[name] = telling_of_input(value, workspace.arguments.identities.digest)
-        plan = Plan(workspace, "python", after=workspace.after)
+        plan = Plan(workspace, "python", after=workspace.after, inputs=(self.name, dict(bound.arguments)))
         plan.close(self._plan)
         if isinstance(outcome := await plan.ending(), Answer):
             return outcome.value

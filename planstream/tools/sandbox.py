@@ -17,9 +17,10 @@ from planstream.asking.output import OutputType
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.conditions import is_tested, statements_of
 from planstream.compiler.prompts.language import describe_tools
+from planstream.compiler.prompts.results import HELD_BACK, ResultsView
 from planstream.compiler.runtime.nodes import value_of
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.compiler.runtime.unheeded import failure_of, returned_an_error
+from planstream.compiler.runtime.unheeded import failure_of, is_unclear, returned_an_error, unread_within
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.runs.branches import Branch
 from planstream.runs.host import host_of
@@ -139,6 +140,10 @@ class Interpreter:
     def answer(self, block: Branch[CodeResult], output: OutputType) -> Any:
         """What a block gave to `answer`. Raises `RunFailed`, in words for its coder, if that does not fit."""
         value, trust = block.value.value, self._workspace.trust
+        if unread := block.workspace.unread:
+            raise RunFailed(
+                f"{HELD_BACK}\n{ResultsView(block.workspace, to=self._workspace).of_calls(unread)}"
+            )
         if trust.withheld:
             trust.read_withheld()
         try:
@@ -173,7 +178,7 @@ class _Calls:
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], future: int | None
     ) -> Outcome | None:
         args, kwargs = self._border.outward((args, kwargs))
-        if self.unheeded and (name == "answer" or self._tools[name].order_effect == "write"):
+        if self.unheeded and (name == "answer" or self._tools[name].effect == "write"):
             return Outcome(error=SystemExit())
         if name == "answer" and not self.answers:
             if len(given := [*args, *kwargs.values()]) != 1:
@@ -189,7 +194,7 @@ class _Calls:
         if len(arguments) < len(args) or arguments.keys() & kwargs.keys():
             return Outcome(error=TypeError(f"{name}() takes only: {', '.join(meant)}"))
         arguments |= kwargs
-        if future is not None and tool.order_effect != "write":
+        if future is not None and tool.effect != "write":
             self.running[future] = self._scope.start("call", self._outcome, tool, arguments)
             return None
         await self._scope.wait(self.running.values())
@@ -197,17 +202,21 @@ class _Calls:
         call = None if outcome.error else host_of(self._scope).workspace.calls[-1]
         if isinstance(call, ToolCall) and returned_an_error(call) and not self._is_tested(name):
             self.unheeded = str(failure_of(call))
+        if isinstance(call, ToolCall):
+            is_unread = is_unclear(call) and not self._is_tested(name, or_quoted=True)
+            call.workspace.unread += [*[call] * is_unread, *unread_within(call)]
         if future is None:
             return outcome
         self._ready[future] = outcome
         return None
 
-    def _is_tested(self, name: str) -> bool:
+    def _is_tested(self, name: str, *, or_quoted: bool = False) -> bool:
         """Whether the code has a condition on the result of each call that it makes of this tool."""
         with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
             tree = ast.parse(self._code)
             calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and ast.unparse(n.func) == name]
-            return bool(calls) and all(is_tested(call, statements_of(tree), self._tools) for call in calls)
+            tested = (is_tested(c, statements_of(tree), self._tools, or_quoted=or_quoted) for c in calls)
+            return bool(calls) and all(tested)
         return False
 
     async def one_of(self, futures: Sequence[int]) -> tuple[int, Outcome]:

@@ -42,7 +42,7 @@ def _seconds(call: Call) -> float:
 def _told(call: Call) -> dict[str, Any]:
     """What a trace says of a call besides its record: where it was written, or what was said in it."""
     if isinstance(call, ToolCall):
-        line, number = call.where.line, call.where.number
+        line, number = call.site.where.line, call.site.where.number
         place = {"line": number, "source": line.code.split("\n")[number - line.number]}
         return {"effect": call.callee.effect, **place} | ({"sent": call.sent} if call.sent else {})
     if not (said := getattr(call, "said", None)) and call.sent is None:

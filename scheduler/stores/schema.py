@@ -7,7 +7,7 @@ step. The first write does, because older code must not go on to misread what ne
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.database import Database
 
-VERSION = 2
+VERSION = 3
 
 _STEPS = {
     1: (
@@ -23,6 +23,7 @@ _STEPS = {
     # planstream 0.1 can still append to a run that it holds. It can take no other, even if it checked the
     # version just before this step, because its INSERT has no value for the new column.
     2: ("ALTER TABLE planstream_runs ADD COLUMN process TEXT NOT NULL DEFAULT ''",),
+    3: (),  # The tables are the same. Older code would rerun these journals by other rules.
 }
 
 

@@ -85,7 +85,9 @@ def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTo
             ) from None
         return result.return_value if isinstance(result, ToolReturn) else result
 
-    options = CallOptions(approval=definition.kind == "unapproved", ordered=definition.sequential)
+    options = CallOptions(approval=definition.kind == "unapproved")
+    if definition.sequential:  # it must not overlap with the other calls of a batch
+        options |= CallOptions(effect="write")
     if (hints := definition.annotations) and hints.read_only is not None:
         options |= CallOptions(effect="read" if hints.read_only else "write")
     parameters, returns = definition.parameters_json_schema, definition.return_schema

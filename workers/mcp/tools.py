@@ -37,12 +37,6 @@ def tools_from(listed: Sequence[mcp.types.Tool], server: MCPServer, call: CallTo
             name += "_"
         taken.add(name)
         tools.append(_tool(spec, server, call, {"name": name, **_options(spec, server)}))
-    if unhinted := [tool.name for tool in tools if tool.effect is None and tool.order_effect]:
-        server._warn_once(
-            f"the MCP server {server.name!r} does not say whether these tools change anything, so their "
-            f"calls run one at a time: {', '.join(unhinted[:10])}{', ...' * (len(unhinted) > 10)}. Mark the "
-            'reads and the writes, as in options={"get_*": {"effect": "read"}}, or "toolOptions" in a file.'
-        )
     return tools
 
 
@@ -72,7 +66,7 @@ def _options(spec: mcp.types.Tool, server: MCPServer) -> dict[str, Any]:
     for pattern in sorted(server.options, key=lambda pattern: (pattern == spec.name, pattern != "*")):
         if _matches(spec.name, pattern):
             options |= server.options[pattern]
-    return {"ordered": "effect" not in options, **options}  # the specification takes it to be destructive
+    return options
 
 
 def _tool(spec: mcp.types.Tool, server: MCPServer, call_tool: CallTool, options: dict[str, Any]) -> AnyTool:

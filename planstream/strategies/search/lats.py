@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
@@ -23,6 +23,7 @@ from planstream.strategies.react import ReAct
 from planstream.strategies.search.beam import score_of
 from planstream.strategies.search.tree import Budgets, Search, name_for, upper_bound
 from planstream.traces.trees import TreeNode
+from planstream.workers.tool import AnyTool
 
 BEST = 10
 MAX_LESSONS = 8
@@ -106,7 +107,15 @@ class LATS:
         self._budgets = Budgets(self.depth, self.nodes, self.tokens, self.seconds)
         self.judge = optional_model(self.judge)
 
+    def check_tools(self, tools: Mapping[str, AnyTool]) -> None:
+        if unmarked := [name for name, tool in tools.items() if tool.is_unmarked]:
+            raise ValueError(
+                f"LATS puts off writes, and cannot tell whether these are: {', '.join(unmarked)}. "
+                'Give each effect="read" or effect="write".'
+            )
+
     async def __call__(self, scope: Scope, task: Task) -> Any:
+        self.check_tools(scope.tools)  # those of a server are known only now
         search = Search(Path(Rehearsal.begin(scope)), self._budgets)
         await search.run(scope, _Exploration(self, task, search).run)
         best = search.solution or max(search.root.walk(), key=_standing)

@@ -1,0 +1,67 @@
+"""Lets a read share the result of an equal one, where running it again could give nothing new.
+
+Within a plan, equal reads with no conflicting write between them run once, unless a loop or a sleep may be
+waiting for them to change. A repair also reuses the reads of the plans that it repairs, but only if no write
+has started since. Every other read runs afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, TypeAlias
+
+from planstream.compiler.runtime.sameness import identity_of
+from planstream.scheduler.node import DONE
+
+if TYPE_CHECKING:
+    from planstream.compiler.runtime.tool_call import ToolCall
+
+Table: TypeAlias = "dict[str | None, dict[int, ToolCall]]"  # by resource, and then by the hash of a call
+
+
+class Reads:
+    """The reads of one workspace whose results still hold.
+
+    Attributes:
+        shared: If given, merges equal reads across scopes and turns. Those scopes must not write.
+    """
+
+    def __init__(self, shared: Table | None = None) -> None:
+        self.shared = shared
+        self._own: Table = {}
+        self._since_write: list[ToolCall] = []
+        self._repaired: dict[Hashable, ToolCall] = {}
+
+    @property
+    def current(self) -> Table:
+        return self._own if self.shared is None else self.shared
+
+    def begin_plan(self, *, is_repair: bool) -> None:
+        self._own.clear()
+        self._since_write = [read for read in self._since_write if is_repair and read.state == DONE]
+        self._repaired = {identity_of(read): read for read in self._since_write}
+
+    def twin_of(self, read: ToolCall) -> ToolCall | None:
+        """The read whose outcome this one is to share. With none, later reads may share its own."""
+        mine, table = identity_of(read), self.current.setdefault(read.resource, {})
+        twin = table.get(key := hash((mine, read.lap)))
+        if twin is None and self._repaired and not (read.lap or read.site.again):
+            twin = self._repaired.get(mine)
+        elif twin and twin.lap != read.lap:
+            twin = None
+        is_good = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
+        if is_good and not read.workspace.hooks.journal.has_outcome(read):
+            return twin
+        table[key] = read
+        self._since_write.append(read)
+        return None
+
+    def note_write(self, resource: str | None) -> None:
+        self._since_write, self._repaired = [], {}
+        for written in list(self._own) if resource is None else (None, resource):
+            self._own.pop(written, None)
+
+    def forget(self) -> None:
+        """Time has passed on purpose, so no earlier read stands for a later one."""
+        self.current.clear()
+        self.note_write(None)

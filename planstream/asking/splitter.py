@@ -1,0 +1,167 @@
+"""Splits a planner's streaming reply into words for the user and the lines of a plan. It does no I/O.
+
+    state    the text is                       until
+    CODE     held, as it may be only code      prose (WORDS), or <plan> (PLAN)
+    WORDS    passed on as words                <plan> (PLAN)
+    PLAN     passed on as lines of a plan      </plan> (OVER)
+    OVER     dropped
+
+A reply that ends in CODE or WORDS has run nothing, and `untagged.py` then judges it whole. A model that
+writes nothing but plans needs no tag, so for it the first step also leads to PLAN.
+
+A reply from the journal arrives whole, and must come to the same. So text is taken in parts that end at each
+newline and each `>`, which are the only places where a plan can begin or end.
+"""
+
+import enum
+import re
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+from planstream.compiler.read.reader import Reader
+from planstream.compiler.read.reasoning import Reasoning
+from planstream.compiler.read.syntax import ends_in_string
+from planstream.compiler.source import Line
+from planstream.scheduler.errors import PlanError
+
+OPENING, CLOSING = "<plan>", "</plan>"
+FENCE = re.compile(r"\s*(```+|~~~+)([^`]*)")
+ASIDE = re.compile(r"\s*\**(?:Plan|Thought)(?: \d+)?\**:")
+
+_PART = re.compile(r"[^\n>]*[\n>]|[^\n>]+")
+_CODE_SPAN = re.compile(r"(`+).*?\1")
+_STEP = re.compile(r"\s*(?:#|[\w.]+\(|[\w.\[\], ]+\+?=)")
+_LONGEST_START = 200  # characters of a line, by when it is plain whether it is a step
+_MAY_BE_A_STEP = re.compile(
+    r"\s*(?:[-*•>$]+\s*|\d+(?:[.):]\s*|\Z)|Step(?: \d*:?\s*)?)?"
+    r"(?:\Z|[`~#<\[{]|(?:if|for|while|try|def|import|from|assert)\b|[a-z_][\w.-]*\s*(?:\Z|[(=,\[+]))"
+)
+
+
+class State(enum.Enum):
+    CODE = enum.auto()
+    WORDS = enum.auto()
+    PLAN = enum.auto()
+    OVER = enum.auto()
+
+
+class Piece(NamedTuple):
+    """Some "words", a "line" of the plan, or a turn that the reply has taken.
+
+    "retract" says that the words so far were reasoning. "open" has all the words before the plan.
+    """
+
+    kind: Literal["words", "retract", "open", "line", "end"]
+    text: str = ""
+
+
+class Splitter:
+    """The reader of one reply.
+
+    Args:
+        callables: The names of the tools, by which a step is told from prose.
+        only_plans: Whether its model writes nothing but plans.
+    """
+
+    def __init__(self, callables: Collection[str], *, only_plans: bool = False) -> None:
+        self._callables = callables
+        self._only_plans = only_plans
+        self._reasoning = Reasoning()
+        self._raw: list[str] = []
+        self.is_tagged = False
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.state = State.CODE
+        self._reader = Reader(self._callables)
+        self._lines: list[str] = []  # before the plan, and then inside it
+        self._line = self._held = self._fence = ""
+        self._in_long_string = False
+
+    def feed(self, text: str) -> Iterator[Piece]:
+        for part in _PART.findall(text):
+            if self.state is State.PLAN:
+                yield from self._in_plan(part)
+            elif self.state is not State.OVER:
+                yield from self._before_plan(part)
+
+    def close(self) -> Iterator[Piece]:
+        """The reply has ended well, so its last line is whole."""
+        if self.state is State.PLAN:
+            yield from self._end_plan_line(self._line.rstrip().removesuffix(CLOSING))
+
+    def _before_plan(self, raw: str) -> Iterator[Piece]:
+        self._raw.append(raw)
+        part = self._reasoning.feed(raw)
+        if self._reasoning.restarted:
+            self._start_over()
+            yield Piece("retract")
+        self._line += part
+        self._held += part
+        if self._ends_in_tag():
+            yield self._open("".join([*self._lines, self._line.removesuffix(OPENING)]), is_tagged=True)
+            return
+        is_code = (self.state is State.CODE or self._only_plans) and self._is_code(part)
+        if self._only_plans and self._reader.begun:
+            yield self._open("", is_tagged=False)
+            yield from self._end_plan_line("".join(self._raw))
+            return
+        if not (is_code and self.state is State.CODE):
+            self.state, words, self._held = State.WORDS, self._held, ""
+            yield Piece("words", words)
+        if self._line.endswith("\n"):
+            self._end_line()
+
+    def _is_code(self, part: str) -> bool:
+        """Whether the current line is, or may yet be, something other than prose."""
+        was_mid_step, start = self._reader.mid_step, self._line[:_LONGEST_START]
+        try:
+            has_step = any(isinstance(found, Line) for found in list(self._reader.feed(part)))
+        except PlanError:
+            return False
+        if has_step or was_mid_step or self._reader.mid_step or ASIDE.match(start):
+            return True
+        if self._line.endswith("\n"):
+            return start.lstrip()[:1] in ("", "#") or bool(FENCE.fullmatch(self._line))
+        label = start.lstrip(" *")[:6]
+        is_labelled = any(word.startswith(label[: len(word)]) for word in ("Action", "Plan", "Thought"))
+        return self._reader.begun or is_labelled or bool(_MAY_BE_A_STEP.match(start))
+
+    def _end_line(self) -> None:
+        if fence := FENCE.fullmatch(self._line):
+            closes = self._fence and fence[1].startswith(self._fence)
+            self._fence = "" if closes else self._fence or fence[1]
+        self._in_long_string ^= (self._line.count('"""') + self._line.count("'''")) % 2 == 1
+        self._lines.append(self._line)
+        self._line = ""
+        if self._only_plans:  # any line may be its first step
+            self.state = State.CODE
+
+    def _ends_in_tag(self) -> bool:
+        """Whether the line ends in an opening tag that is not shown, quoted or a part of a step."""
+        if not self._line.endswith(OPENING) or self._fence or self._in_long_string:
+            return False
+        before = self._line.removesuffix(OPENING)
+        return not ("`" in _CODE_SPAN.sub("", before) or before.count('"') % 2 or _STEP.match(before))
+
+    def _open(self, words: str, *, is_tagged: bool) -> Piece:
+        self.state, self.is_tagged, self._lines, self._line = State.PLAN, is_tagged, [], ""
+        return Piece("open", words)
+
+    def _in_plan(self, part: str) -> Iterator[Piece]:
+        self._line += part
+        tag = CLOSING if self.is_tagged else OPENING
+        if self._line.endswith(tag) and not ends_in_string("".join([*self._lines, self._line])):
+            if not self.is_tagged:
+                raise PlanError("plan line 1: there are steps outside the tags. Write the plan once.")
+            yield from self._end_plan_line(self._line.removesuffix(CLOSING))
+            self.state = State.OVER
+            yield Piece("end")
+        elif self._line.endswith("\n"):
+            yield from self._end_plan_line(self._line)
+
+    def _end_plan_line(self, line: str) -> Iterator[Piece]:
+        self._line = ""
+        if self._lines or line.strip():  # the plan's first line is line 1, wherever the tag stood
+            self._lines.append(line)
+            yield Piece("line", line)
