@@ -91,7 +91,9 @@ class Policy:
         if timeout := options.get("timeout"):
             run = timed(run, timeout)
 
-        retries = options.get("retries", 0) if effect != "write" or options.get("idempotent") else 0
+        harmless = effect == "read" or options.get("idempotent", False)
+        # A 429 inside a recipe or an agent may come after other writes of it, so it allows no further try.
+        retries = options.get("retries", 0) if harmless or not isinstance(worker, Nested) else 0
         concurrency, rate, hedge, cache = (options.get(n) for n in ("concurrency", "rate", "hedge", "cache"))
         service = []
         if concurrency is not None or rate is not None or retries:  # retries too, for the sake of a 429
@@ -107,7 +109,7 @@ class Policy:
         if delay := options.get("hedge"):
             run = hedged(run, delay)
         if retries:
-            run = retried(run, retries)
+            run = retried(run, retries, writes=effect != "read" and not nested, harmless=harmless)
         if (seconds := options.get("cache")) is not None:
             run = Cache(run, seconds)
         self.run = run

@@ -242,7 +242,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         fails_if: Is given each result as it was returned, and says whether that is an error.
             False says that none is, even if it looks like one.
         timeout: Seconds that one try may take.
-        retries: Further tries after a failure. A write gets them only if it is `idempotent`.
+        retries: Further tries after a failure. A write that is not `idempotent` gets them only after a 429.
         idempotent: Whether calling it again with the same `Context.idempotency_key` is harmless.
         repeatable: Whether a write, such as a shell's, is meant to be called again with the same arguments.
         concurrency: How many of its calls may run at once, in the whole process.

@@ -121,11 +121,14 @@ class ToolCall(Call):
 
     @property
     def changed_nothing(self) -> bool:
-        """Whether its tool has said so. `Rejected` speaks for one try, and not for inner calls."""
-        is_only_try = (
-            self.attempts == 1 and self.key == self.name and not (self.tried_before or self.earlier_key)
-        )
-        return isinstance(self.error, Rejected) and is_only_try and not self.callee.policy.nested
+        """Whether its tool has said so. `Rejected` speaks for one try, and not for inner calls.
+
+        A write that is not idempotent is retried only after a 429, so its earlier tries changed nothing too.
+        """
+        covers_all_tries = self.attempts == 1 or not self.callee.idempotent
+        is_only_call = self.key == self.name and not (self.tried_before or self.earlier_key)
+        is_rejected = isinstance(self.error, Rejected) and not self.callee.policy.nested
+        return is_rejected and covers_all_tries and is_only_call
 
     def hold_lanes(self) -> None:
         if self.order.has_writes:

@@ -107,7 +107,7 @@ async def test_stop_ends_every_strategy_and_no_model_reads_it(strategy, stored, 
 async def test_nothing_catches_or_retries_a_tools_stop(steps):
     tries = []
 
-    @tool(retries=3)
+    @tool(retries=3, idempotent=True)
     async def halt() -> None:
         tries.append(1)
         raise Stop("enough")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
-from planstream.workers.frameworks.signals import raise_if_signal
+from planstream.workers.frameworks.signals import raise_if_model_retry, raise_if_signal
 from planstream.workers.job import Job
 from planstream.workers.threads import on_thread
 
@@ -27,6 +27,7 @@ async def run_here(job: Job) -> Any:
                 result = await supervised(finished(result), job)
     except Exception as error:
         raise_if_signal(error, job.call.name, "tool")
+        raise_if_model_retry(error)
         raise
     return job.accept(result)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from planstream.scheduler.errors import describe
 from planstream.workers.backends.local import finished
+from planstream.workers.frameworks.signals import raise_if_model_retry
 from planstream.workers.job import Job
 
 
@@ -24,10 +25,14 @@ def portable(job: Job) -> functools.partial[Any]:
 
 def call_to_the_end(function: Callable[[], Any]) -> Any:
     """On a thread that has no event loop."""
-    result = function()
-    if inspect.isawaitable(result) or inspect.isasyncgen(result):
-        return asyncio.run(finished(result))
-    return list(result) if isinstance(result, Iterator) else result
+    try:
+        result = function()
+        if inspect.isawaitable(result) or inspect.isasyncgen(result):
+            return asyncio.run(finished(result))
+        return list(result) if isinstance(result, Iterator) else result
+    except Exception as error:
+        raise_if_model_retry(error)
+        raise
 
 
 def pack(value: Any, what: str) -> bytes:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -17,9 +18,11 @@ from planstream.scheduler.tasks import background_tasks
 from planstream.workers.mcp.server import MCPServer
 from planstream.workers.mcp.tools import mended, tools_from
 from planstream.workers.options import Policy
+from planstream.workers.policies.http_errors import TurnedAway, status_of
 from planstream.workers.tool import AnyTool
 
 SECONDS_TO_CLOSE = 10
+_NOT_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 
 class ToolError(Exception):
@@ -35,30 +38,44 @@ class HTTPError(Exception):
         self.headers = {"retry-after": retry_after} if retry_after else {}
 
 
+class SessionEnded(TurnedAway):
+    """The error raised when a server does not run a call, because it no longer has the call's session."""
+
+
+@dataclass(slots=True)
+class _Responses:
+    """What the server has answered to the HTTP requests of one call, which may make several."""
+
+    last: httpx2.Response | None = None
+    may_have_run: bool = False  # one of them was taken, so it means nothing that a later one was not
+
+
 # The SDK's errors leave out the status. It sends each request in its caller's context, so the HTTP client can
 # leave a response here for the one call that is waiting on it.
-_responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")
+_responses: ContextVar[_Responses] = ContextVar("responses")
 
 
 async def _note_response(response: httpx2.Response) -> None:
-    if response.request.method == "POST":
-        _responses.get([])[:] = [response]
+    if response.request.method == "POST" and (responses := _responses.get(None)):
+        responses.last = response
+        responses.may_have_run |= response.is_success or response.is_server_error
 
 
 @contextmanager
-def _saying_the_status(server: MCPServer) -> Iterator[None]:
-    responses: list[httpx2.Response] = []
-    token = _responses.set(responses)
+def _saying_the_status(server: MCPServer) -> Iterator[_Responses]:
+    token = _responses.set(responses := _Responses())
     try:
-        yield
+        yield responses
     except Exception as error:
-        if isinstance(error, HTTPError) or not responses or responses[0].status_code < 300:
+        response, cause = responses.last, _innermost(error)
+        if response is None or response.status_code < 300:
             raise
-        response, cause = responses[0], _innermost(error)
         said = f": {cause}" if isinstance(cause, mcp.MCPError) and response.status_code >= 400 else ""
         status = f"HTTP {response.status_code} {response.reason_phrase}"
         problem = f"the MCP server {server.name!r} answered {status}{said}"
-        raise HTTPError(problem, response.status_code, response.headers.get("retry-after")) from None
+        failure = HTTPError(problem, response.status_code, response.headers.get("retry-after"))
+        is_turned_away = response.status_code == 429 and not responses.may_have_run
+        raise (TurnedAway(problem, failure) if is_turned_away else failure) from None
     finally:
         _responses.reset(token)
 
@@ -83,6 +100,7 @@ class _Connection:
         self._stop = anyio.Event()
         self._has_exited: Callable[[], bool] = lambda: False
         self._closed: list[anyio.Event] = []
+        self._in_flight: set[anyio.Event] = set()  # each is set when its call has ended
 
     async def client(self) -> mcp.Client:
         """Connects again, if the server has died since the last call."""
@@ -97,23 +115,43 @@ class _Connection:
             return self._client
 
     async def call(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
-        with _saying_the_status(self._server):
-            client = await self.client()
-            try:
-                result = await client.call_tool(name, arguments)
-            except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
-                if self._client is client:
-                    self._client = None
-                    self._stop.set()
-                _responses.get().clear()  # a lost session's 404 would say that no retry can help
-                problem = f"the MCP server {self._server.name!r} went away during the call"
-                raise ConnectionError(problem) from error
+        try:
+            result = await self._send(name, arguments)
+        except SessionEnded:  # a server may end one at any time, and the client is to start another
+            result = await self._send(name, arguments)
         if result.is_error:
             raise ToolError(" ".join(getattr(block, "text", "") for block in result.content).strip())
         return result
 
+    async def _send(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
+        """Raises `TurnedAway` if it is certain that the server did not run the call."""
+        server = self._server
+        try:
+            with _saying_the_status(server):
+                client = await self.client()
+        except Exception as error:
+            raise TurnedAway(_why_unreachable(server, error), error) from None
+        with _saying_the_status(server) as responses:
+            self._in_flight.add(ended := anyio.Event())
+            try:
+                return await client.call_tool(name, arguments)
+            except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
+                if self._client is client:
+                    self._client = None
+                    self._stop.set()
+                responses.last = None  # a lost session's 404 would say that no retry can help
+                if isinstance(error, mcp.SessionNotFoundError):
+                    raise SessionEnded(f"the MCP server {server.name!r} has ended its session") from error
+                if isinstance(error.__cause__, _NOT_CONNECTED) and not responses.may_have_run:
+                    raise TurnedAway(_why_unreachable(server, error.__cause__)) from None
+                raise ConnectionError(f"the MCP server {server.name!r} went away during the call") from error
+            finally:
+                self._in_flight.remove(ended)
+                ended.set()
+
     async def close(self) -> None:
-        self._stop.set()
+        for event in (self._stop, *self._in_flight):
+            event.set()
         with anyio.move_on_after(SECONDS_TO_CLOSE, shield=True):
             for closed in self._closed:
                 await closed.wait()
@@ -156,6 +194,8 @@ class _Connection:
                 )
                 task_status.started(client)
                 await stop.wait()
+                for ended in list(self._in_flight):  # to close it under a call would leave that call in doubt
+                    await ended.wait()
         except Exception:
             if client is None:
                 raise
@@ -189,19 +229,20 @@ async def _list(server: MCPServer, connection: _Connection) -> list[mcp.types.To
                     return list(found.values())
                 cursor = page.next_cursor
     except Exception as error:
-        cause = _innermost(error)
-        if isinstance(cause, HTTPError):
-            status = f"HTTP {cause.status_code} {httpx2.codes.get_reason_phrase(cause.status_code)}".strip()
-            fix = "Check its `headers` or `auth`." if cause.status_code in (401, 403) else "Check its url."
-            raise RunFailed(f"cannot reach the MCP server {server.name!r} ({status}). {fix}") from cause
-        # The text of another error may quote the address, and a key in it.
-        problem = type(cause).__name__ if server.url else describe(cause)
-        fix = (
-            "Check its url, headers and auth."
-            if server.url
-            else f"Check that {server.command!r} starts by itself."
-        )
-        raise RunFailed(f"cannot reach the MCP server {server.name!r} ({problem}). {fix}") from None
+        cause = error if isinstance(error, HTTPError | TurnedAway) else None
+        raise RunFailed(_why_unreachable(server, error)) from cause
+
+
+def _why_unreachable(server: MCPServer, error: BaseException) -> str:
+    cause = _innermost(error)
+    if status := status_of(cause):
+        problem = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
+        fix = "Check its `headers` or `auth`." if status in (401, 403) else "Check its url."
+    elif server.url:  # the text of another error may quote the address, and a key in it
+        problem, fix = type(cause).__name__, "Check its url, headers and auth."
+    else:
+        problem, fix = describe(cause), f"Check that {server.command!r} starts by itself."
+    return f"cannot reach the MCP server {server.name!r} ({problem}). {fix}"
 
 
 async def _mending_listings(message: Any, call_next: Any) -> Any:

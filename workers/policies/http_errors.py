@@ -6,18 +6,32 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from planstream.scheduler.errors import Rejected
+
 DEFAULT_PAUSE = 1.0  # after a 429 that names no time
 LONGEST_PAUSE = 300.0
 
 # AWS says that a caller is too fast with one of these codes, mostly under the status 400.
-_THROTTLED = re.compile(
-    r"Throttl|TooManyRequests|SlowDown|ThroughputExceeded|LimitExceeded|PriorRequestNot|TransactionInProgress"
-)
+_THROTTLED = re.compile(r"Throttl|TooManyRequests|SlowDown|ThroughputExceeded|LimitExceeded|PriorRequestNot")
+
+
+class TurnedAway(Rejected):
+    """The error raised when a service did not take a request: it answered 429, or could not be reached.
+
+    Unlike any other `Rejected`, it is worth another try. It has the status and the delay of its `cause`.
+    """
+
+    def __init__(self, message: str, cause: BaseException | None = None) -> None:
+        super().__init__(message)
+        self.status_code = None if cause is None else status_of(cause)
+        self.retry_after = None if cause is None else retry_after(cause)
 
 
 def status_of(error: BaseException) -> int | None:
     if isinstance(status := _of_aws(error, "ResponseMetadata").get("HTTPStatusCode"), int):
-        return 429 if _THROTTLED.search(str(_of_aws(error, "Error").get("Code"))) else status
+        code = str(_of_aws(error, "Error").get("Code"))
+        # A transaction in progress may yet take effect, so that is a conflict and not a refusal.
+        return 409 if "TransactionInProgress" in code else 429 if _THROTTLED.search(code) else status
     for source in (error, getattr(error, "response", None)):
         for name in ("status_code", "status"):
             if isinstance(status := getattr(source, name, None), int):

@@ -1,14 +1,16 @@
 """pydantic-ai's tools here, and plans in its agents. Models are scripted."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import anyio
 import pydantic_ai
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import FunctionToolset, ModelResponse, RunContext, TextPart, ToolCallPart, ToolReturn
 from pydantic_ai.models.function import FunctionModel
 
-from planstream import RunFailed, Store, plan_tool, run_plan, tool
+from planstream import Rejected, RunFailed, Store, plan_tool, run_plan, tool
 from planstream.testing import ScriptedModel
 
 
@@ -58,6 +60,34 @@ async def test_a_tool_that_needs_approval_there_never_runs_without_it_here(given
     with pytest.raises(RunFailed, match="needs approval"):
         await run_plan("sell(cents=1)", [given], deps=shop)
     assert not shop.sold
+
+
+def restock(ctx: RunContext[Shop]) -> None:
+    raise pydantic_ai.ModelRetry("name an item")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        restock,
+        pydantic_ai.Tool(restock),
+        FunctionToolset([restock]),
+        tool(restock, worker=ThreadPoolExecutor(1)),
+    ],
+)
+async def test_a_tools_model_retry_says_that_it_changed_nothing(given):
+    with pytest.raises(RunFailed, match="Rejected: name an item") as caught:
+        await run_plan("restock()", [given])
+    assert isinstance(caught.value.__cause__, Rejected)
+
+
+async def test_the_model_retry_that_stands_for_a_timeout_does_not():
+    async def hang() -> None:
+        await anyio.sleep_forever()
+
+    with pytest.raises(RunFailed, match="ModelRetry: Timed out") as caught:
+        await run_plan("hang()", [pydantic_ai.Tool(hang, timeout=0.001)])
+    assert not isinstance(caught.value.__cause__, Rejected)
 
 
 async def test_prepare_is_asked_at_each_call_and_a_filter_on_deps_is_refused():

@@ -19,7 +19,11 @@ def test_retry_after_ms_is_read(wire):
 
 @pytest.mark.parametrize(
     ("status", "code", "read_as"),
-    [(404, "ResourceNotFoundException", 404), (400, "ProvisionedThroughputExceededException", 429)],
+    [
+        (404, "ResourceNotFoundException", 404),
+        (400, "ProvisionedThroughputExceededException", 429),
+        (400, "TransactionInProgressException", 409),
+    ],
 )
 def test_botocores_errors_are_read(wire, status, code, read_as):
     """botocore, retries/standard.py: throttling is told by its code, whatever the status."""

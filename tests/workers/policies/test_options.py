@@ -48,7 +48,7 @@ def test_a_timeout_fails_the_call_and_does_not_count_waiting(virtually):
 
 
 def test_retries_back_off_with_jitter_and_keep_their_key(virtually):
-    flaky, tries = scripted(*[(0, OSError())] * 4, (0, "ok"), retries=4)
+    flaky, tries = scripted(*[(0, OSError())] * 4, (0, "ok"), retries=4, effect="read")
     result = result_of(virtually, "x = flaky()\nanswer(x)", tools=[flaky])
     assert (result.output, result.nodes["x"].attempts, result.usage.tool_calls) == ("ok", 5, 5)
     assert ([t.attempt for t in tries], len({t.key for t in tries})) == ([1, 2, 3, 4, 5], 1)
@@ -60,10 +60,12 @@ def test_retries_back_off_with_jitter_and_keep_their_key(virtually):
 @pytest.mark.parametrize(
     ("error", "options", "count"),
     [
-        (OSError(), {}, 3),
-        (HttpError(503), {}, 3),
-        (HttpError(404), {}, 1),
-        (HttpError(429, **{"Retry-After": "86400"}), {}, 1),
+        (OSError(), {"effect": "read"}, 3),
+        (HttpError(503), {"effect": "read"}, 3),
+        (HttpError(404), {"effect": "read"}, 1),
+        (HttpError(429, **{"Retry-After": "86400"}), {"effect": "read"}, 1),
+        (OSError(), {}, 1),
+        (HttpError(503), {"effect": "write"}, 1),
         (OSError(), {"effect": "write"}, 1),
         (OSError(), {"effect": "write", "idempotent": True}, 3),
     ],
@@ -75,7 +77,7 @@ def test_only_what_is_safe_and_may_pass_is_retried(error, options, count):
 
 
 def test_retry_after_is_honoured_and_a_waiting_retry_holds_no_slot(virtually):
-    flaky, tries = scripted((0, HttpError(503, **{"retry-after": "30"})), (0, "ok"), retries=1)
+    flaky, tries = scripted((0, HttpError(503, **{"retry-after": "30"})), (0, "ok"), retries=1, effect="read")
     result = result_of(
         virtually, "x = flaky()\ny = wait(1, wait(1))", tools=[flaky, wait], limits=Limits(concurrency=1)
     )
@@ -241,7 +243,7 @@ def test_a_hedge_takes_the_first_success(virtually, outcomes, output, ended, cou
 def test_hedges_and_retries_keep_within_the_limit_on_calls(virtually):
     slow, _ = scripted((9, "ok"), effect="read", hedge=1)
     assert result_of(virtually, "answer(flaky())", tools=[slow], limits=Limits(tool_calls=1)).output == "ok"
-    failing, tries = scripted((0, OSError()), retries=9)
+    failing, tries = scripted((0, OSError()), retries=9, effect="read")
     assert isinstance(
         result_of(virtually, "flaky()", tools=[failing], limits=Limits(tool_calls=3)).error, LimitExceeded
     )
