@@ -54,5 +54,11 @@ def with_shape(tool: AnyTool, shapes: Mapping[str, Schema]) -> AnyTool:
     if not (shapes.get(tool.name) and tool.is_undeclared):
         return tool
     shaped = tool.with_options()
-    shaped.contract = LearnedResult(tool.name, tool.own_contract, shapes[tool.name], in_blocks=tool.in_blocks)
+    shaped.contract = LearnedResult(
+        tool.name,
+        tool.own_contract,
+        shapes[tool.name],
+        in_blocks=tool.in_blocks,
+        is_read=tool.effect == "read",
+    )
     return shaped

@@ -107,9 +107,14 @@ class Tool(Generic[P, R]):
             check_names(self.name, self.approval, self.own_contract.parameters["properties"])
         if self.returns is None:
             return self.own_contract
-        raises = self.fails_if is not False
+        raises, is_read = self.fails_if is not False, self.effect == "read"
         return DeclaredResult(
-            self.name, self.own_contract, self.returns, in_blocks=self.in_blocks, raises_errors=raises
+            self.name,
+            self.own_contract,
+            self.returns,
+            in_blocks=self.in_blocks,
+            is_read=is_read,
+            raises_errors=raises,
         )
 
     @property
@@ -165,7 +170,7 @@ class Tool(Generic[P, R]):
         changed.in_blocks = self.in_blocks
         if "own_contract" in vars(self):
             changed.own_contract = self.own_contract
-        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if", "approval"}:
+        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if", "approval", "effect"}:
             changed.contract = self.contract
         return changed
 

@@ -61,7 +61,7 @@ class Learner:
                 continue
             value, tool = _parsed(_data(outcome["value"])), node["tool"]
             self._texts.update(_texts_in([value, node["args"]]))
-            if (tools is None or tool in tools) and error_in(value) is None:
+            if (tools is None or tool in tools) and error_in(value, of_read=True) is None:
                 self._samples[tool].append(Sample(value, digest))
                 self._untrusted.update([tool] if name in marked else ())
                 self._in_blocks.update([tool] if tools and tools[tool]["in_blocks"] else ())

@@ -41,7 +41,12 @@ def on_cluster(client: Any) -> RunJob:
         context = job.context() if tool.contract.context_parameter else None
         key = f"{tool.name}-{uuid.uuid4().hex}"
         flag = None if tool.effect == "read" or tool.idempotent else key
-        options = {"name": tool.name, "returns": tool.returns, "fails_if": tool.fails_if}
+        options = {
+            "name": tool.name,
+            "effect": tool.effect,
+            "returns": tool.returns,
+            "fails_if": tool.fails_if,
+        }
         task = pack_call((tool, options, arguments, unchecked, context))
         future = client.submit(_task, task, flag, *futures, key=key)
         await until_done(future)

@@ -8,6 +8,7 @@ None. The declaration says what was meant, so each reading of the result is trie
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from planstream.workers.contracts.contract import Contract, Misfit, Schema, resolve
@@ -20,14 +21,23 @@ class DeclaredResult:
 
     Args:
         in_blocks: Whether the result is the content of an MCP tool.
+        is_read: Whether the tool is a read, of whose results fewer count as errors.
         raises_errors: Whether a returned error that does not fit fails the call in its own words.
     """
 
     def __init__(
-        self, name: str, own: Contract, returns: Any, *, in_blocks: bool, raises_errors: bool = True
+        self,
+        name: str,
+        own: Contract,
+        returns: Any,
+        *,
+        in_blocks: bool,
+        is_read: bool,
+        raises_errors: bool = True,
     ) -> None:
         self._own = own
         self._in_blocks = in_blocks
+        self._error_in = partial(error_in, of_read=is_read)
         self._raises_errors = raises_errors
         self._check: Callable[[Any], Any]
         self.returns: Schema
@@ -48,7 +58,7 @@ class DeclaredResult:
         return getattr(self._own, name)
 
     def check_result(self, value: Any) -> Any:
-        misfits, is_error = [], error_in(value) is not None
+        misfits, is_error = [], self._error_in(value) is not None
         for reading in self._readings(value, is_error=is_error):
             try:
                 result = self._check(reading)
@@ -56,7 +66,7 @@ class DeclaredResult:
                 misfits.append(misfit)
                 continue
             # An object whose fields are all optional would fit, and lose its `error` on the way.
-            if not (is_error and self._raises_errors) or error_in(result) is not None:
+            if not (is_error and self._raises_errors) or self._error_in(result) is not None:
                 return result
         raise ReturnedError.of(value) if is_error and self._raises_errors else misfits[0]
 
@@ -84,13 +94,13 @@ class LearnedResult(DeclaredResult):
     Samples prove nothing of the next result, so one that does not fit is passed on, and fails no call.
     """
 
-    def __init__(self, name: str, own: Contract, returns: Schema, *, in_blocks: bool) -> None:
-        super().__init__(name, own, returns, in_blocks=in_blocks, raises_errors=False)
+    def __init__(self, name: str, own: Contract, returns: Schema, *, in_blocks: bool, is_read: bool) -> None:
+        super().__init__(name, own, returns, in_blocks=in_blocks, is_read=is_read, raises_errors=False)
         self.result_type = getattr(own, "result_type", None)
 
     def check_result(self, value: Any) -> Any:
         value = self._own.check_result(value)
-        readings = list(self._readings(value, is_error=error_in(value) is not None))
+        readings = list(self._readings(value, is_error=self._error_in(value) is not None))
         for reading in readings:
             with suppress(Misfit):
                 self._check(reading)
