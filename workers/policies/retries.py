@@ -33,11 +33,8 @@ def retried(run: RunJob, retries: int, *, writes: bool, harmless: bool) -> RunJo
             except Exception as error:
                 asked = retry_after(error) or 0
                 only_429 = only_429 and status_of(error) == 429
-                if (
-                    attempt > retries
-                    or asked > LONGEST_PAUSE
-                    or not (_may_pass(error) and (harmless or only_429))
-                ):
+                is_safe = harmless or only_429
+                if attempt > retries or asked > LONGEST_PAUSE or not (is_safe and _may_pass(error)):
                     if writes and only_429 and not isinstance(error, Rejected):
                         raise TurnedAway(describe(error), error) from error
                     raise
