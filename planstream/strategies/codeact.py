@@ -1,7 +1,5 @@
 """CodeAct (Wang et al. 2024): the action is Python, which runs in a sandbox."""
 
-import re
-import textwrap
 from typing import Any
 
 from planstream.asking.conversation import Conversation
@@ -14,6 +12,7 @@ from planstream.models.protocol import Model
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
+from planstream.strategies.code_blocks import blocks_in
 from planstream.strategies.options import at_least
 from planstream.strategies.voting import majority
 from planstream.tools.sandbox import CodeResult, Interpreter, describe_for_code
@@ -33,9 +32,6 @@ total = height(peak="Etna") + height(peak="Denali")
 answer(f"Together they are {total} m high.")
 ```"""
 ONLY_FIRST = "Only your first block was run."
-
-_BLOCK = re.compile(r"```(?:(\w*)[ \t]*\r?\n|(python) )?(.*?)(?:```|\Z)|<code>(.*?)</code>", re.DOTALL)
-_PYTHON = ("python", "python3", "py", "tool_code")
 
 
 # A reviewer's verdict on one block of code, before it runs.
@@ -105,12 +101,13 @@ class CodeAct:
         async with Interpreter(scope, self._bounds) as interpreter:
             for _ in range(self._max_turns):
                 turn = await scope.turn(conversation, sample=sample)
-                if not turn.words:
+                if not (turn.words or turn.answered):
                     conversation.tell("That reply is wrong: it is empty. Write it again.")
                     turn = await scope.turn(conversation, sample=sample)
-                if not turn.words:
+                if not (turn.words or turn.answered):
                     raise ModelError("the coder gave no usable reply in two tries: it is empty")
-                code, *others = _code_in(turn.words) or [""]
+                written = blocks_in(words := turn.words or "")
+                code = written[0].code if written else ""
                 if turn.answered and not code:
                     return turn.answer
                 if not (observation := await self._objection(scope, task, code) if code else turn.reason):
@@ -123,8 +120,8 @@ class CodeAct:
                         observation = paragraphs(interpreter.shown(block, profile.room()), _changes(blocks))
                     except RunFailed as misfit:
                         observation = str(misfit)
-                turn.text = f"{turn.words.partition('```')[0]}```python\n{code}\n```" if code else turn.words
-                conversation.tell(paragraphs(f"Output:\n{observation}", ONLY_FIRST if others else ""))
+                turn.text = written[0].as_reply if written else words
+                conversation.tell(paragraphs(f"Output:\n{observation}", ONLY_FIRST if written[1:] else ""))
         raise LimitExceeded(f"no answer in {self._max_turns} turns. Pass a higher CodeAct(max_turns=...).")
 
     async def _objection(self, scope: Scope, task: Task, code: str) -> str:
@@ -134,18 +131,6 @@ class CodeAct:
             self._review_prompt, CodeReview, role="reviewer", model=self._reviewer, task=task, code=code
         )
         return "" if review.approved else f"The code was not run. A reviewer says: {cut(review.reason, 300)}"
-
-
-def _code_in(reply: str) -> list[str]:
-    """A block that names no language is code only if it calls something."""
-    found = []
-    for language, inline, fenced, tagged in _BLOCK.findall(reply):
-        code = textwrap.dedent(fenced or tagged).strip()
-        if (language or inline).lower() in _PYTHON or (
-            not language and re.search(r"^[^:]*\w\(", code, re.MULTILINE)
-        ):
-            found.append(code)
-    return list(filter(None, found))
 
 
 def _changes(blocks: list[Branch[CodeResult]]) -> str:

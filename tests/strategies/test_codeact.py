@@ -128,10 +128,45 @@ async def test_any_plan_can_call_the_sandbox(shop):
         "<code>answer(add(1))</code>",
         "1. So:\n   ```python\n   x = add(1)\n   answer(x)\n   ```",
         "```json\n{}\n```\n```\nanswer(add(1))\n```",
+        "````python\nanswer(add(1))\n````",
+        "````markdown\n```python\nanswer(0)\n```\n````\n```python\nanswer(add(1))",
+        '```text\n"""\n```\n```python\n"""Add."""\nanswer(add(1))\n```',
+        "```python\n# no ``` and no ''' here\nx = add(1)\nanswer(x)\n```\n'''",
+        "Put it in <code>:\n```python\nanswer(add(1))\n```",
+        "<code>answer(add(1))  # it's two</code> That's all.",
     ],
 )
 async def test_each_way_to_fence_code(shop, reply):
     assert (await Agent(ScriptedModel([reply]), shop.tools, strategy="codeact").run("task")).output == "2"
+
+
+@pytest.mark.parametrize("block", ["```python\n{}\n```", "```\n{}\n```", "```python\n{}", "<code>{}</code>"])
+@pytest.mark.parametrize(
+    "literal",
+    [
+        '"""Use:\n```python\nprint(1)\n```\n  \nThat is all."""',
+        "f'''it's {1}\n````\n<code>ls</code>'''",
+        r'"a \" ``` </code>"',
+        r"r'\\' + '# ```' + '</code>'",
+    ],
+)
+async def test_a_block_does_not_end_inside_a_string(block, literal):
+    model = ScriptedModel([block.format(f"answer({literal})")])
+    assert (await Agent(model, strategy="codeact").run("task")).output == eval(literal)
+
+
+@pytest.mark.parametrize("block", ["```python\n{}\n```", "<code>{}</code>"])
+async def test_the_model_is_shown_its_reply_up_to_the_end_of_the_block_that_ran(block):
+    before, code = "Given:\n```json\n{}\n```\n", "print('```')"
+    model = ScriptedModel(
+        [f"{before}{block.format(code)}\nOutput: made up\n{block.format('print(2)')}", "Done."]
+    )
+    await Agent(model, strategy="codeact").run("task")
+    said, seen = map(text_of, model.requests[1].messages[-2:])
+    assert (said, seen) == (
+        f"{before}````python\n{code}\n````",
+        "Output:\n```\n\nOnly your first block was run.",
+    )
 
 
 @pytest.mark.parametrize(
