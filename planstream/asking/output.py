@@ -24,6 +24,15 @@ from planstream.workers.contracts.annotations import (
 from planstream.workers.contracts.contract import Misfit, Schema, resolve
 
 MAX_DEPTH = 100  # of an answer that is validated as JSON, whose parser has a limit too
+_KINDS: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+    "array": (list,),
+    "object": (dict,),
+}
 
 
 # The base of the structured replies that strategies ask a model for. Its docstring is sent to models.
@@ -54,6 +63,7 @@ class OutputType:
             self._adapter.json_schema(schema_generator=LenientSchema), *notes_in(annotation)
         )
         self.written = type_text(self.schema, self.schema)
+        self._kinds = _kinds_in(self.schema, self.schema)
         self._made: list[Any] | None = None  # the answers that it has validated, for one task
         self._read: dict[str, Any] = {}  # those of them that were read from a reply, by its text
 
@@ -79,6 +89,11 @@ class OutputType:
     @property
     def allows_none(self) -> bool:
         return not self.is_text and self._adapter.validator.isinstance_python(None)
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it names `None`, for which an empty reply then stands."""
+        return type(None) in self._kinds
 
     def of_value(self, value: Any) -> Any:
         if self.is_text:
@@ -110,14 +125,41 @@ class OutputType:
             return text
         if text in self._read:
             return self._read[text]
-        try:
-            value = json_in(text)
-        except ValueError:
-            value = text  # a bare word may still be a member of an enum, or a date
-        answer = self.of_value(value)
+        answer = self._read_reply(text)
         if self._made is not None:
             self._read[text] = answer
         return answer
+
+    def _read_reply(self, text: str) -> Any:
+        """If the type admits text, a reply stays text unless all of it is JSON of a kind that it admits."""
+        try:
+            value = json_in(text)
+        except ValueError:
+            return self.of_value(text)  # a bare word may still be a member of an enum, or a date
+        if str in self._kinds and type(value) not in self._kinds:
+            return self.of_value(text)
+        if str in self._kinds and not _is_all_json(text):
+            with suppress(Misfit):  # it may admit only some texts, as a `Literal` does
+                return self.of_value(text)
+        return self.of_value(value)
+
+
+def _kinds_in(part: Any, root: Schema) -> set[type]:
+    """The types of the JSON values that a schema names."""
+    schema = resolve(part, root)
+    return {type(value) for value in schema.get("enum", ())}.union(
+        _KINDS.get(str(schema.get("type")), ()),
+        *(_kinds_in(option, root) for option in schema.get("anyOf") or schema.get("oneOf") or ()),
+    )
+
+
+def _is_all_json(text: str) -> bool:
+    text = without_reasoning(text)
+    try:
+        json.loads(text[fence.end() :].removesuffix("```") if (fence := _FENCE.match(text)) else text)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_json(value: Any, depth: int) -> bool:

@@ -77,7 +77,8 @@ class PlanTurn(TurnTaker):
             return self._new_plan()
 
         def is_answer(words: str) -> bool:
-            return not conversation.task.output.is_text and self.accept_words(Turn(), words).answered
+            turn = Turn() if conversation.task.output.is_text else self.accept_words(Turn(), words)
+            return turn.answered and not isinstance(turn.answer, str)  # any calls would pass as text
 
         return TaggedReply(
             self._new_plan(),

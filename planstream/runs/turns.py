@@ -51,6 +51,8 @@ class TurnTaker:
 
     def accept_words(self, turn: Turn, words: str) -> Turn:
         if not words.strip():
+            if self.conversation.task.output.is_optional:
+                return self.accept(turn, None)
             return turn.fail(ModelError(f"the {self.conversation.role}'s reply was empty."))
         return self.accept(turn, words, is_text=True)
 

@@ -1,10 +1,10 @@
 import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
-from planstream import Agent
+from planstream import Agent, RunFailed, tool
 from planstream.asking.output import json_in
 from planstream.testing import ScriptedModel
 
@@ -50,6 +50,54 @@ TRIP = '{"day": "2024-01-02", "stops": ["a", "b"]}'
 async def test_an_answer_is_validated_as_json_would_be(reply):
     result = await Agent(ScriptedModel([reply]), output_type=Trip).run("When?")
     assert result.output == Trip(day=datetime.date(2024, 1, 2), stops=("a", "b"))
+
+
+ROUTE = Trip(day=datetime.date(2024, 1, 2), stops=("a", "b"))
+SAME = object()
+
+
+@pytest.mark.parametrize("strategy", ["compiler", "native", "react", "codeact"])
+@pytest.mark.parametrize(
+    ("output_type", "reply", "answer"),
+    [
+        *(
+            (str | None, reply, SAME)
+            for reply in ("42", "true", "[1]", "3 mugs", "It is [1].", 'Use {"a": 1}')
+        ),
+        (str | None, '"Emma" is by Austen.', SAME),
+        (str | None, "null and void", SAME),
+        (str | None, '"42"', "42"),
+        (str | None, "null", None),
+        (str | None, " ", None),
+        (int | None, " ", None),
+        (str | int, "42", 42),
+        (str | int, "```json\n42\n```", 42),
+        *((str | int, reply, SAME) for reply in ("42 mugs", "true", "1.50")),
+        (Annotated[str, Field(max_length=9)], "42", SAME),
+        (Literal["1", "true"], "1", SAME),
+        (Literal["1st", 1], "1st", SAME),
+        (Literal["1st", 1], "1", 1),
+        (datetime.date, "2024-01-02", ROUTE.day),
+        (Trip | str, TRIP, ROUTE),
+        (Trip | str, f"Send it as {TRIP}.", SAME),
+        (Trip | Literal["none"], f"It is {TRIP}.", ROUTE),
+    ],
+)
+async def test_a_reply_that_is_text_stays_text_if_the_type_admits_that(strategy, output_type, reply, answer):
+    result = await Agent(ScriptedModel([reply]), strategy=strategy, output_type=output_type).run("?")
+    assert repr(result.output) == repr(reply if answer is SAME else answer)
+
+
+async def test_a_record_that_does_not_fit_is_not_passed_off_as_text():
+    model = ScriptedModel(lambda request: '{"day": "soon"}')
+    with pytest.raises(RunFailed, match="not of the type asked for"):
+        await Agent(model, strategy="native", output_type=Trip | str).run("When?")
+
+
+async def test_a_call_that_is_sent_as_text_is_no_answer_of_a_type_that_admits_text():
+    model = ScriptedModel(['<tool_call>{"name": "stock", "arguments": {}}</tool_call>', "Four."])
+    agent = Agent(model, [tool(lambda: 4, name="stock", effect="read")], output_type=str | None)
+    assert (await agent.run("How many?")).output == "Four."
 
 
 @pytest.mark.parametrize(
