@@ -70,11 +70,10 @@ def describe_tools(
     return "\n".join(texts) or "(none)"
 
 
-def native_description(tool: AnyTool) -> str:
-    """A provider takes no schema of a result, so what was written of that joins the description."""
-    returns = tool.contract.returns
-    written = type_text(returns, returns)
-    notes = [f"Returns {written}"] if written != type_text(returns, returns, bare=True) else []
+def native_description(tool: AnyTool, *, filtered: bool) -> str:
+    """A model that reads each result needs no schema of it, unless it is to name the fields that it wants."""
+    written = type_text(tool.contract.returns, tool.contract.returns) if filtered else "Any"
+    notes = [] if written == "Any" else [f"Returns {written}"]
     return "\n".join([tool.description, *notes, *_example(tool)]).strip()
 
 

@@ -180,7 +180,7 @@ class ActionTurn(TurnTaker):
             parameters = {**parameters, "properties": {**parameters["properties"], WANT: WANT_SCHEMA}}
         return {
             "name": wire_name(tool.name),
-            "description": native_description(tool),
+            "description": native_description(tool, filtered=self.conversation.filtered),
             "parameters": parameters,
         }
 

@@ -1,4 +1,4 @@
-"""All that a user wrote of a tool, an argument or the answer reaches the model."""
+"""What a user wrote of a tool, an argument or the answer reaches the model that needs it."""
 
 import dataclasses
 from typing import Annotated, TypedDict
@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from planstream import Agent, Context, Tool, tool
 from planstream.compiler.prompts.language import describe_tools
+from planstream.strategies import ReAct
 from planstream.testing import ScriptedModel
 from planstream.workers.contracts.docstrings import split_docstring
 
@@ -54,12 +55,29 @@ WRITTEN = [
 
 
 @pytest.mark.parametrize("strategy", ["compiler", "native", "react", "codeact", "rewoo"])
-async def test_the_model_that_writes_calls_is_told_everything(strategy):
+async def test_the_model_that_writes_calls_is_told_all_that_it_needs(strategy):
     model = ScriptedModel(lambda request: "Action: Finish[1]" if strategy == "react" else "1")
     output_type = Annotated[int, "In whole euros.", Field(le=777)]
     await Agent(model, [pay], strategy=strategy, output_type=output_type).run("Pay")
     told = str([(request.messages, request.tools) for request in model.requests])
-    assert [words for words in (*WRITTEN, "whole euros", "777") if words not in told] == []
+    left_out = [words for words in (*WRITTEN, "whole euros", "777") if words not in told]
+    assert left_out == (["Includes tax"] if strategy in ("native", "react") else [])
+
+
+@pytest.mark.parametrize(
+    ("strategy", "added"),
+    [
+        ("native", ""),
+        ("react", ""),
+        (ReAct(filter_observations=True), "\nReturns {sort_code: str, name: str}"),
+    ],
+)
+async def test_a_native_tool_names_the_fields_of_its_result_only_to_be_filtered(strategy, added):
+    def payee() -> TypedDict("Found", {"sort_code": str, "name": str}):
+        """Find the payee."""
+
+    await Agent(model := ScriptedModel(["Done."]), [payee], strategy=strategy).run("Pay")
+    assert model.requests[0].tools[0]["description"] == f"Find the payee.{added}"
 
 
 @pytest.mark.parametrize(
