@@ -107,9 +107,14 @@ class Tool(Generic[P, R]):
             check_names(self.name, self.approval, self.own_contract.parameters["properties"])
         if self.returns is None:
             return self.own_contract
-        raises = self.fails_if is not False
+        raises, is_read = self.fails_if is not False, self.effect == "read"
         return DeclaredResult(
-            self.name, self.own_contract, self.returns, in_blocks=self.in_blocks, raises_errors=raises
+            self.name,
+            self.own_contract,
+            self.returns,
+            in_blocks=self.in_blocks,
+            is_read=is_read,
+            raises_errors=raises,
         )
 
     @property
@@ -165,7 +170,7 @@ class Tool(Generic[P, R]):
         changed.in_blocks = self.in_blocks
         if "own_contract" in vars(self):
             changed.own_contract = self.own_contract
-        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if", "approval"}:
+        if "contract" in vars(self) and not options.keys() & {"returns", "fails_if", "approval", "effect"}:
             changed.contract = self.contract
         return changed
 
@@ -241,7 +246,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         fails_if: Is given each result as it was returned, and says whether that is an error.
             False says that none is, even if it looks like one.
         timeout: Seconds that one try may take.
-        retries: Further tries after a failure. A write gets them only if it is `idempotent`.
+        retries: Further tries after a failure. A write that is not `idempotent` gets them only after a 429.
         idempotent: Whether calling it again with the same `Context.idempotency_key` is harmless.
         repeatable: Whether a write, such as a shell's, is meant to be called again with the same arguments.
         concurrency: How many of its calls may run at once, in the whole process.
