@@ -24,8 +24,8 @@ async def on(key: str, seconds: float = 1, after: Any = None) -> str:
 
 
 TOOLS = [
-    wait,
-    fail,
+    tool(wait, effect="read"),
+    tool(fail, effect="read"),
     tool(wait, name="read", effect="read"),
     tool(wait, name="write", effect="write"),
     tool(fail, name="fail_write", effect="write"),

@@ -69,18 +69,17 @@ class Carrier:
             settle()
         trust, journal = host.workspace.trust, host.workspace.hooks.journal
         assert isinstance(journal, Recorder)
-        unreplayed = list(
-            Account(host, journal.past).writes(journal.unreached)
-        )  # only the journal knows of these
+        account = Account(host, journal.past)
+        unreplayed = list(account.writes(journal.unreached))  # only the journal knows of these
+        lines = [line for line, _, _ in unreplayed]
+        lines += account.decisions(only_denials=True) if journal.past.unreached else ()
         doubts = [*journal.doubts, *(doubt for _, _, doubt in unreplayed if doubt)]
         task = Task.of(asked_in(self._message.task), self._message.history)
         asked = [*task.history, task.message()]
         messages = host.messages[len(state.messages) :] or asked
         messages = [*messages, *(noted(user_message(text), kind="turn") for text in host.inbox.unheard)]
         return Closed(
-            messages=jsonable(
-                _with_report(host, messages, [line for line, _, _ in unreplayed], answered=answered)
-            ),
+            messages=jsonable(_with_report(host, messages, lines, answered=answered)),
             variables=self._variables(host),
             definitions=host.workspace.bindings.definitions,
             doubts=_doubts(host, doubts),

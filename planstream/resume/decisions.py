@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.text import jsonable
 from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.outcomes import decode_arguments
 from planstream.resume.past import RETIRED, Key, Past, approves
+from planstream.resume.stored_trace import plain
 from planstream.runs.approval import (
     ApprovalRequest,
     Decision,
@@ -23,6 +25,7 @@ from planstream.runs.approval import (
 from planstream.scheduler.errors import ContractError, JournalError
 from planstream.scheduler.node import DONE, Call, Node
 from planstream.scheduler.stores.tables import Entry
+from planstream.workers.identity import Identities
 
 
 class Decisions:
@@ -119,7 +122,7 @@ class Decisions:
         digests = past.digests_of(call) if past.handovers else ()
         for (node, of_call, doubt), decision in past.decisions.items() if digests else ():
             is_open = node.startswith(RETIRED) and not doubt and (node, of_call) not in past.spent
-            if is_open and of_call in digests:
+            if is_open and (of_call in digests or _is_as_edited(call, decision)):
                 return decision
         return None
 
@@ -181,6 +184,15 @@ class Decisions:
         with suppress(Unstorable):
             entry["args"] = encode(arguments)
         return entry
+
+
+def _is_as_edited(call: ToolCall, decision: Entry) -> bool:
+    """Whether the call has the arguments that a person's edit came to."""
+    if decision.get("tool") != call.tool or not isinstance(verdict := decision["verdict"], dict):
+        return False
+    edited = {**plain(decision.get("args") or decision.get("written", {})), **plain(verdict["edits"])}
+    digest, defaults = Identities().digest, call.callee.contract.defaults
+    return digest(jsonable({**defaults, **edited})) == digest(jsonable(arguments_of(call)))
 
 
 def _denies(verdict: object) -> bool:

@@ -73,7 +73,7 @@ class Account:
             if is_done or doubt:
                 yield f"{self._heading(trail.node, intent)}: {ending}", made, doubt
 
-    def decisions(self) -> Iterator[str]:
+    def decisions(self, *, only_denials: bool = False) -> Iterator[str]:
         for (node, of_call, doubt), entry in self._past.decisions.items():
             trail, verdict = self._past.trails.get((node, of_call)), entry["verdict"]
             if doubt or node.startswith(RETIRED) or (trail and trail.intent):
@@ -81,7 +81,7 @@ class Account:
             if not approves(verdict):
                 reason = self._shown(verdict) if verdict else ""
                 yield f"{self._heading(node, entry)}: denied by a person. {reason}".strip()
-            else:
+            elif not only_denials:
                 edits = f", with the edits {self._shown(verdict['edits'])}" if verdict is not True else ""
                 yield f"{self._heading(node, entry)}: approved{edits}, but not yet made"
 

@@ -135,7 +135,14 @@ class Past:
         """Names begin again, so what was asked and decided is moved out of their way."""
 
         def moved(entry: Entry) -> Entry:
-            return {**entry, "label": entry.get("label") or entry["node"], "node": RETIRED + entry["node"]}
+            traced = self.traced.get(entry["node"], {})
+            about = {"tool": traced.get("tool"), "written": traced.get("args", {})}
+            return {
+                **about,
+                **entry,
+                "label": entry.get("label") or entry["node"],
+                "node": RETIRED + entry["node"],
+            }
 
         made = (key for key, trail in self.trails.items() if trail.intent)
         self.spent = {(RETIRED + node, of_call) for node, of_call in (*self.spent, *made)}

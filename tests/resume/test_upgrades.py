@@ -15,9 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from planstream import Done, JournalError, PlanstreamError, Store
+from planstream import Done, PlanstreamError, Store
 from planstream.testing import ScriptedModel
-from planstream.workers.options import ToolOptions
 from tests.conftest import new_store
 from tests.resume import scenarios
 from tests.resume.upgrades import (
@@ -41,11 +40,6 @@ from tests.resume.upgrades import (
 from tests.stores import connect, is_postgres
 
 on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-# While tools have `ordered`, one with no mark is not a write, and these promises are not made of it.
-HAS_ORDERED = "ordered" in ToolOptions.__annotations__
-NEWLY_MARKED = pytest.mark.xfail(
-    HAS_ORDERED, reason="a tool that has gained an effect is refused", raises=JournalError, strict=True
-)
 STOPPED = ("paused", "failed", "interrupted")
 
 # The samples in released-runs-2.db, and the parameters of their write tools.
@@ -147,7 +141,7 @@ def runs(wanted):
     return pytest.mark.parametrize(
         ("version", "name"),
         [
-            pytest.param(version, name, marks=[NEWLY_MARKED] * (sample.marks_now == "effects"))
+            (version, name)
             for version in (1, 2)
             for name, sample in runs_of(version).items()
             if wanted(sample)
@@ -198,8 +192,6 @@ async def test_a_stopped_run_makes_the_writes_that_remain_and_no_other(store, ve
 @on_sqlite
 @runs(lambda sample: sample.state in STOPPED and sample.agent != "native")
 async def test_a_model_that_forgets_the_writes_cannot_make_them_again(store, version, name):
-    if HAS_ORDERED and SAMPLES[name].marks == "plain":
-        pytest.skip("a tool with no mark runs again when it is asked for")
     upgraded, run = open_run(version, name, store, forgetful=True)
     await upgraded.finish(await run(decisions=decisions_of(upgraded.sample.decisions)), run)
 
@@ -207,8 +199,6 @@ async def test_a_model_that_forgets_the_writes_cannot_make_them_again(store, ver
 @on_sqlite
 @runs(lambda sample: sample.state == "paused" and list(sample.decisions.values()) == [True])
 async def test_a_paused_run_asks_again_before_it_writes(store, version, name):
-    if HAS_ORDERED and SAMPLES[name].marks_now == "plain":
-        pytest.skip("a tool with no mark does not wait for the approval above it")
     upgraded, run = open_run(version, name, store)
     [request], wanted = (await run()).pending, upgraded.sample.rest[0]
     assert (request.tool, request.args, upgraded.desk.writes) == (wanted[0], arguments_of(wanted), [])
