@@ -92,7 +92,7 @@ class Driver:
             listener(event)
 
     def find(self, name: str) -> Call:
-        """Find a call by name, for listeners. The index is made only if one asks."""
+        """Find a call by name. The index is made only if one asks."""
         self._by_name.update((call.name, call) for call in self.calls[self._indexed :])
         self._indexed = len(self.calls)
         return self._by_name[name]

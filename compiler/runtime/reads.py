@@ -47,7 +47,7 @@ class Reads:
         twin = table.get(key := hash((mine, read.lap)))
         if twin is None and self._repaired and not (read.lap or read.site.again):
             twin = self._repaired.get(mine)
-        elif twin and twin.lap != read.lap:
+        elif twin and (twin.lap != read.lap or _asks_a_model(read)):
             twin = None
         is_good = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
         if is_good and not read.workspace.hooks.journal.has_outcome(read):
@@ -65,3 +65,8 @@ class Reads:
         """Time has passed on purpose, so no earlier read stands for a later one."""
         self.current.clear()
         self.note_write(None)
+
+
+def _asks_a_model(read: ToolCall) -> bool:
+    """A plan that gives an agent one task twice wants two answers."""
+    return bool(read.callee.policy.nested and read.callee.policy.nested.has_model)

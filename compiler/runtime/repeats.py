@@ -184,7 +184,7 @@ class Repeats:
                 return self._go_on_from(twin, call)
         alike = [
             *self._like(call, by_words=True),
-            *((twin, False) for twin in self.restating.named_alike(call)),
+            *((twin, False) for twin in self.restating.alike(call)),
         ]
         for twin, is_excused in alike if self._follows != "observation" else ():
             is_open = twin not in self._restated and twin.order is not call.order

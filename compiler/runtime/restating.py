@@ -9,16 +9,15 @@ A repair restates all of those or none. Skipping only some could leave the world
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 
-from planstream.compiler.runtime.sameness import is_equal, is_same_tool, variable_of, words_of
+from planstream.compiler.runtime.sameness import identity_of, is_equal, is_same_tool, variable_of, words_of
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.unheeded import returned_an_error
 from planstream.compiler.runtime.writes import has_made_something
-from planstream.scheduler.node import DONE
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.scheduler.node import DONE, call_names
 
 
 class Restating:
@@ -41,7 +40,7 @@ class Restating:
         self._next = 0
         self._has_begun = False
         self._placed: set[ToolCall] = set()  # the calls of this plan that stand for one of `writes`
-        self._unmade = [write for write in self.writes if write.state != DONE]
+        self._gaps = [write for write in self.writes if write.state != DONE]
 
     @property
     def is_open(self) -> bool:
@@ -57,7 +56,9 @@ class Restating:
         twin = self.writes[self._due[-1]] if self._due else None
         if not (twin and is_equal(call, twin) and words_of(call) == words_of(twin)):
             return None
-        is_another = variable_of(call) not in ("", variable_of(twin)) and self._unmade_like(call, named=True)
+        is_another = variable_of(call) not in ("", variable_of(twin)) and variable_of(
+            call
+        ) in self._unmade.get(words_of(call), ())
         if is_another or (call.site.again and not twin.site.again):
             return None
         self._has_begun = True
@@ -85,18 +86,27 @@ class Restating:
         if replaces:
             self.writes[index] = call
 
-    def named_alike(self, call: ToolCall) -> list[ToolCall]:
-        """The writes of its tool that gave its variable, unless it is plainly one that was never made."""
-        if not (variable := variable_of(call)) or self._unmade_like(call, named=False):
-            return []
-        alike = (
-            write for write in self.writes if variable_of(write) == variable and write not in self._placed
-        )
-        return [write for write in alike if is_same_tool(write, call) and not write.superseded]
+    def alike(self, call: ToolCall) -> list[ToolCall]:
+        """The writes that this call may be a rewording of, unless it is plainly one that was never made.
 
-    def _unmade_like(self, call: ToolCall, *, named: bool) -> bool:
-        alike = (write for write in self._unmade if not named or variable_of(write) == variable_of(call))
-        return any(write.site.text == call.site.text for write in alike)
+        They gave its variable from its tool. Or they had its text, in a loop over a read that it goes over too:
+        `for row in rows(): put(row.id, row.n - 1)` has changed the very items that would tell them apart.
+        """
+        variable, sources = variable_of(call), _sources(call) if call.items and self.writes else set()
+        if not (variable or sources) or words_of(call) in self._unmade:
+            return []
+        others = (w for w in self.writes if is_same_tool(w, call) and not (w.superseded or w in self._placed))
+        if variable:
+            return [write for write in others if variable_of(write) == variable]
+        return [w for w in others if w.site.text == call.site.text and not sources.isdisjoint(_sources(w))]
+
+    @functools.cached_property
+    def _unmade(self) -> dict[str, set[str]]:
+        """By their words, the variables of the writes that failed or were skipped."""
+        unmade = defaultdict(set)
+        for write in self._gaps:
+            unmade[words_of(write)].add(variable_of(write))
+        return dict(unmade)
 
     def followed_by(self, planned: Iterable[ToolCall]) -> list[ToolCall]:
         """What the next repair may restate, once this plan, which held these writes, is over."""
@@ -109,3 +119,9 @@ class Restating:
                 if write not in self._placed and not (write.twin and write.state == DONE)
             ),
         ]
+
+
+def _sources(write: ToolCall) -> set[Hashable]:
+    """The reads that it, or the loop round it, was made from."""
+    calls = map(write.workspace.driver.find, call_names([write.parents]))
+    return {identity_of(call) for call in calls if isinstance(call, ToolCall) and call.state == DONE}

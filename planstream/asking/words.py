@@ -17,7 +17,7 @@ _KEYWORDS = ("Thought", "Final Answer", "REPLAN", "MORE_TOOLS", "STRATEGY")
 _NOT_YET = re.compile(
     r"\W*(?:Thought(?: \d*)?|Final Answer\**:?|REPLAN|STRATEGY)\W{0,3}\Z"  # a label that may be unfinished
     r"|```\w*\s*\**(?:Thought|Final Answer)\b"  # a turn in a fence
-    r"|\[\s*(?:\{|\Z)"  # calls as JSON
+    r"|\[\s*(?:\{|\Z)|<\|?tool_call"  # calls as JSON
 )
 _LONGEST_START = 200  # characters of a line, by when it is plain what kind of line it is
 
