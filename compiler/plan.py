@@ -96,10 +96,10 @@ class Plan:
         symbols.lost, symbols.definitions = bindings.lost, bindings.definitions
         symbols.kinship.earlier_value = lambda name: value_of(bindings.variables[name])
         workspace.arguments.forget()
-        workspace.reads.begin_plan(is_repair=workspace.repeats.begin_plan(follows))
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._order.is_batch = batch
+        workspace.reads.begin_plan(is_repair=workspace.repeats.begin_plan(self._order, follows))
         self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
         frame = Frame(bindings.variables, self._order.root, control=after, items=inputs)
         self._blocks = Blocks(self._lowering, workspace, self.parser.root, frame)

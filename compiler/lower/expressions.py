@@ -105,7 +105,7 @@ class Lowering(Operations):
         self.order.enter(call, position := frame.next_position(), frame.guard, site.where)
         call.hold_lanes()
         if site.tool.effect == "write":
-            self._workspace.repeats.planned.append((position, call))
+            self.order.writes.append((position, call))
         return self._workspace.add_call(call)
 
     def tick(self, clock: ir.Clock, frame: Frame) -> Any:

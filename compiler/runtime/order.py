@@ -123,6 +123,7 @@ class Order:
         self.ended_at = NEVER
         self.exits = Exits()
         self._watched: dict[int, dict[Position, list[Node]]] = {}  # by the length of a prefix, and the prefix
+        self.writes: list[tuple[Position, ToolCall]] = []  # all that the plan holds, made or not
         self._failed_writes: list[ToolCall] = []
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled

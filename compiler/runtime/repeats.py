@@ -29,7 +29,7 @@ from planstream.compiler.runtime.writes import (
 from planstream.scheduler.node import DONE
 
 if TYPE_CHECKING:
-    from planstream.compiler.runtime.order import Position
+    from planstream.compiler.runtime.order import Order
     from planstream.compiler.runtime.tool_call import ToolCall
     from planstream.compiler.runtime.workspace import Workspace
 
@@ -51,7 +51,6 @@ class Repeats:
     """The writes of one workspace, and the rules for a later one that is like them.
 
     Attributes:
-        planned: Each write of the current plan, with its position.
         writes: Each write that was let through.
         borrowed: The earlier writes that it has restated.
         carried: Those of earlier runs for the same task.
@@ -64,12 +63,12 @@ class Repeats:
         self._chain: tuple[Repeats, ...] = (self, *(outer._chain if outer else ()))
         self._refused: set[str] = outer._refused if outer else set()  # the earlier writes that it was told of
         self.carried: list[Carried] = outer.carried if outer else []
-        self.planned: list[tuple[Position, ToolCall]] = []
         self.writes: list[ToolCall] = []
         self.borrowed: dict[ToolCall, None] = {}
         self.has_ended_well = False
         self.restating = Restating()
         self._follows: Follows = "observation"
+        self._plan: Order | None = None
         self._has_joined = False
         self._tries: list[list[ToolCall]] = []  # the writes of each earlier try that it redoes
         self._failed_beside: list[ToolCall] = []
@@ -84,21 +83,19 @@ class Repeats:
         if tries:
             self.restating = Restating(tries[-1].repeats._restatable())
 
-    def begin_plan(self, follows: Follows) -> bool:
+    def begin_plan(self, plan: Order, follows: Follows) -> bool:
         """Returns whether the plan is a repair."""
         if follows == "start":
             follows = "join" if self.has_ended_well else "failure"
         self.restating = Restating(self._restatable() if follows == "failure" else ())
         self._follows, self._has_joined = follows, self._has_joined or follows == "join"
         self._before_plan = len(self.writes), len(self._workspace.children)
-        self.planned, self._restated, self._failed, self.has_ended_well = [], set(), WriteIndex(), False
+        self._plan, self._restated, self._failed, self.has_ended_well = plan, set(), WriteIndex(), False
         vars(self).pop("_earlier", None)
         return follows == "failure"
 
     def _restatable(self) -> list[ToolCall]:
-        return self.restating.followed_by(
-            write for _, write in sorted(self.planned, key=lambda each: each[0])
-        )
+        return self.restating.followed_by(self._plan)
 
     @functools.cached_property
     def _earlier(self) -> WriteIndex:
@@ -219,7 +216,7 @@ class Repeats:
 
     def _objects(self, call: ToolCall, twin: ToolCall, *, again: bool) -> bool:
         """An `again` that the repaired plan has acted on may be only restated, so it is refused once."""
-        if call.site.again and twin.site.again and twin in self.restating.writes:
+        if call.site.again and twin.site.again and any(twin in (w, w.twin) for w in self.restating.writes):
             return twin.name not in self._refused
         is_asked_twice = self._follows == "observation" and twin.name in self._refused
         return not (again or (is_asked_twice and call.callee.is_unmarked))

@@ -9,10 +9,10 @@ A repair restates all of those or none. Skipping only some could leave the world
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
+from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.sameness import identity_of, is_equal, is_same_tool, variable_of, words_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.unheeded import returned_an_error
@@ -26,7 +26,7 @@ class Restating:
     Attributes:
         writes: Those since the last plan that was not a repair, in plan order. The ones that failed or were
             skipped are gaps, which a new write of the same tool may fill.
-        has_filled: Whether one has.
+        has_filled: Whether one has. A call that restates a write, or fills a gap, takes its place.
     """
 
     def __init__(self, writes: Iterable[ToolCall] = ()) -> None:
@@ -40,7 +40,7 @@ class Restating:
         self._next = 0
         self._has_begun = False
         self._placed: set[ToolCall] = set()  # the calls of this plan that stand for one of `writes`
-        self._gaps = [write for write in self.writes if write.state != DONE]
+        self._gaps: dict[Order, defaultdict[str, set[str]]] = {}
 
     @property
     def is_open(self) -> bool:
@@ -49,21 +49,19 @@ class Restating:
     @property
     def left_out(self) -> ToolCall | None:
         """The next write that the plan must restate, since it has begun to."""
-        return self.writes[self._due[-1]] if self._due and self._has_begun else None
+        return _as_made(self.writes[self._due[-1]]) if self._due and self._has_begun else None
 
     def restate(self, call: ToolCall) -> ToolCall | None:
         """The next finished write, if this call has its words and its arguments. It is then restated."""
-        twin = self.writes[self._due[-1]] if self._due else None
-        if not (twin and is_equal(call, twin) and words_of(call) == words_of(twin)):
+        last = self.writes[self._due[-1]] if self._due else None
+        if not (last and is_equal(call, last) and words_of(call) == words_of(last)):
             return None
-        is_another = variable_of(call) not in ("", variable_of(twin)) and variable_of(
-            call
-        ) in self._unmade.get(words_of(call), ())
-        if is_another or (call.site.again and not twin.site.again):
+        is_another = variable_of(call) != variable_of(last) and variable_of(call) in self._unmade(call, last)
+        if is_another or (call.site.again and not last.site.again):
             return None
         self._has_begun = True
-        self._place(call, self._due.pop(), replaces=twin.state != DONE)
-        return twin
+        self._place(call, self._due.pop())
+        return _as_made(last)
 
     def fill(self, call: ToolCall) -> bool:
         """Let a new write take a gap, unless it would undo a finished write that the plan has after it."""
@@ -73,52 +71,53 @@ class Restating:
             call.resource and any(self.writes[i].resource == call.resource for i in self._due)
         ):
             return False
-        self._place(call, gap, replaces=True)
+        self._place(call, gap)
         self.has_filled = True
         return True
 
     def decline(self) -> None:
         self._due = []
 
-    def _place(self, call: ToolCall, index: int, *, replaces: bool) -> None:
+    def _place(self, call: ToolCall, index: int) -> None:
         self._placed.add(call)
-        self._next = index + 1
-        if replaces:
-            self.writes[index] = call
+        self.writes[index], self._next = call, index + 1
 
     def alike(self, call: ToolCall) -> list[ToolCall]:
         """The writes that this call may be a rewording of, unless it is plainly one that was never made.
 
-        They gave its variable from its tool. Or they had its text, in a loop over a read that it goes over too:
+        They gave its variable from its tool. Or they had its text, in a loop over the same read:
         `for row in rows(): put(row.id, row.n - 1)` has changed the very items that would tell them apart.
         """
         variable, sources = variable_of(call), _sources(call) if call.items and self.writes else set()
-        if not (variable or sources) or words_of(call) in self._unmade:
-            return []
         others = (w for w in self.writes if is_same_tool(w, call) and not (w.superseded or w in self._placed))
         if variable:
-            return [write for write in others if variable_of(write) == variable]
-        return [w for w in others if w.site.text == call.site.text and not sources.isdisjoint(_sources(w))]
+            alike = [write for write in others if variable_of(write) == variable]
+        else:
+            alike = (
+                [w for w in others if w.site.text == call.site.text and sources & _sources(w)]
+                if sources
+                else []
+            )
+        return [_as_made(write) for write in alike if not self._unmade(call, write)]
 
-    @functools.cached_property
-    def _unmade(self) -> dict[str, set[str]]:
-        """By their words, the variables of the writes that failed or were skipped."""
-        unmade = defaultdict(set)
-        for write in self._gaps:
-            unmade[words_of(write)].add(variable_of(write))
-        return dict(unmade)
+    def _unmade(self, call: ToolCall, beside: ToolCall) -> set[str]:
+        """The variables of the writes with this call's words that the plan of another write did not make."""
+        if (gaps := self._gaps.get(beside.order)) is None:
+            gaps = self._gaps[beside.order] = defaultdict(set)
+            for _, write in beside.order.writes:
+                if write.state != DONE:
+                    gaps[words_of(write)].add(variable_of(write))
+        return gaps[words_of(call)]
 
-    def followed_by(self, planned: Iterable[ToolCall]) -> list[ToolCall]:
-        """What the next repair may restate, once this plan, which held these writes, is over."""
+    def followed_by(self, plan: Order | None) -> list[ToolCall]:
+        """What the next repair may restate, once this plan is over."""
         kept = [write for i, write in enumerate(self.writes) if i < self._end or write.started is not None]
-        return [
-            *kept,
-            *(
-                write
-                for write in planned
-                if write not in self._placed and not (write.twin and write.state == DONE)
-            ),
-        ]
+        planned = sorted(plan.writes, key=lambda each: each[0]) if plan else []
+        return [*kept, *(write for _, write in planned if write not in self._placed)]
+
+
+def _as_made(write: ToolCall) -> ToolCall:
+    return write.twin if write.twin and write.state == DONE else write
 
 
 def _sources(write: ToolCall) -> set[Hashable]:

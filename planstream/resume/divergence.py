@@ -13,10 +13,10 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.format_1 import changes_since
 from planstream.resume.outlines import Outlines
-from planstream.resume.past import Past
+from planstream.resume.past import Key, Past
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import JournalError
-from planstream.scheduler.node import Node
+from planstream.scheduler.node import Call, Node
 from planstream.scheduler.stores.tables import Entry
 
 
@@ -32,6 +32,7 @@ class Divergence:
         self._past = past
         self.outlines = Outlines(past.outlines, write)
         self.caught_up = Node()
+        self.new_calls: dict[Call, Key] = {}  # which wait for that
 
     def check_tools(self, owner: str, catalog: Catalog) -> None:
         changes = self.outlines.changes(owner, catalog)
@@ -54,15 +55,21 @@ class Divergence:
                 and (call.checked is not None or call.settled)
             ):
                 past.unreached.pop(past.key_of(call), None)
-        if self.caught_up.settled or past.unreached:
+        if self.caught_up.settled or past.unreached or self._stray():
             return False
         self._host.driver.unit.finish(self.caught_up)
         return True
 
+    def _stray(self) -> Call | None:
+        """A run that paused had nothing left to do but the calls that it asked about."""
+        waiting = (call for call, key in self.new_calls.items() if key not in self._past.holding)
+        return next((call for call in waiting if self._past.was_paused and not call.settled), None)
+
     def went_astray(self) -> JournalError:
-        node, _ = next(iter(self._past.unreached))
+        lost, stray = next(iter(self._past.unreached), None), self._stray()
+        how = f"no longer comes to {lost[0]} as that was" if lost else f"now asks for {stray and stray.name}"
         return self._error(
-            f"is not going as it did: it no longer comes to {node} as that was. Nothing was written",
+            f"is not going as it did: it {how}. Nothing was written",
             "the same plan, strategy and options, and the same data behind any read that it could not store",
         )
 

@@ -123,7 +123,9 @@ async def run_recorded(
         node = next((node for node in waiting if node.state == PENDING), None)
         asked = f"{node.name}, {node.tool}({cut(as_json(node.args), 300)})" if node else "a decision"
         problem = f"it asks for {asked}, of which no result is stored"
-    elif lost := [t for t in recorder.unreached if t.intent or "said" in (t.outcome or {})]:
+    elif lost := sorted(
+        (t for t in recorder.unreached if t.intent or "said" in (t.outcome or {})), key=lambda t: not t.intent
+    ):
         problem = f"it no longer makes the {'write' if lost[0].intent else 'model call'} {lost[0].node}"
     else:
         return result

@@ -60,7 +60,8 @@ class Past:
         self.handovers: list[Entry] = []
         self.traced: dict[str, Entry] = {}  # the tool and the arguments of each call, if a trace has them
         self.spent: set[Key] = set()
-        self._holding: dict[Key, None] = {}
+        self.holding: dict[Key, None] = {}  # the calls that a person was asked about, if nothing ran since
+        self.was_paused = False
         self.output: Entry | None = None
         self.outlines: dict[str, dict[str, Any]] = {}
         self.trails: dict[Key, Trail] = {}
@@ -79,7 +80,7 @@ class Past:
         # A read that is tried again may lead elsewhere, and older code started reads that now wait.
         with_reads = self.format == FORMAT and len(kept) == len(entries)
         drafts = {trail for trails in self._drafts.values() for trail in trails}
-        self.unreached = self._holding | {
+        self.unreached = self.holding | {
             key: None
             for key, trail in self.trails.items()
             if trail.intent or (trail not in drafts and _is_certain(trail, with_reads=with_reads))
@@ -87,9 +88,9 @@ class Past:
 
     def add(self, entry: Entry) -> None:
         if entry["type"] in ("intent", "outcome", "handover"):
-            self._holding.clear()
+            self.holding, self.was_paused = {}, False
         elif entry["type"] in ("request", "decision") and not entry["node"].startswith(RETIRED):
-            self._holding[entry["node"], entry["digest"]] = None
+            self.holding[entry["node"], entry["digest"]] = None
         match entry["type"]:
             case "intent":
                 trail = self._trail(entry)
@@ -125,6 +126,7 @@ class Past:
                     self.spent.add(tuple(entry["carries"]))
             case "trace":
                 self.traced |= entry["trace"]["nodes"]
+                self.was_paused |= bool(entry["trace"].get("pending"))
             case "handover":
                 self._retire()
                 self.handovers.append(entry)

@@ -186,6 +186,8 @@ class Recorder(JournalHooks):
         if (awaited := self.divergence.caught_up if is_new else self._live).settled:
             call.replayed = False
             return None
+        if is_new:
+            self.divergence.new_calls[call] = self._keys[call]
         self.held.append(call)
         return awaited
 

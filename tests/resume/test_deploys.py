@@ -156,12 +156,9 @@ class TestAReadThatIsMadeAgain:
         options = {"store": tmp_path / "db", "run_id": "r"}
         (first,) = (await run_plan("pay(read())", self.tools(made, cells), **options)).pending
         cells[1000] = 99_999
-        for _ in range(2):
-            yes = {first.node: True}
-            (second,) = (
-                await run_plan("pay(read())", self.tools(made, cells), decisions=yes, **options)
-            ).pending
-        assert (made, int(np.sum(second.args["what"]))) == ([], 101_998)
+        with pytest.raises(JournalError, match="not going as it did"):
+            await run_plan("pay(read())", self.tools(made, cells), decisions={first.node: True}, **options)
+        assert made == []
 
     async def test_both_arms_of_an_if_are_never_taken(self, tmp_path):
         made, cells = [], [1] * 2000

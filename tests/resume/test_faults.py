@@ -29,7 +29,7 @@ def another_programs(path):
 
 
 FAULTS = {
-    "format 3": lambda path: edit(path, "UPDATE planstream_format SET version = 3"),
+    "format 4": lambda path: edit(path, "UPDATE planstream_format SET version = 4"),
     "read-only": lambda path: overwrite(path, 18, b"\x03"),  # its header says so, which holds for root too
     "not a SQLite file": lambda path: path.write_text("Dear diary, " * 100),
     "damaged. Restore": lambda path: overwrite(path, 4096, b"\xff" * 16384),

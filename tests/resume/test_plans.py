@@ -7,16 +7,23 @@ from pathlib import Path
 import anyio
 import pytest
 
-from planstream import PlanError, run_plan, tool
+from planstream import run_plan, tool
 from tests.resume.refused import REFUSED, agent
+
+HANDED_OVER = (
+    "item",
+    "builtin",
+    "method",
+    "last line",
+)  # the calls of their next plan have other names today
 
 
 @pytest.mark.parametrize("run_id", REFUSED)
-async def test_a_plan_that_the_release_refused_is_refused_again_at_the_same_point(run_id, tmp_path):
+async def test_a_plan_that_the_release_refused_never_runs(run_id, tmp_path):
     store, paid = shutil.copy(Path(__file__).with_name("refused-plans.db"), tmp_path), []
-    result = await agent(store, [], paid).run("Pay.", run_id=run_id, decisions={"close#1": True})
-    assert (result.output, paid) == ("paid 2", [])
-    assert isinstance(result.nodes["planner#1"].error, PlanError)
+    replies = ["<plan>close()\njoin()</plan>", "Closed."] if run_id in HANDED_OVER else ["Closed."]
+    result = await agent(store, replies, paid).run("Pay.", run_id=run_id, decisions={"close#1": True})
+    assert (result.pending, paid, result.nodes["close#1"].value) == ([], [], "closed")
 
 
 async def test_a_resumed_run_sees_the_same_time_and_does_not_sleep_again(tmp_path, monkeypatch):

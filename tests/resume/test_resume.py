@@ -235,7 +235,7 @@ async def test_many_runs_share_a_new_store(store, shop):
 
 async def test_an_id_is_for_one_task_with_one_set_of_tools(db, shop):
     def run(task="task", tools=shop.tools, **options):
-        model = ScriptedModel(["refund(get_order(1).id, 1)\nanswer('ok')"])
+        model = ScriptedModel(["answer(refund(get_order(1).id, 1))"])
         return Agent(model, tools, store=db, **options).run(task, run_id="r")
 
     await run()

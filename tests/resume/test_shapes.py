@@ -55,7 +55,7 @@ async def test_the_sample_opens_and_a_result_that_differs_from_it_loses_nothing(
         return results[n]
 
     model = ScriptedModel(["answer([get_order(0).new, get_order(1), get_order(2)])"])
-    result = await Agent(model, [get_order], shapes=SAMPLE, output_type=list).run("?")
+    result = await Agent(model, [tool(get_order, effect="read")], shapes=SAMPLE, output_type=list).run("?")
     assert result.output == [1, {"id": None}, "Error: no"]
 
 

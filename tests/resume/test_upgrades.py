@@ -251,28 +251,32 @@ async def test_a_chat_that_abandons_its_last_message_tells_the_model_of_its_writ
     await check_it_is_whole(upgraded, chat, kept_in)
 
 
-def released(*states):
-    return [run_id for run_id, sample in RELEASED.items() if sample.state in states]
+FILES = {"released-runs.db": scenarios.SAMPLES, "released-runs-2.db": RELEASED}
+
+
+def released(file, *states):
+    return [run_id for run_id, sample in FILES[file].items() if sample.state in states]
 
 
 def writes_in(calls):
     return [call for call in calls if call[0] in PARAMETERS]
 
 
-async def test_a_finished_run_of_any_strategy_gives_its_output_and_calls_nothing(store):
-    copy("released-runs-2.db", released("done"), store)
-    for run_id in released("done"):
-        sample, model = RELEASED[run_id], ScriptedModel([])
+@pytest.mark.parametrize("file", FILES)
+async def test_a_finished_run_of_any_strategy_gives_its_output_and_calls_nothing(store, file):
+    copy(file, released(file, "done"), store)
+    for run_id in released(file, "done"):
+        sample, model = FILES[file][run_id], ScriptedModel([])
         with sample.desk() as desk:
             result = await sample.run(desk, model, store, run_id=run_id)
         assert (result.output, desk.calls, model.requests) == (sample.output, [], []), run_id
 
 
 @on_sqlite
-@pytest.mark.parametrize("run_id", released(*STOPPED))
-async def test_a_stopped_run_of_any_strategy_makes_the_writes_that_remain_and_no_other(store, run_id):
-    copy("released-runs-2.db", [run_id], store)
-    sample = RELEASED[run_id]
+@pytest.mark.parametrize(("file", "run_id"), [(f, run_id) for f in FILES for run_id in released(f, *STOPPED)])
+async def test_a_stopped_run_of_any_strategy_makes_the_writes_that_remain_and_no_other(store, file, run_id):
+    copy(file, [run_id], store)
+    sample = FILES[file][run_id]
     replies = iter(sample.replies)
 
     def reply(request):
