@@ -247,7 +247,7 @@ async def test_an_id_is_for_one_task_with_one_set_of_tools(db, shop):
     ]:
         with pytest.raises(JournalError, match=problem):
             await changed
-    assert (await run()).output == "ok"
+    assert (await run()).output == "refunded 1.00"
 
 
 async def test_a_run_that_takes_another_turn_writes_nothing(db, shop):
