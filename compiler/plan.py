@@ -15,12 +15,15 @@ from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.frames import Frame
-from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import has_value, value_of
 from planstream.compiler.runtime.order import Order
-from planstream.compiler.runtime.repeats import Follows
+from planstream.compiler.runtime.reads import Reads
+from planstream.compiler.runtime.refusals import Refused
+from planstream.compiler.runtime.repeats import Follows, Repeats
+from planstream.compiler.runtime.stages import Stage
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.compiler.runtime.unheeded import Unheeded
+from planstream.compiler.runtime.turn_order import stages_of
+from planstream.compiler.runtime.unheeded import Unheeded, Unread
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
@@ -88,6 +91,7 @@ class Plan:
         speculate: bool = False,
         batch: bool = False,
         inputs: tuple[Any, ...] = (),
+        stages: Sequence[Stage[ToolCall]] = (),
     ) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
@@ -99,17 +103,18 @@ class Plan:
         self.parser = Parser(symbols, dialect)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._order.is_batch = batch
-        workspace.reads.begin_plan(is_repair=workspace.repeats.begin_plan(self._order, follows))
+        self._repeats = workspace.part(Repeats)
+        workspace.part(Reads).begin_plan(is_repair=self._repeats.begin_plan(self._order, follows))
+        syntax: list[tuple[Line, ast.stmt]] = []
+        self.parser.syntax = syntax if workspace.heeds_results and workspace.catalog.has_writes else None
+        self._unheeded = Unheeded(workspace, self._order, syntax)
+        self._order.stages = stages_of(workspace, self._unheeded, *stages)
         self._lowering = (Speculating if speculate else Lowering)(workspace, self._order)
         frame = Frame(bindings.variables, self._order.root, control=after, items=inputs)
         self._blocks = Blocks(self._lowering, workspace, self.parser.root, frame)
         self._unfinished: set[str] = set()
         self.passed = True  # if not, none of its writes runs
         self._actions = 0
-        self._unheeded: Unheeded | None = None
-        if workspace.hooks.heeds_results and workspace.catalog.has_writes:
-            self.parser.syntax = []
-            self._unheeded = Unheeded(workspace, self._order, self.parser.syntax)
 
     @property
     def complete(self) -> bool:
@@ -239,14 +244,14 @@ class Plan:
             raise exceeded
         ending = self._blocks.ending
         operands = [operand for _, operand in ending.values] if ending else []
-        shows_results = ending is None or ending.statement.kind == "join"
-        if self._unheeded and shows_results and all(map(has_value, operands)):
-            self._unheeded.excuse(list(map(value_of, operands)))
+        if all(map(has_value, operands)):
+            is_answer = ending is not None and ending.statement.kind == "answer"
+            self._unheeded.excuse(list(map(value_of, operands)), is_answer=is_answer)
         if failed := self.failed or self._left_unrestated():
             return failed
         workspace = self._workspace
         has_steps = bool(ending or self.parser.begun or self._actions)
-        workspace.repeats.has_ended_well = has_steps and self._order.arrived.state == DONE
+        self._repeats.has_ended_well = has_steps and self._order.arrived.state == DONE
         if ending is None:
             return Join([])
         values = [(label, value_of(operand)) for label, operand in ending.values]
@@ -254,11 +259,11 @@ class Plan:
         if ending.statement.kind == "join":
             return Join(values, list(origins))
         origin: Origin = [origins[0], self._order.exits.conditions(self._order.ended_at, self._order.root)]
-        unread = self._unheeded.unread(call_names([origins[0]])) if self._unheeded else []
+        unread = self._unheeded.unread(call_names([origins[0]]))
         if unread and workspace.has_model:
             shown = [(UNSENT, values[0][1]), *((write.name, write.value) for write in unread)]
             return Join(shown, [origin, *(write.name for write in unread)], held_back=True)
-        workspace.unread = unread
+        workspace.part(Unread)[:] = unread
         if untrusted := workspace.trust.is_marked(origin):
             workspace.trust.read_withheld()
         return Answer(values[0][1], untrusted)
@@ -266,7 +271,7 @@ class Plan:
     def _left_unrestated(self) -> Failed | None:
         try:
             if self._order.arrived.state == DONE:
-                self._workspace.repeats.check_restated()
+                self._repeats.check_restated()
         except Refused as refusal:
             (failure := Node()).error = refusal
             return Failed([(failure, Where(self.parser.symbols.line))])

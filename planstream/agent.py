@@ -25,7 +25,6 @@ from planstream.resume.handover import HandedOver
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
-from planstream.runs.hooking import attach_hooks, checked_hooks
 from planstream.runs.host import ScopeHost, host_of
 from planstream.runs.inner import run_within
 from planstream.runs.performing import perform, perform_and_listen
@@ -42,6 +41,7 @@ from planstream.runs.start import (
     start_run,
 )
 from planstream.runs.streaming import Run, Streamed
+from planstream.runs.tool_hooks import attach_hooks, checked_hooks
 from planstream.scheduler.detached import Shared
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store
@@ -256,9 +256,9 @@ class Agent(Generic[Output]):
     async def _work(self, scope: Scope, task: Asked, history: list[Message]) -> Any:
         host = host_of(scope)
         host.own_model, host.extractor = self.model, None
-        host.workspace.hooks.approve = self._approve or host.workspace.hooks.approve
-        host.workspace.hooks.heeds_results = True
-        attach_hooks(self._hooks, host.workspace.hooks)
+        host.workspace.approve = self._approve or host.workspace.approve
+        host.workspace.heeds_results = True
+        attach_hooks(self._hooks, host.workspace)
         review_marked_tools(scope)
         instructions = await instructions_for(self.instructions, host.deps)
         if host.handover:

@@ -14,7 +14,7 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Answer, Plan
 from planstream.compiler.read.graphs import calls_of_graph
 from planstream.compiler.read.prose import Dialect
-from planstream.compiler.runtime.hooks import JournalHooks
+from planstream.compiler.runtime.journal import RunJournal
 from planstream.models.names import Models, as_model
 from planstream.models.protocol import closing
 from planstream.resume.encoding import Unstorable, digest, encode
@@ -132,7 +132,7 @@ async def execute(
                 plan.feed(source[start : start + SLICE])
             plan.close()
         elif isinstance(source, AsyncIterable):
-            await _follow(plan, source, workspace.hooks.journal)
+            await _follow(plan, source, workspace.journal)
         else:
             plan.add_calls(calls_of_graph(source))
             plan.close()
@@ -166,7 +166,7 @@ def _header(source: object, inputs: Mapping[str, Any], dialect: Dialect) -> dict
     return header
 
 
-async def _follow(plan: Plan, stream: AsyncIterable[str], journal: JournalHooks) -> None:
+async def _follow(plan: Plan, stream: AsyncIterable[str], journal: RunJournal) -> None:
     """A stream that arrived whole in an earlier process is not read again."""
     if (whole := journal.recall(STREAMED)) is not None:
         plan.close(whole)

@@ -2,9 +2,13 @@
 
 There is no dispatch task. Whoever changes the graph calls `advance`, which steps every node that
 became ready. Only calls take time, and they go to the pool.
+
+A write that is cancelled half way is torn. So a call that `must_finish` is shielded while a try of it runs,
+and a cancellation only sets it a deadline.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import math
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar
@@ -26,6 +30,7 @@ C = TypeVar("C", bound=Call)
 
 SHORTEST_WAIT = 0.001  # anything less is the scheduler's own work
 TICKS_TO_WAKE = 6  # of the event loop, by which a task that was woken or cancelled has run
+IN_GRACE: set[Call] = set()  # of all runs, so that a process which is asked to stop can wait for them
 
 
 class Driver:
@@ -59,7 +64,7 @@ class Driver:
         # Called when every task is waiting for a node. It returns True if it has changed something.
         self.on_idle: Callable[[], bool] | None = None
         self.while_asking: Callable[[], AbstractContextManager[None]] = nullcontext  # a person
-        self.before_start: Callable[[Call], None] | None = None  # may raise, to keep a tool from starting
+        self._finishing: dict[Call, anyio.Event] = {}  # the shielded calls, each with the end of its work
         self._active = 1  # tasks that are not waiting for a node
         self._wakes = 0
         self._halted = False
@@ -77,6 +82,8 @@ class Driver:
                     return await main()
                 finally:
                     self._tasks = None
+                    for call in self._finishing:
+                        self._begin_grace(call)
         finally:
             self.cancel(self.calls)
 
@@ -128,15 +135,37 @@ class Driver:
     def begin(self, call: Call) -> None:
         """A try of this call is about to be made. Raises `LimitExceeded`."""
         if call.kind == "tool":
-            if self.before_start:
-                self.before_start(call)
+            call.on_start()
             call.budget.admit_tool_call()
+            if call.must_finish and call.cancel_scope:
+                call.cancel_scope.shield = True
+                self._finishing.setdefault(call, anyio.Event())
         call.attempts += 1
         now = self.note_wait(call, None)
         if call.started is None:
             call.started = now
             if self.listeners:
                 self.emit(CallStarted(now, call.name, call.kind, call.tool, call.args))
+
+    def between_tries(self, call: Call) -> None:
+        """Nothing of it is half done, so it may be cancelled at once."""
+        if call in self._finishing and (scope := call.cancel_scope):
+            scope.shield = False
+            if scope.deadline < math.inf:
+                scope.cancel()
+
+    def _begin_grace(self, call: Call) -> None:
+        assert call.cancel_scope is not None
+        scope = call.cancel_scope
+        scope.deadline = min(scope.deadline, anyio.current_time() + call.budget.limits.grace * scope.shield)
+        if scope.shield:
+            IN_GRACE.add(call)
+
+    async def let_finish(self, calls: Iterable[Call]) -> None:
+        """Wait, even under a cancellation, for those of these cancelled calls that have their grace."""
+        for ended in [self._finishing[call] for call in calls if call in self._finishing]:
+            with anyio.CancelScope(shield=True):
+                await ended.wait()
 
     def complete(self, node: Node, work: Callable[[], Awaitable[Any]]) -> None:
         """Settle a running node with the outcome of some work that needs no slot."""
@@ -152,7 +181,9 @@ class Driver:
 
     def cancel(self, calls: Sequence[Call]) -> None:
         for call in calls:
-            if not call.settled:
+            if call in self._finishing:
+                self._begin_grace(call)
+            elif not call.settled:
                 self.unit.cancel(call)
                 if call.cancel_scope:
                     call.cancel_scope.cancel()
@@ -252,15 +283,24 @@ class Driver:
         await self._backend.checkpoint_if_cancelled()
         if call.settled or not self._tasks:
             return
-        value = None
+        if not (call.nested or call.must_finish):  # only those may be cancelled apart from the run
+            await self._try(call)
+            return
+        try:
+            with anyio.CancelScope() as call.cancel_scope:
+                await self._try(call)
+            if call.cancel_scope.cancelled_caught:
+                self.unit.cancel(call)
+        finally:
+            IN_GRACE.discard(call)
+            if ended := self._finishing.pop(call, None):
+                ended.set()
+
+    async def _try(self, call: Call) -> None:
         try:
             if call.pooled:
                 self.begin(call)
-            if call.nested:  # may be cancelled apart from the run, which is worth a scope only then
-                with anyio.CancelScope() as call.cancel_scope:
-                    value = await call.work()
-            else:
-                value = await call.work()
+            value = await call.work()
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:

@@ -11,7 +11,7 @@ from planstream.scheduler.errors import LimitExceeded, PlanstreamError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Bounds on a run and all that is nested in it. All but `concurrency` raise `LimitExceeded`."""
+    """Bounds on a run and all nested in it. All but `concurrency` and `grace` raise `LimitExceeded`."""
 
     concurrency: int = 64
     tool_calls: int = 10_000
@@ -20,6 +20,7 @@ class Limits:
     seconds: float | None = None
     replans: int = 2  # repairs in a row
     depth: int = 8
+    grace: float = 10  # seconds for a write that has started to finish, after a cancellation or a limit
     cost: float | None = None  # in dollars
 
     def __post_init__(self) -> None:
@@ -28,7 +29,7 @@ class Limits:
             least = 1 if limit.name == "concurrency" else 0
             if value is None and limit.default is None:
                 continue
-            kind = "number" if limit.name in ("seconds", "cost") else "whole number"
+            kind = "number" if limit.name in ("seconds", "cost", "grace") else "whole number"
             if not isinstance(value, int | float if kind == "number" else int) or not value >= least:
                 raise ValueError(f"Limits.{limit.name} must be a {kind}, {least} or more, not {value!r}")
 

@@ -84,8 +84,8 @@ class Call(Node):
 
     __slots__ = (
         "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "lag", "model",
-        "model_name", "name", "nested", "parents", "pooled", "prepare", "replayed", "reused", "sent",
-        "started", "tool", "usage", "waiting_for", "waiting_since", "waits",
+        "model_name", "must_finish", "name", "nested", "parents", "pooled", "prepare", "replayed",
+        "reused", "sent", "started", "tool", "usage", "waiting_for", "waiting_since", "waits",
     )  # fmt: skip
 
     budget: Budget
@@ -99,6 +99,7 @@ class Call(Node):
         self.args: dict[str, Any] = {}
         self.pooled = True  # if not, its work takes a slot and calls `Driver.begin` by itself
         self.nested = False
+        self.must_finish = False  # once it has started, it is cancelled only after a grace
         self.cancel_scope: CancelScope | None = None
         self.started: float | None = None
         self.ended: float | None = None
@@ -119,6 +120,9 @@ class Call(Node):
 
     def step(self, driver: Driver) -> None:
         driver.submit(self)
+
+    def on_start(self) -> None:
+        """A try is about to be made. This may raise, to keep it from starting."""
 
     def work(self) -> Awaitable[Any]:
         raise NotImplementedError

@@ -16,6 +16,7 @@ from planstream.scheduler.node import Call
 from planstream.workers.context import Context
 from planstream.workers.identity import Identities
 from planstream.workers.isolation import IMMUTABLE, detach
+from planstream.workers.running import RUNNING
 
 if TYPE_CHECKING:
     from planstream.workers.tool import AnyTool
@@ -67,11 +68,23 @@ class Job:
             details[self.call.name] = {"checked_args": self.arguments, "raw": detach(result)}
         return self.tool.accept(result)
 
+    def handed_over(self) -> None:
+        """Its work has gone to a thread or an executor, and will go on even if it is given up."""
+        if self.call.must_finish:
+            RUNNING.begin(self.key)
+
+    def came_back(self) -> None:
+        if self.on_late_end:
+            self.on_late_end()
+        if self.call.must_finish:
+            RUNNING.end(self.key)
+
     @property
     def abandoned(self) -> bool:
         """Whether nobody wants the outcome any more."""
-        scopes = (self.race, self.timer)
-        return self.host.driver.stopping or self.call.settled or any(s and s.cancel_called for s in scopes)
+        scopes = (self.race, self.timer, self.call.cancel_scope)
+        is_stopping = self.host.driver.stopping and not self.call.must_finish
+        return is_stopping or self.call.settled or any(s and s.cancel_called for s in scopes)
 
     @contextmanager
     def untimed(self) -> Iterator[None]:

@@ -18,8 +18,8 @@ from planstream.compiler.compute.functions import Failure
 from planstream.compiler.lower.operations import Operations
 from planstream.compiler.runtime.clock import Tick
 from planstream.compiler.runtime.frames import Frame, Variables
+from planstream.compiler.runtime.guards import NEVER, Guard
 from planstream.compiler.runtime.nodes import Compute, Expand, Gather, Narrowed, pending
-from planstream.compiler.runtime.order import NEVER, Guard
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import Unsettled
 from planstream.compiler.source import Where
@@ -102,10 +102,10 @@ class Lowering(Operations):
 
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
         call = ToolCall(site.name + frame.suffix, site, arguments, frame, self.order, self._workspace)
-        self.order.enter(call, position := frame.next_position(), frame.guard, site.where)
+        self.order.enter(call, frame.next_position(), frame.guard, site.where)
         call.hold_lanes()
-        if site.tool.effect == "write":
-            self.order.writes.append((position, call))
+        for stage in self.order.stages.adding:
+            stage.add(call)
         return self._workspace.add_call(call)
 
     def tick(self, clock: ir.Clock, frame: Frame) -> Any:

@@ -14,9 +14,9 @@ from planstream.compiler.lower.jumps import Ending
 from planstream.compiler.lower.operations import Operations
 from planstream.compiler.runtime.bindings import Bindings
 from planstream.compiler.runtime.frames import UNBOUND, operands_at
+from planstream.compiler.runtime.guards import Trail
 from planstream.compiler.runtime.heap import NotYet
 from planstream.compiler.runtime.nodes import has_value, value_of
-from planstream.compiler.runtime.order import Trail
 from planstream.compiler.runtime.views import View
 from planstream.compiler.shapes import after_changes, shape_of_value
 from planstream.scheduler.node import Node

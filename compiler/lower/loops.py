@@ -19,6 +19,7 @@ from planstream.compiler.lower.jumps import jump_of
 from planstream.compiler.lower.regions import Giving, Regions, Walker, known, whole_text
 from planstream.compiler.runtime.frames import Frame
 from planstream.compiler.runtime.nodes import Expand
+from planstream.compiler.runtime.reads import Reads
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.node import Node
 
@@ -176,7 +177,7 @@ class Loops:
 
     def _after_waiting(self, statement: ir.While) -> None:
         if statement.uses.calls:
-            self._workspace.reads.forget()
+            self._workspace.part(Reads).forget()
 
 
 def _has_left(frame: Frame) -> Giving[bool]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from planstream.compiler import ir
 from planstream.compiler.compute import changes, fields, operators
@@ -18,17 +18,16 @@ from planstream.compiler.compute.cost import PER_COPY, PER_STEP, Cost
 from planstream.compiler.kin import DEEP, Kin, Kins
 from planstream.compiler.runtime.cluster import Fetch
 from planstream.compiler.runtime.frames import UNBOUND, Frame, Variables
+from planstream.compiler.runtime.guards import NEVER, Position
 from planstream.compiler.runtime.heap import Entry, Heap
 from planstream.compiler.runtime.nodes import Compute, Expand, Gather, origin_of, pending
-from planstream.compiler.runtime.order import NEVER, Order, Position
+from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.views import Edit, Look, Placing, Viewing, is_changeable
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Where
 from planstream.scheduler.node import Node, Origin, Timing
 from planstream.workers.backends.remote import remotes_in
 from planstream.workers.isolation import IMMUTABLE
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.workspace import Workspace
 
 N = TypeVar("N", bound=Node)
 _UNKNOWN = Timing()

@@ -14,7 +14,8 @@ from typing import Any, TypeAlias, TypeVar
 from planstream.compiler import ir
 from planstream.compiler.lower.operations import Merge, Operations
 from planstream.compiler.runtime.frames import Frame, Variables
-from planstream.compiler.runtime.order import NEVER, Order
+from planstream.compiler.runtime.guards import NEVER
+from planstream.compiler.runtime.order import Order
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.fetch_unit import FetchUnit
 from planstream.scheduler.node import DONE, Node

@@ -17,9 +17,12 @@ from planstream.compiler import ir
 from planstream.compiler.kin import Kin
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.runtime.frames import Frame, Variables
+from planstream.compiler.runtime.guards import Position
 from planstream.compiler.runtime.heap import Heap
-from planstream.compiler.runtime.order import Order, Position
+from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.reads import Reads
 from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.turn_order import stages_of
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import DONE, Call, Node
@@ -34,8 +37,7 @@ class Speculating(Lowering):
     def __init__(self, workspace: Workspace, order: Order) -> None:
         super().__init__(workspace, order)
         self._aside = aside = Workspace(workspace.catalog, workspace.host, workspace.budget, workspace)
-        aside.hooks.rescue = None
-        aside.reads.shared = workspace.reads.current
+        aside.part(Reads).shared = workspace.part(Reads).current
         workspace.children.append(aside)
         ended = _Then(lambda driver: driver.cancel(aside.calls))
         self._unit.wait(ended, [order.finished], tolerant=True)
@@ -43,7 +45,7 @@ class Speculating(Lowering):
     def invoke(self, site: ir.Invoke, arguments: dict[str, Any], frame: Frame) -> Any:
         position, call = self.now(frame), super().invoke(site, arguments, frame)
         if _may_guess(site) and self.order.is_guarded(position):
-            order = _Turns(self._aside.driver, self.order, position, call)
+            order = _Turns(self._aside, self.order, position, call)
             _guess(
                 f"{call.name}?", site, dict(arguments), replace(frame, guard=order.root), order, self._aside
             )
@@ -53,7 +55,14 @@ class Speculating(Lowering):
         position = (*frame.prefix, frame.count + 0.5)  # after all that is earlier, and before the branch
         driver = self._aside.driver
         arms = [
-            _Arm(self._aside, self.heap, _Turns(driver, self.order, position, test), position, frame, taken)
+            _Arm(
+                self._aside,
+                self.heap,
+                _Turns(self._aside, self.order, position, test),
+                position,
+                frame,
+                taken,
+            )
             for taken in (True, False)
         ]
 
@@ -113,8 +122,9 @@ class _Turns(Order):
     A guess starts only while the condition is pending, after earlier writes, and in a spare slot.
     """
 
-    def __init__(self, driver: Driver, real: Order, position: Position, test: Node) -> None:
-        super().__init__(driver, has_writes=False)
+    def __init__(self, aside: Workspace, real: Order, position: Position, test: Node) -> None:
+        super().__init__(driver := aside.driver, has_writes=False)
+        self.stages = stages_of(aside)
         self._real = real
         self._position = position
         self._test = test

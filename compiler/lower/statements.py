@@ -15,8 +15,8 @@ from planstream.compiler.lower.loops import Loops
 from planstream.compiler.lower.regions import Regions, Walker, known, whole_text
 from planstream.compiler.lower.tries import Tries
 from planstream.compiler.runtime.frames import Frame, Variables
+from planstream.compiler.runtime.guards import Position, Trail
 from planstream.compiler.runtime.nodes import Expand
-from planstream.compiler.runtime.order import Position, Trail
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.node import Node

@@ -16,8 +16,8 @@ from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.lower.jumps import jump_of
 from planstream.compiler.lower.regions import Giving, Regions, Walker, known, whole_text
 from planstream.compiler.runtime.frames import UNBOUND, Frame, Variables, operands_at
+from planstream.compiler.runtime.guards import NEVER, Guard, Position, Trail
 from planstream.compiler.runtime.heap import Entry
-from planstream.compiler.runtime.order import NEVER, Guard, Position, Trail
 from planstream.compiler.runtime.trust import Unsettled
 from planstream.compiler.source import Where
 from planstream.scheduler.fetch_unit import FetchUnit

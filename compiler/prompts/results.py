@@ -8,12 +8,13 @@ from typing import Any, Self
 from planstream.compiler.plan import Action, Failed, Join, explain_failure
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.frames import UNBOUND
-from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import Narrowed, has_value, value_of
+from planstream.compiler.runtime.refusals import Refused
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import WITHHELD
-from planstream.compiler.runtime.unheeded import returned_an_error
+from planstream.compiler.runtime.unheeded import WasEdited, returned_an_error
 from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.runtime.writes import Writes
 from planstream.compiler.text import as_json, as_text, cut, without_tags
 from planstream.scheduler.errors import Stop, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
@@ -177,7 +178,9 @@ class ResultsView:
     def _may_quote(self, failed: Node) -> bool:
         if isinstance(failed.error, Stop):
             return False
-        if not isinstance(failed.error, Refused) and self._workspace.trust.is_marked(failed.origin):
+        if not isinstance(failed.error, Refused | WasEdited) and self._workspace.trust.is_marked(
+            failed.origin
+        ):
             return False
         if isinstance(failed, Call):
             return failed.kind == "model" or not self._is_derived(failed.parents)
@@ -201,7 +204,9 @@ class ResultsView:
         lines: list[str] = []
         for workspace in self._workspace.family():
             view = ResultsView(workspace, self._limit, to=self._to)
-            started = [w for w in workspace.repeats.writes if w.started is not None and w not in (told or ())]
+            started = [
+                w for w in workspace.part(Writes).made if w.started is not None and w not in (told or ())
+            ]
             lines += map(view.write_line, started)
             if told is not None:
                 told.update(started)
@@ -211,7 +216,8 @@ class ResultsView:
         problem = self.problem(write, write.error) if write.error else "it did not finish"
         outcome = f"{'changed nothing' if write.changed_nothing else 'may have taken effect'} ({problem})"
         ended = "returned an error" if returned_an_error(write) else "done"
-        return without_tags(f"{self.heading(write)}: {ended if write.state == DONE else outcome}")
+        edited = ", with the arguments as a person edited them" * write.is_changed_by("person")
+        return without_tags(f"{self.heading(write)}: {ended if write.state == DONE else outcome}{edited}")
 
     def problem(self, call: Call, error: BaseException) -> str:
         return cut(describe(error), 200) if self._may_quote(call) else type(error).__name__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -13,11 +13,10 @@ from planstream.compiler.compute.cost import Cost
 from planstream.compiler.runtime.frames import Frame
 from planstream.compiler.runtime.nodes import origin_of, pending, value_of
 from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.reads import Reads
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import Node
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.workspace import Workspace
 
 
 class Tick(Node):
@@ -46,7 +45,7 @@ class Tick(Node):
         elif self._sleeps:
             driver.complete(self, functools.partial(self._sleep, self._allowed(value_of(self._seconds))))
         else:
-            driver.unit.finish(self, self._workspace.hooks.journal.decide(self._key, time.time()))
+            driver.unit.finish(self, self._workspace.journal.decide(self._key, time.time()))
 
     def _allowed(self, seconds: Any) -> float:
         if not seconds >= 0:
@@ -55,11 +54,11 @@ class Tick(Node):
         return float(seconds)
 
     async def _sleep(self, seconds: float) -> None:
-        journal = self._workspace.hooks.journal
+        journal = self._workspace.journal
         if not journal.recall(self._key):
             await anyio.sleep(seconds)
             journal.decide(self._key, True)
-        self._workspace.reads.forget()
+        self._workspace.part(Reads).forget()
 
     def on_settled(self) -> None:
         self._order.leave(self)

@@ -7,13 +7,10 @@ as an `else` would, which matters if an untrusted result decided it.
 from __future__ import annotations
 
 import heapq
-from typing import TYPE_CHECKING
 
+from planstream.compiler.runtime.guards import Guard, Position
 from planstream.compiler.runtime.trust import Trust
 from planstream.scheduler.node import DONE, Node, Origin
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.order import Guard, Position
 
 
 class Exits:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from planstream.compiler.ir import Uses
-from planstream.compiler.runtime.order import Guard, Position, Trail
+from planstream.compiler.runtime.guards import Guard, Position, Trail
 from planstream.scheduler.node import Origin
 
 UNBOUND: Final = object()  # a variable that only a branch not taken assigns

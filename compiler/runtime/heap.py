@@ -25,7 +25,7 @@ from typing import Any
 from planstream.compiler.compute import fields
 from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost
 from planstream.compiler.kin import Kin
-from planstream.compiler.runtime.order import NEVER, Guard, Position
+from planstream.compiler.runtime.guards import NEVER, Guard, Position
 from planstream.scheduler.node import DONE, Node, Origin
 
 _POSITION = attrgetter("position")

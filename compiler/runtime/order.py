@@ -21,68 +21,22 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final, TypeAlias, cast
+from typing import Final, TypeAlias
 
 from planstream.compiler.runtime.exits import Exits
+from planstream.compiler.runtime.guards import NEVER, Guard, Position
+from planstream.compiler.runtime.stages import Stages
 from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.source import Where
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.node import DONE, FAILED, Call, Node, Origin
+from planstream.scheduler.node import DONE, FAILED, Call, Node
 from planstream.workers.options import Effect
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.tool_call import ToolCall
-
-Position: TypeAlias = tuple[float, ...]
-Trail: TypeAlias = list[tuple[Position, Any]]  # of assignments and changes, so that they can be taken back
-NEVER: Final[Position] = (float("inf"),)
 
 _LaneKey: TypeAlias = tuple[str, str | Position | None]
 WRITES, ALL, ENDINGS, TURN = "writes", "all", "endings", "turn"
 EVERY: Final = "\0every"
-
-
-class Guard:
-    """The region that a failure reaches: the plan as a whole, or the inside of one `attempt` or `try`.
-
-    Attributes:
-        trails: What has been assigned or changed in the plan, and in each try that this is in.
-        origins: Of a try, those of all the nodes in it, any of which could have failed.
-        judged: Of a try, is done once all that followed its first failure has been taken back.
-        end: Of a try, a position after all that is in it.
-    """
-
-    __slots__ = (
-        "end", "failed_at", "failures", "judged", "lost_writes", "origins", "outer", "quiet", "trails",
-        "unsettled",
-    )  # fmt: skip
-
-    def __init__(self, outer: Guard | None = None) -> None:
-        self.outer = outer
-        self.unsettled = 0
-        self.quiet: Node | None = None  # done once nothing directly inside is unsettled
-        self.failed_at = NEVER
-        self.failures: list[tuple[Position, Node, Where]] = []
-        self.lost_writes: dict[str | None, Position] = {}  # the first on each resource not to succeed
-        self.trails: tuple[Trail, ...] = outer.trails if outer else ()
-        self.origins: list[Origin] | None = None
-        self.judged: Node | None = None
-        self.end = NEVER
-
-    def fail(self, position: Position, node: Node, where: Where) -> None:
-        self.failed_at = min(self.failed_at, position)
-        self.failures.append((position, node, where))
-
-    def has_failed_before(self, position: Position) -> bool:
-        return any(guard.failed_at < position for guard in self.chain())
-
-    def chain(self) -> Iterator[Guard]:
-        guard: Guard | None = self
-        while guard:
-            yield guard
-            guard = guard.outer
 
 
 @dataclass(slots=True)
@@ -123,11 +77,9 @@ class Order:
         self.ended_at = NEVER
         self.exits = Exits()
         self._watched: dict[int, dict[Position, list[Node]]] = {}  # by the length of a prefix, and the prefix
-        self.writes: list[tuple[Position, ToolCall]] = []  # all that the plan holds, made or not
-        self._failed_writes: list[ToolCall] = []
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
-        self.on_leave: Callable[[Node, Place], None] | None = None  # before what waited for it goes on
+        self.stages = Stages()
 
     def enter(self, node: Node, position: Position, guard: Guard, where: Where) -> None:
         if position > self.ended_at:
@@ -245,10 +197,6 @@ class Order:
                 return False
         return True
 
-    def take_failed_writes(self) -> list[ToolCall]:
-        failed, self._failed_writes = self._failed_writes, []
-        return failed
-
     def wake_writes(self) -> None:
         """Have each write that waits for all before it look again, since it may now overlap."""
         waiting, self._lanes[ALL, EVERY].waiting = self._lanes[ALL, EVERY].waiting, []
@@ -290,8 +238,6 @@ class Order:
         place = self.places.pop(node, None)
         if place is None:
             return
-        if self.on_leave and not expanded:
-            self.on_leave(node, place)
         guard = place.guard
         guard.unsettled -= 1
         if guard.quiet and not guard.unsettled:
@@ -299,9 +245,6 @@ class Order:
         if not expanded and node.state != DONE:
             if node.state == FAILED:
                 guard.fail(place.position, node, place.where)
-                self._failed_writes += (
-                    [cast("ToolCall", node)] if place.writes and isinstance(node, Call) else []
-                )
             self.lose_writes(place.writes, place.position, guard)
         for lane in place.lanes:
             self._release(lane, place.position, node)

@@ -8,26 +8,28 @@ has started since. Every other read runs afresh.
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from planstream.compiler.runtime.sameness import identity_of
-from planstream.scheduler.node import DONE
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.stages import Rank, Stage
+from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.scheduler.node import DONE, Node
 
 Table: TypeAlias = "dict[str | None, dict[int, ToolCall]]"  # by resource, and then by the hash of a call
 
 
-class Reads:
-    """The reads of one workspace whose results still hold.
+class Reads(Stage[ToolCall]):
+    """The stage that holds those reads of one workspace whose results are still good.
 
     Attributes:
         shared: If given, merges equal reads across scopes and turns. Those scopes must not write.
     """
 
-    def __init__(self, shared: Table | None = None) -> None:
-        self.shared = shared
+    rank = Rank.REPEATS
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.shared: Table | None = workspace.outer.part(Reads).shared if workspace.outer else None
         self._own: Table = {}
         self._since_write: list[ToolCall] = []
         self._repaired: dict[Hashable, ToolCall] = {}
@@ -41,7 +43,15 @@ class Reads:
         self._since_write = [read for read in self._since_write if is_repair and read.state == DONE]
         self._repaired = {identity_of(read): read for read in self._since_write}
 
-    def twin_of(self, read: ToolCall) -> ToolCall | None:
+    def enter(self, call: ToolCall) -> Node | None:
+        if call.callee.effect != "read" or call.change:
+            return None
+        if twin := call.twin or self._twin_of(call):
+            return call.follow(twin)
+        call.order.places[call].committed = True
+        return None
+
+    def _twin_of(self, read: ToolCall) -> ToolCall | None:
         """The read whose outcome this one is to share. With none, later reads may share its own."""
         mine, table = identity_of(read), self.current.setdefault(read.resource, {})
         twin = table.get(key := hash((mine, read.lap)))
@@ -50,7 +60,7 @@ class Reads:
         elif twin and (twin.lap != read.lap or _asks_a_model(read)):
             twin = None
         is_good = twin and (twin.state == DONE or not twin.settled) and identity_of(twin) == mine
-        if is_good and not read.workspace.hooks.journal.has_outcome(read):
+        if is_good and not read.workspace.journal.has_outcome(read):
             return twin
         table[key] = read
         self._since_write.append(read)

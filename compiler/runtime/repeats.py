@@ -14,24 +14,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-from planstream.compiler.runtime.hooks import Explained, Refused
-from planstream.compiler.runtime.restating import Restating
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.reads import Reads
+from planstream.compiler.runtime.refusals import Explained, Refused
+from planstream.compiler.runtime.restating import Planned, Restating
 from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
+from planstream.compiler.runtime.stages import Rank, Stage
+from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.runtime.writes import (
     Carried,
     WriteIndex,
+    Writes,
     is_in_doubt,
     may_have_taken_effect,
     writes_within,
 )
-from planstream.scheduler.node import DONE
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.order import Order
-    from planstream.compiler.runtime.tool_call import ToolCall
-    from planstream.compiler.runtime.workspace import Workspace
+from planstream.scheduler.node import DONE, Node
 
 # What a plan's author had just seen. At the "start" of a conversation, the last plan's own end decides.
 Follows: TypeAlias = Literal["start", "failure", "join", "observation"]
@@ -47,67 +49,100 @@ AGAIN = " If it is to be made once more, write again(...) around it."
 ASK_AGAIN = " If it is to be made once more, call it again."
 
 
-class Repeats:
-    """The writes of one workspace, and the rules for a later one that is like them.
+class Repeats(Stage[ToolCall]):
+    """The stage that judges each write of one workspace.
 
     Attributes:
-        writes: Each write that was let through.
-        borrowed: The earlier writes that it has restated.
         carried: Those of earlier runs for the same task.
         has_ended_well: Whether the last plan did.
     """
 
+    rank = Rank.REPEATS
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        outer = workspace.outer.repeats if workspace.outer else None
+        outer = workspace.outer.part(Repeats) if workspace.outer else None
         self._chain: tuple[Repeats, ...] = (self, *(outer._chain if outer else ()))
         self._refused: set[str] = outer._refused if outer else set()  # the earlier writes that it was told of
         self.carried: list[Carried] = outer.carried if outer else []
-        self.writes: list[ToolCall] = []
-        self.borrowed: dict[ToolCall, None] = {}
+        self._log = workspace.part(Writes)
+        self._caller: ToolCall | None = None
+        self._plans: dict[Order, Planned] = outer._plans if outer else {}
         self.has_ended_well = False
-        self.restating = Restating()
+        self.restating = Restating((), self._plans)
         self._follows: Follows = "observation"
-        self._plan: Order | None = None
+        self._planned: Planned = []
         self._has_joined = False
         self._tries: list[list[ToolCall]] = []  # the writes of each earlier try that it redoes
         self._failed_beside: list[ToolCall] = []
         self._before_plan = 0, 0  # how many writes and inner workspaces it had
         self._restated: set[ToolCall] = set()  # by this plan, whose own writes they now are
         self._written: set[str | None] = set()  # the tools of its new writes, at any depth, and None
-        self._failed = WriteIndex()  # in this plan
+        self._failed = WriteIndex()  # in this plan, where a `try` or a `while` may ask for them again
 
-    def redo(self, tries: Sequence[Workspace], failed_beside: list[ToolCall]) -> None:
-        """Begin as a repair of these earlier tries."""
-        self._tries, self._failed_beside = [writes_within([each]) for each in tries], failed_beside
+    def is_on(self, catalog: Catalog) -> bool:
+        return catalog.has_writes
+
+    def begin_inside(self, caller: ToolCall | None, tries: Sequence[Workspace]) -> None:
+        """Begin as a repair of these earlier tries. A branch also repeats no write that failed beside it."""
+        outer, self._caller = self._chain[1]._workspace, caller
+        self._failed_beside = [] if caller else [w for w in writes_within(outer.children) if w.error]
+        self._tries = [writes_within([each]) for each in tries]
         if tries:
-            self.restating = Restating(tries[-1].repeats._restatable())
+            self.restating = Restating(tries[-1].part(Repeats)._restatable(), self._plans)
 
     def begin_plan(self, plan: Order, follows: Follows) -> bool:
         """Returns whether the plan is a repair."""
         if follows == "start":
             follows = "join" if self.has_ended_well else "failure"
-        self.restating = Restating(self._restatable() if follows == "failure" else ())
+        self.restating = Restating(self._restatable() if follows == "failure" else (), self._plans)
         self._follows, self._has_joined = follows, self._has_joined or follows == "join"
-        self._before_plan = len(self.writes), len(self._workspace.children)
-        self._plan, self._restated, self._failed, self.has_ended_well = plan, set(), WriteIndex(), False
+        self._before_plan = len(self._log.made), len(self._workspace.children)
+        self._planned = self._plans[plan] = []
+        self._restated, self._failed, self.has_ended_well = set(), WriteIndex(), False
         vars(self).pop("_earlier", None)
         return follows == "failure"
 
     def _restatable(self) -> list[ToolCall]:
-        return self.restating.followed_by(self._plan)
+        return self.restating.followed_by(self._planned)
 
     @functools.cached_property
     def _earlier(self) -> WriteIndex:
         writes, children = self._before_plan
-        made = [*self.writes[:writes], *writes_within(self._workspace.children[:children])]
+        made = [*self._log.made[:writes], *writes_within(self._workspace.children[:children])]
         if self._follows == "observation":
             made = [write for write in made if write.state != DONE]
         return WriteIndex(
             dict.fromkeys([*(w for each in self._tries for w in each), *made, *self._failed_beside])
         )
 
-    def admit(self, call: ToolCall) -> ToolCall | None:
+    def add(self, call: ToolCall) -> None:
+        if call.callee.effect == "write" and (place := call.order.places.get(call)):
+            self._planned.append((place.position, call))
+
+    def enter(self, call: ToolCall) -> Node | None:
+        if call.callee.effect != "write":
+            return None
+        if call.change:  # a critic has made it another write
+            self._check(call)
+        elif twin := call.twin or self._admit(call):
+            return call.follow(twin)
+        self._workspace.part(Reads).note_write(call.resource)
+        call.order.places[call].committed = True
+        return None
+
+    def end(self, call: ToolCall) -> None:
+        if call.error and call.callee.effect == "write":
+            self._failed.add(call)
+            if (
+                call.callee.is_unmarked
+                and call.callee.retries
+                and call.attempts == 1
+                and not call.callee.idempotent
+            ):
+                self._workspace.catalog.warn_of_unmarked("`retries` was not used")
+
+    def _admit(self, call: ToolCall) -> ToolCall | None:
         """Judge a write whose turn has come. Returns the one that it restates, or raises `Refused`."""
         restating, was_open = self.restating, self.restating.is_open
         twin = restating.restate(call) if self._follows != "observation" else self._redone(call)
@@ -117,7 +152,7 @@ class Repeats:
             self._borrow(twin)
         else:
             if not twin:
-                self.check(call)
+                self._check(call)
             if not (twin or restating.fill(call)):
                 self.check_restated(call)
                 restating.decline()
@@ -126,16 +161,16 @@ class Repeats:
             call.order.wake_writes()
         if twin and twin.state == DONE:
             return twin
-        self.writes.append(call)
+        self._log.made.append(call)
         for repeats in self._chain:
             repeats._written |= {None, call.tool}
         return None
 
     def _borrow(self, twin: ToolCall) -> None:
-        self.borrowed[twin] = None
+        self._log.borrowed[twin] = None
         for repeats in self._chain:
             repeats._restated.update([twin, *writes_within(twin.inner)])
-            if not repeats._workspace.caller:
+            if not repeats._caller:
                 break
 
     def _redone(self, call: ToolCall) -> ToolCall | None:
@@ -145,10 +180,12 @@ class Repeats:
             tries = [each for each in repeats._tries if any(rivals in (None, w.tool) for w in each)]
             for twin in repeats._earlier.like(call, by_words=False) if tries else ():
                 is_free = (
-                    twin.state == DONE and twin not in repeats.borrowed and rivals not in repeats._written
+                    twin.state == DONE
+                    and twin not in repeats._log.borrowed
+                    and rivals not in repeats._written
                 )
                 if is_free and twin in tries[-1]:
-                    repeats.borrowed[twin] = None
+                    repeats._log.borrowed[twin] = None
                     return twin
         return None
 
@@ -161,7 +198,7 @@ class Repeats:
         if left_out := self.restating.left_out:
             raise self._refusal(call, left_out.name, ONLY_SOME.format(left_out.name))
 
-    def check(self, call: ToolCall) -> None:
+    def _check(self, call: ToolCall) -> None:
         """Raise if this write may be an earlier one. A retry takes the key of the write that failed."""
         tool, again = call.callee, self._is_meant_again(call)
         equal = list(self._like(call, by_words=False))
@@ -197,21 +234,19 @@ class Repeats:
 
     def _like(self, call: ToolCall, *, by_words: bool) -> Iterator[tuple[ToolCall, bool]]:
         """Each earlier write that is like this one, and whether a caller has said that it may be repeated."""
-        for failed in call.order.take_failed_writes() if call.site.may_retry else ():
-            self._failed.add(failed)
         if call.site.may_retry and not by_words:
             yield from ((twin, False) for twin in self._failed.like(call, by_words=False))
         for depth, repeats in enumerate(self._chain):
             for twin in repeats._earlier.like(call, by_words=by_words):
                 is_own = any(twin in each._restated for each in self._chain) or (
-                    self._follows == "observation" and twin in repeats.borrowed
+                    self._follows == "observation" and twin in repeats._log.borrowed
                 )
                 if not is_own:
                     yield twin, self._is_inside_again(depth)
 
     def _is_inside_again(self, depth: int | None = None) -> bool:
         """Whether a recipe or an agent round it, within so many levels, was called to do its work anew."""
-        callers = (repeats._workspace.caller for repeats in self._chain[:depth])
+        callers = (repeats._caller for repeats in self._chain[:depth])
         return any(c and (c.site.again or c.callee.repeatable or c.callee.effect == "read") for c in callers)
 
     def _objects(self, call: ToolCall, twin: ToolCall, *, again: bool) -> bool:
@@ -227,7 +262,7 @@ class Repeats:
         return AGAIN * (call.callee.is_unmarked or twin.state == DONE)
 
     def _check_carried(self, call: ToolCall) -> None:
-        digests = {*digests_of(call), *self._workspace.hooks.journal.digests_of(call)}
+        digests = {*digests_of(call), *self._workspace.journal.digests_of(call)}
         is_actor, variable = self._follows == "observation", "" if self._has_joined else variable_of(call)
         equal = [made for made in self.carried if digests.intersection(made["digests"])]
         if any(made["result"] is None for made in equal):  # it is in doubt, which a person decides
@@ -242,18 +277,17 @@ class Repeats:
 
     def _go_on_from(self, failed: ToolCall, call: ToolCall) -> None:
         """An idempotent write takes the key of its failed try. A recipe or an agent repairs that try."""
-        failed.superseded = True
         if not call.callee.policy.nested:
-            call.key = failed.key
+            call.key, call.is_retry = failed.idempotency_key, True
         elif self._is_overwritten(failed):
-            failed.superseded = False
-        else:
-            call.inner = failed.inner
+            return
+        call.inner = failed.inner
+        self._log.superseded.add(failed)
 
     def _is_overwritten(self, failed: ToolCall) -> bool:
         """Whether a later write may have undone one that was made inside this call."""
         tools = {write.tool for write in writes_within(failed.inner) if write.state == DONE}
-        since = self.writes[self.writes.index(failed) + 1 :] if failed in self.writes else []
+        since = self._log.made[self._log.made.index(failed) + 1 :] if failed in self._log.made else []
         return any(write.tool in tools and write.started is not None for write in since)
 
     def _refusal(
@@ -267,3 +301,14 @@ class Repeats:
             if (place := stopped.order.places[stopped]).guard is not stopped.order.root:
                 stopped.order.stop(place, stopped)
         return (Explained if is_first else Refused)(problem)
+
+
+def adopt(child: Workspace, *, caller: ToolCall | None = None, redone: Sequence[Workspace] = ()) -> None:
+    """Make a workspace a part of its outer one, as a branch or as the work of a recipe or an agent."""
+    assert child.outer is not None
+    if child.catalog.has_writes:
+        child.part(Repeats).begin_inside(caller, caller.inner if caller else redone)
+    if caller and caller.callee.policy.nested:
+        child.caller, child.has_model = caller, caller.callee.policy.nested.has_model
+        caller.inner += (child,)
+    child.outer.children.append(child)

@@ -10,14 +10,17 @@ A repair restates all of those or none. Skipping only some could leave the world
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
+from planstream.compiler.runtime.guards import Position
 from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.sameness import identity_of, is_equal, is_same_tool, variable_of, words_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.unheeded import returned_an_error
-from planstream.compiler.runtime.writes import has_made_something
+from planstream.compiler.runtime.writes import has_made_something, is_superseded
 from planstream.scheduler.node import DONE, call_names
+
+Planned = list[tuple[Position, ToolCall]]  # all the writes of one plan, made or not
 
 
 class Restating:
@@ -29,7 +32,8 @@ class Restating:
         has_filled: Whether one has. A call that restates a write, or fills a gap, takes its place.
     """
 
-    def __init__(self, writes: Iterable[ToolCall] = ()) -> None:
+    def __init__(self, writes: Iterable[ToolCall], plans: Mapping[Order, Planned]) -> None:
+        self._plans = plans
         self.writes = list(writes)
         self.has_filled = False
         self._due = [
@@ -89,7 +93,9 @@ class Restating:
         `for row in rows(): put(row.id, row.n - 1)` has changed the very items that would tell them apart.
         """
         variable, sources = variable_of(call), _sources(call) if call.items and self.writes else set()
-        others = (w for w in self.writes if is_same_tool(w, call) and not (w.superseded or w in self._placed))
+        others = (
+            w for w in self.writes if is_same_tool(w, call) and not (is_superseded(w) or w in self._placed)
+        )
         if variable:
             alike = [write for write in others if variable_of(write) == variable]
         else:
@@ -104,15 +110,15 @@ class Restating:
         """The variables of the writes with this call's words that the plan of another write did not make."""
         if (gaps := self._gaps.get(beside.order)) is None:
             gaps = self._gaps[beside.order] = defaultdict(set)
-            for _, write in beside.order.writes:
+            for _, write in self._plans[beside.order]:
                 if write.state != DONE:
                     gaps[words_of(write)].add(variable_of(write))
         return gaps[words_of(call)]
 
-    def followed_by(self, plan: Order | None) -> list[ToolCall]:
+    def followed_by(self, plan: Planned) -> list[ToolCall]:
         """What the next repair may restate, once this plan is over."""
         kept = [write for i, write in enumerate(self.writes) if i < self._end or write.started is not None]
-        planned = sorted(plan.writes, key=lambda each: each[0]) if plan else []
+        planned = sorted(plan, key=lambda each: each[0])
         return [*kept, *(write for _, write in planned if write not in self._placed)]
 
 

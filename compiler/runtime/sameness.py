@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 from planstream.compiler.runtime.nodes import value_of
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.tool_call import ToolCall
 
 
 def identity_of(call: ToolCall) -> Hashable:

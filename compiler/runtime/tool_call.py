@@ -1,57 +1,50 @@
-"""The node for one call of a tool, from the check of its arguments through its gates to its result."""
+"""The node for one call of a tool, from the check of its arguments through its stages to its result."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Hashable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, Literal, NamedTuple
 
 from planstream.compiler.compute.copies import unshared
 from planstream.compiler.ir import Invoke
 from planstream.compiler.runtime.frames import Frame
 from planstream.compiler.runtime.nodes import has_value, origin_of, pending, value_of
 from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.stages import PARKED
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.driver import Driver
-from planstream.scheduler.errors import ContractError, Rejected, Stop
+from planstream.scheduler.errors import ContractError, Rejected, RunFailed, Stop
 from planstream.scheduler.node import DONE, Call, Node
 from planstream.workers.backends.remote import remotes_in
 from planstream.workers.isolation import IMMUTABLE, detach
 from planstream.workers.job import Job, RunJob
 
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.workspace import Workspace
+Changer = Literal["hook", "person", "critic"]
+
+
+class Change(NamedTuple):
+    """Who last gave a call other arguments, and those by which it is still known."""
+
+    by: Changer
+    written: dict[str, Any]
 
 
 class ToolCall(Call):
-    """A node for one call of a tool.
+    """A node for one call of a tool. It checks its arguments, and then goes through its plan's stages.
 
-    It checks its arguments, waits for its turn, and then runs unless it can reuse a result.
+    Attributes:
+        checked: Its arguments as the tool gets them, while it is going on.
+        items: The operands of the loops round it, which are a part of a write's words.
+        twin: The equal call whose outcome it shares, or for whose sake it was refused.
+        inner: Of a recipe or an agent, a workspace for each try.
+        key: Its idempotency key, if that is an earlier try's.
+        is_retry: Whether an earlier try, by a plan or a process, may have taken effect.
+        advice: For its actor, if it gives no result.
     """
 
     __slots__ = (
-        "_failure",
-        "_gate",
-        "_gates_passed",
-        "advice",
-        "callee",
-        "checked",
-        "corrected",
-        "derived",
-        "earlier_key",
-        "edited",
-        "edits",
-        "identity",
-        "inner",
-        "items",
-        "key",
-        "lap",
-        "order",
-        "resource",
-        "site",
-        "superseded",
-        "tried_before",
-        "twin",
-        "workspace",
-        "written",
+        "_awaited", "_failure", "_stage", "advice", "callee", "change", "checked", "identity", "inner",
+        "is_retry", "items", "key", "lap", "order", "resource", "site", "twin", "workspace",
     )  # fmt: skip
 
     def __init__(
@@ -63,38 +56,35 @@ class ToolCall(Call):
         order: Order,
         workspace: Workspace,
     ) -> None:
-        needs, control = pending(arguments.values()), frame.control
+        tool, needs, control = site.tool, pending(arguments.values()), frame.control
         if site.after:
             needs += pending([frame.variables[name] for name in site.after])
         parents = origin_of(needs) if control is None else [control, origin_of(needs)]
-        self.items = frame.items if site.text else ()  # a part of its words
-        Call.__init__(self, name, site.tool.name, site.kind, needs + pending(self.items), parents)
+        self.items = frame.items if site.text else ()
+        Call.__init__(
+            self, name, tool.name, site.kind, needs + pending(self.items) if self.items else needs, parents
+        )
         self.args = arguments
         self.site = site
-        self.callee = site.tool
+        self.callee = tool
         self.lap = frame.lap
-        self.key = name
-        self.earlier_key: str | None = None  # if it tries again what another run began
-        self.tried_before = False  # by a process that stopped before it knew the outcome
-        self.superseded = False  # by another try, in a later plan, with the same key
-        self.identity: Hashable = None  # by which equal calls are found, once it is needed
-        self.inner: tuple[Workspace, ...] = ()  # of a recipe or an agent, one for each try
-        self.pooled = site.tool.policy.pooled
-        self.timing = site.tool.policy.timing
         self.order = order
         self.workspace = workspace
+        self.pooled = tool.policy.pooled
+        self.timing = tool.policy.timing
+        self.must_finish = tool.effect == "write" and not tool.policy.nested
+        self.resource = self._early_resource() if tool.resource_arguments else tool.resource
         self.checked: dict[str, Any] | None = None
-        self.twin: ToolCall | None = None  # the equal call whose outcome this one shares
-        self.resource = self._early_resource() if site.tool.resource_arguments else site.tool.resource
-        self.advice = ""  # for its actor, if it gives no result
-        self.corrected = False  # a critic replaced its arguments
-        self.written: dict[str, Any] | None = None  # the plan's arguments, if a hook or a person changed them
-        self.edited = False  # by a person, who has thereby approved it
-        self.edits: tuple[str, ...] = ()  # the arguments to which that person gave other values
-        self.derived = False  # its arguments, or its being made, depend on an untrusted result
-        self._gates_passed = 0
-        self._gate: Node | None = None  # what a gate, or a rescue, has it wait for
-        self._failure: Exception | None = None  # while a rescue holds it
+        self.identity: Hashable = None  # by which equal calls are found, once it is needed
+        self.twin: ToolCall | None = None
+        self.inner: tuple[Workspace, ...] = ()
+        self.key: str | None = None
+        self.is_retry = False
+        self.change: Change | None = None
+        self.advice = ""
+        self._stage = 0
+        self._awaited: Node | None = None  # what a stage has it wait for
+        self._failure: Exception | None = None  # while a stage holds it after that
 
     def _early_resource(self) -> str | None:
         """Known now if the arguments that it names are, so that others need not wait to find out."""
@@ -111,63 +101,88 @@ class ToolCall(Call):
 
     @property
     def idempotency_key(self) -> str:
-        workspace = self.workspace
-        return self.earlier_key or f"{workspace.host.run_id}:{workspace.hooks.journal.generation}{self.key}"
+        return self.key or f"{self.workspace.host.run_id}:{self.workspace.journal.generation}{self.name}"
 
     @property
     def changed_nothing(self) -> bool:
         """Whether its tool has said so. `Rejected` speaks for one try, and not for inner calls.
 
-        A write that is not idempotent is retried only after a 429, so its earlier tries changed nothing too.
+        A write that is not idempotent gets further tries only while each is turned away.
         """
-        covers_all_tries = self.attempts == 1 or not self.callee.idempotent
-        is_only_call = self.key == self.name and not (self.tried_before or self.earlier_key)
-        is_rejected = isinstance(self.error, Rejected) and not self.callee.policy.nested
-        return is_rejected and covers_all_tries and is_only_call
+        has_other_tries = self.is_retry or (self.attempts > 1 and self.callee.idempotent)
+        return isinstance(self.error, Rejected) and not (has_other_tries or self.callee.policy.nested)
 
     @property
-    def _overlaps(self) -> bool:
+    def derived(self) -> bool:
+        """Whether its arguments, or its being made, depend on an untrusted result."""
+        return self.name in self.workspace.trust.derived
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it is a write only for want of a mark, and its author has said that it is independent."""
         return self.order.is_batch and self.callee.is_unmarked
+
+    @property
+    def as_written(self) -> dict[str, Any]:
+        return self.change.written if self.change else self.args
+
+    def is_changed_by(self, changer: Changer) -> bool:
+        return self.change is not None and self.change.by == changer
 
     def hold_lanes(self) -> None:
         if self.order.has_writes:
-            is_in_line = self.callee.effect == "write" and not self._overlaps
+            is_in_line = self.callee.effect == "write" and not self.overlaps
             self.order.hold(self, self.resource, (self.resource,) if is_in_line else ())
 
     def step(self, driver: Driver) -> None:
-        if self.twin:
-            self._share(driver, self.twin)
-            return
-        if self._gate:
-            self._after_gate(driver, self._gate)
-            return
         if self.checked is None:
             self._check()
-        workspace = self.workspace
-        if self.callee.effect == "read":
-            if not self.order.may_start(self, "read", self.resource):
+        elif self._awaited and not self._has_waited(driver, self._awaited):
+            return
+        for stage in self.order.stages.entering[self._stage :]:
+            if (node := stage.enter(self)) is PARKED:
                 return
-            self.twin = workspace.reads.twin_of(self)
-        else:
-            resource = None if workspace.repeats.restating.is_open else self.resource  # that goes in order
-            if not self.order.may_start(self, "write", resource, overlaps=self._overlaps):
+            self._stage += 1
+            if node:
+                self._wait_for(driver, node)
+            if node or self.settled:
                 return
-            ahead = workspace.repeats.writes[-1:] if self.waiting_for == "write" else []
-            if ahead and ahead[0].callee.is_unmarked and self.callee.is_unmarked:
-                workspace.catalog.warn_of_unmarked("their calls have had to wait for each other")
-            self.twin = workspace.repeats.admit(self)
-            if not self.twin:
-                workspace.reads.note_write(self.resource)
-        if self.twin:
-            self.held_by = [self.held_by, self.twin.name]
-            driver.note_wait(self, "twin")
-            driver.unit.wait(self, [self.twin], tolerant=True)
-        else:
-            self.order.places[self].committed = True
-            self.pass_gates(driver)
+        driver.submit(self)
 
-    def _share(self, driver: Driver, twin: ToolCall) -> None:
-        """Take the outcome of an equal call, which has settled."""
+    async def pass_other_stages(self, until: Callable[[], bool]) -> None:
+        """For a stage that has taken over its work: go through those that follow. Raises if one refuses."""
+        for stage in self.order.stages.entering[self._stage + 1 :]:
+            if node := stage.enter(self):
+                await self.workspace.driver.wait(node)
+                if node.error:
+                    raise node.error
+            if self.settled:
+                raise RunFailed("it was cancelled")
+            if until():
+                return
+
+    def _wait_for(self, driver: Driver, node: Node) -> None:
+        self._awaited = node
+        driver.unit.wait(self, [node], tolerant=True)
+
+    def _has_waited(self, driver: Driver, node: Node) -> bool:
+        """Returns whether the call goes on, now that this has settled."""
+        failure, self._failure, self._awaited = self._failure, None, None
+        self.held_by = [self.held_by, node.origin]
+        if error := failure if failure and not node.value else node.error:
+            driver.unit.fail(self, error)
+        elif node.state != DONE:
+            driver.unit.cancel(self)
+        return not self.settled
+
+    def follow(self, twin: ToolCall) -> Node | None:
+        """For a stage: give the call the outcome of an equal one, once that has settled."""
+        driver = self.workspace.driver
+        if self.twin is None:
+            self.twin, self.held_by = twin, [self.held_by, twin.name]
+            driver.note_wait(self, "twin")
+            driver.unit.wait(self, [twin], tolerant=True)
+            return PARKED
         self.started, self.reused, self.advice = driver.now(), True, twin.advice
         used: ToolCall | None = twin
         while used and not self.guessed:
@@ -180,45 +195,31 @@ class ToolCall(Call):
             driver.unit.fail(self, twin.error)
         else:
             driver.unit.cancel(self)
+        return None
 
-    def pass_gates(self, driver: Driver) -> None:
-        """Take the call through its gates, once its turn has come and it has no result to reuse."""
-        hooks, gates = self.workspace.hooks, self.workspace.hooks.start_gates
-        if hooks.wrap and self.kind == "tool":
-            gates, self.pooled = (), False
-        if hooks.gates or hooks.journal_gates or self._gates_passed:
-            gates = (*hooks.gates, *hooks.journal_gates, *gates)[self._gates_passed :]
-        for gate in gates:
-            self._gates_passed += 1
-            if node := gate(self):
-                self._wait_for(driver, node)
-            if self._gate or self.settled:
-                return
-        driver.submit(self)
+    def on_start(self) -> None:
+        for stage in self.order.stages.starting:
+            stage.start(self)
 
     def work_failed(self, driver: Driver, error: BaseException) -> None:
-        rescue = self.workspace.hooks.rescue
-        if rescue and isinstance(error, Exception) and not self.settled and (node := rescue(self, error)):
-            self._failure = error
-            self._wait_for(driver, node)
-        else:
-            driver.unit.fail(self, error)
+        for stage in self.order.stages.failing:
+            if isinstance(error, Exception) and not self.settled and (node := stage.fail(self, error)):
+                self._failure = error
+                self._wait_for(driver, node)
+                return
+        driver.unit.fail(self, error)
 
-    def correct(self, arguments: dict[str, Any]) -> None:
-        """Replace the call's arguments, as if its plan had these. Raises `ContractError`."""
+    def rewrite(self, arguments: dict[str, Any], by: Changer) -> None:
+        """Make the call with other arguments. Raises `ContractError`.
+
+        It is still known by those that were written, but a critic's are as if its plan had them, and so go
+        through the stages again.
+        """
         self.checked = self.check_instead(arguments)
-        self.args, self.written, self.corrected, self.edited = arguments, None, True, False
-        self.identity = None
-        self._gates_passed = 0
-
-    def rewrite(self, arguments: dict[str, Any]) -> None:
-        """Make the call with other arguments. It is still known by those written. Raises `ContractError`."""
-        self.checked = self.check_instead(arguments)
-        self.args, self.written, self.identity = arguments, self.as_written, None
-
-    @property
-    def as_written(self) -> dict[str, Any]:
-        return self.args if self.written is None else self.written
+        self.change = Change(by, arguments if by == "critic" else self.as_written)
+        self.args, self.identity = arguments, None
+        if by == "critic":
+            self._stage = 0
 
     def check_instead(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Other arguments must fit, and touch the resource that the call has waited its turn for."""
@@ -235,26 +236,6 @@ class ToolCall(Call):
             )
         return checked
 
-    def _wait_for(self, driver: Driver, node: Node) -> None:
-        self._gate = node
-        driver.unit.wait(self, [node], tolerant=True)
-
-    def _after_gate(self, driver: Driver, node: Node) -> None:
-        failure, self._failure, self._gate = self._failure, None, None
-        self.held_by = [self.held_by, node.origin]
-        if failure and not node.value:
-            driver.unit.fail(self, failure)
-        elif node.state == DONE:
-            if (
-                self.callee.effect == "write" and not self._gates_passed
-            ):  # `correct` has made it another write
-                self.workspace.repeats.check(self)
-            self.pass_gates(driver)
-        elif node.error:
-            driver.unit.fail(self, node.error)
-        else:
-            driver.unit.cancel(self)
-
     def mark(self) -> None:
         """Mark the call's result as untrusted."""
         schema = self.args.get("fields") if self.kind == "model" else self.callee.contract.returns
@@ -262,8 +243,10 @@ class ToolCall(Call):
 
     def _check(self) -> None:
         trust = self.workspace.trust
-        self.derived = bool(trust.marked) and trust.is_derived(self.parents)
-        if self.derived or self.callee.untrusted:
+        if trust.marked and trust.is_derived(self.parents):
+            trust.derived.add(self.name)
+            self.mark()
+        elif self.callee.untrusted:
             self.mark()
         for name, operand in self.args.items():
             if isinstance(operand, Call):
@@ -288,8 +271,8 @@ class ToolCall(Call):
         return self.callee.check({name: v for name, v in arguments.items() if name not in away}) | away
 
     def work(self) -> Awaitable[Any]:
-        if (wrap := self.workspace.hooks.wrap) and self.kind == "tool":
-            return wrap(self)
+        if self._stage < len(stages := self.order.stages.entering):
+            return stages[self._stage].work(self)
         return self.run_by(self.callee.policy.run)
 
     def run_by(self, run: RunJob) -> Awaitable[Any]:
@@ -311,17 +294,15 @@ class ToolCall(Call):
         if self.checked is None:  # never got its inputs: the record keeps those that exist
             self.args = {name: value_of(operand) for name, operand in self.args.items() if has_value(operand)}
         self.checked = None
-        if self.error:
-            if isinstance(self.error, Stop):
-                self.budget.abort(self.error)
-            tool = self.callee
-            if tool.is_unmarked and tool.retries and self.attempts == 1 and not tool.idempotent:
-                self.workspace.catalog.warn_of_unmarked("`retries` was not used")
+        if isinstance(self.error, Stop):
+            self.budget.abort(self.error)
         if type(self.value) not in IMMUTABLE:  # the heap goes by identity, so no two results may share a part
             if self.twin:
                 self.value = detach(self.value)
             elif not self.workspace.catalog.has_writes:  # or else `work` has copied it
                 self.value = unshared(self.value, self.workspace.result_parts)
+        for stage in self.order.stages.ending:
+            stage.end(self)
         self.order.leave(self)
 
 

@@ -54,12 +54,14 @@ class Trust:
 
     Attributes:
         marked: The names of the calls whose results are untrusted.
+        derived: Those among them whose arguments, or whose being made, depend on such a result.
         words: The names of fields and the members of enums. Code declared them, so they are safe to show.
         withheld: By label, the values whose text was hidden from this scope's models.
     """
 
     def __init__(self, outer: Trust | None = None) -> None:
         self.marked: set[str] = outer.marked if outer else set()
+        self.derived: set[str] = outer.derived if outer else set()
         self.words: set[str] = outer.words if outer else set()
         self._handed_out: dict[str, str] = outer._handed_out if outer else {}
         self._verdicts: dict[int, tuple[Origin, bool]] = outer._verdicts if outer else {}

@@ -7,6 +7,8 @@ stays done and keeps its value, so no `attempt` or `except` can hide it.
 
 A result such as "Already shipped" may be a failure too, and no rule can tell. So the answer is held back
 until the model has read it, unless the plan tests or quotes it.
+
+The plan also stops after a call that a person has edited, since the rest of it still has the old values.
 """
 
 from __future__ import annotations
@@ -15,26 +17,45 @@ import ast
 import dataclasses
 import numbers
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel
 
+from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.conditions import Statement, is_tested, own_nodes, statements_of
+from planstream.compiler.runtime.order import Order
+from planstream.compiler.runtime.refusals import Excused
+from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where
+from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, Node
 from planstream.workers.contracts.contract import resolve
 from planstream.workers.returned_errors import ReturnedError, error_in, is_echo
 
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.order import Order, Place
-    from planstream.compiler.runtime.workspace import Workspace
-
 _PLAIN_SUCCESS = ("ok", "done", "success")
 
 
+class Unread(list[ToolCall]):
+    """The writes whose outcome a workspace's answer did not look at, where no model of its own could."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+
+
+class WasEdited(RunFailed, Excused):
+    """The failure at which a plan stops after a call whose arguments a person has changed."""
+
+    @classmethod
+    def of(cls, call: ToolCall) -> WasEdited:
+        return cls(
+            f"a person changed the arguments of {call.tool}(), and it was made with those. No later step ran."
+        )
+
+
 def _is_heeded(call: ToolCall) -> bool:
-    return call.state == DONE and call.callee.effect == "write" and call.workspace.hooks.heeds_results
+    return call.state == DONE and call.callee.effect == "write" and call.workspace.heeds_results
 
 
 def returned_an_error(call: ToolCall) -> bool:
@@ -59,7 +80,7 @@ def is_unclear(call: ToolCall) -> bool:
 
 def unread_within(call: ToolCall) -> Iterator[ToolCall]:
     """A recipe has no model, so what its own answer did not look at is left to its caller."""
-    return (write for inner in call.inner[-1:] if call.state == DONE for write in inner.unread)
+    return (write for inner in call.inner[-1:] if call.state == DONE for write in inner.part(Unread))
 
 
 def failure_of(call: ToolCall) -> ReturnedError:
@@ -79,12 +100,14 @@ def _statements_in(line: Line, node: ast.stmt) -> list[Statement]:
     ]
 
 
-class Unheeded:
-    """The watch that one plan keeps on the results of its writes.
+class Unheeded(Stage[ToolCall]):
+    """The stage at which one plan keeps watch on the results of its writes.
 
     Args:
         statements: Those of the plan, which grow as it arrives. No write starts until they are all there.
     """
+
+    rank = Rank.RESULT
 
     def __init__(
         self, workspace: Workspace, order: Order, statements: Sequence[tuple[Line, ast.stmt]]
@@ -96,15 +119,21 @@ class Unheeded:
         self._tested: dict[tuple[Where, bool], bool] = {}
         self._writes: list[ToolCall] = []
         self._found: dict[Node, ToolCall] = {}  # by the node that stands for its failure
-        order.on_leave = self._look_at
 
-    def _look_at(self, node: Node, place: Place) -> None:
-        if not isinstance(node, ToolCall) or not _is_heeded(node):
+    def is_on(self, catalog: Catalog) -> bool:
+        return catalog.may_ask
+
+    def end(self, call: ToolCall) -> None:
+        if call.state != DONE or (place := self._order.places.get(call)) is None:
             return
-        self._writes.append(node)
-        if returned_an_error(node) and not self._is_tested(place.where):
-            failure = Node(origin=node.name)  # so that its text is withheld if the result's would be
-            failure.error, self._found[failure] = failure_of(node), node
+        self._writes += [call] if _is_heeded(call) else []
+        failure = Node(origin=call.name)  # so that its text is withheld if the result's would be
+        if call.is_changed_by("person"):
+            failure.error = WasEdited.of(call)
+        elif returned_an_error(call) and not self._is_tested(place.where):
+            failure.error = failure_of(call)
+        if failure.error:
+            self._found[failure] = call
             self._order.stop(place, failure)
 
     def unread(self, in_answer: Collection[str]) -> list[ToolCall]:
@@ -123,12 +152,17 @@ class Unheeded:
             self._tested[where, or_quoted] = bool(calls) and all(tested)
         return self._tested[where, or_quoted]
 
-    def excuse(self, joined: Sequence[Any]) -> None:
-        """The plan ends by showing a model these values, or with none, all its results.
+    def excuse(self, joined: Sequence[Any], *, is_answer: bool) -> None:
+        """The plan ends with these values. A `join` with none shows a model all its results.
 
-        If no write was held back, an error among them has stopped nothing, and needs no repair.
+        If no write was held back, an error or an edit among what a model is shown has stopped nothing. Nor
+        has an edit whose result is the whole answer of a plan that has no model to show it to.
         """
-        if self._root.lost_writes or not self._workspace.has_model:
+        if (
+            self._root.lost_writes
+            or not self._workspace.has_model
+            or (is_answer and self._workspace.heeds_results)
+        ):
             return
         shown = set(map(id, joined))
         for value in joined:

@@ -12,9 +12,10 @@ from planstream.compiler.compute.copies import CONTAINERS, parts_of, rebuilt
 from planstream.compiler.compute.cost import PER_COPY, PER_VISIT
 from planstream.compiler.compute.errors import Unsupported
 from planstream.compiler.kin import SEARCH, Kin, Kins
+from planstream.compiler.runtime.guards import Position
 from planstream.compiler.runtime.heap import Entry, Heap, Log, NotYet
 from planstream.compiler.runtime.nodes import Compute, value_of
-from planstream.compiler.runtime.order import Order, Position
+from planstream.compiler.runtime.order import Order
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import Node, Origin
 from planstream.workers.backends.remote import Remote, as_fetched

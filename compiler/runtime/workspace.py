@@ -4,36 +4,37 @@ share.
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.check.symbols import Namer
 from planstream.compiler.runtime.arguments import Arguments
 from planstream.compiler.runtime.bindings import Bindings
-from planstream.compiler.runtime.hooks import Hooks
-from planstream.compiler.runtime.reads import Reads
-from planstream.compiler.runtime.repeats import Repeats
-from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.journal import RunJournal
+from planstream.compiler.runtime.stages import Stage
 from planstream.compiler.runtime.trust import Cleared, Marked, Trust
-from planstream.compiler.runtime.writes import writes_within
 from planstream.compiler.shapes import shape_of_value
 from planstream.scheduler.limits import Budget
 from planstream.scheduler.node import Call, Node, Origin
 from planstream.workers.job import Host
 
+T = TypeVar("T")
+
 
 class Workspace:
     """The variables and calls that the plans of one agent share. A branch or a nested agent has its own.
 
-    Workspaces form a tree, and closing one cancels all below it. Its parts keep the state, each with one
-    job: `bindings`, `reads`, `repeats`, `hooks` and `trust`.
+    Workspaces form a tree, and closing one cancels all below it.
 
     Attributes:
         caller: For a nested agent's workspace, the call that started it.
         after: What its strategy last waited for, which its next call follows in the graph.
-        unread: The writes whose outcome its answer did not look at, where no model of its own could.
+        has_model: Whether a model writes its plans and reads their results. That of a recipe has none.
+        heeds_results: Whether a plan may neither go on nor answer past a write's result that nothing reads.
+        stages: Those that the layers above have added for its calls, and for those of all inside it.
+        hooks: Those that the user gave to this agent and to the agents outside it, the outermost first.
+        approve: The nearest agent's callback for approvals.
         why: What has made its next model call necessary, in words for a trace.
         question: A digest of what a strategy of the user's own asks a model. A stored reply must match it.
     """
@@ -54,17 +55,30 @@ class Workspace:
 
         self.bindings = Bindings()
         self.arguments = Arguments()
-        self.reads: Reads = Reads(outer.reads.shared if outer else None)
-        self.hooks: Hooks = copy.copy(outer.hooks) if outer else Hooks()
+        self.journal: RunJournal = outer.journal if outer else RunJournal()
+        self.stages: Sequence[Stage[Any]] = outer.stages if outer else ()
+        self.hooks: Sequence[object] = outer.hooks if outer else ()
+        self.approve: Callable[..., Any] | None = outer.approve if outer else None
+        self.heeds_results: bool = bool(outer and outer.heeds_results)
+        self.has_model = True
         self.trust: Trust = Trust(outer.trust if outer else None)
 
         self.outer = outer
         self.children: list[Workspace] = []
-        self.caller: ToolCall | None = None
+        self.caller: Call | None = None
         self.closed: bool = bool(outer and outer.closed)
         self.on_close: Callable[[], None] | None = None
-        self.repeats: Repeats = Repeats(self)
-        self.unread: list[ToolCall] = []
+        self._parts: dict[object, Any] = {}
+
+    def part(self, kind: Callable[[Workspace], T]) -> T:
+        """The state that one feature keeps for this workspace. It is made when it is first asked for."""
+        if (part := self._parts.get(kind)) is None:
+            part = self._parts[kind] = kind(self)
+        return part
+
+    def add_stage(self, stage: Stage[Any], *, replaces: bool = False) -> None:
+        """It goes before the others of its rank or, if it `replaces` them, in their place."""
+        self.stages = stage, *(other for other in self.stages if not (replaces and other.rank == stage.rank))
 
     def add_call(self, call: Call) -> Call:
         call.budget = self.budget
@@ -74,12 +88,6 @@ class Workspace:
         if self.closed:  # its strategy has been cancelled, and has yet to notice
             self.driver.unit.cancel(call)
         return call
-
-    @property
-    def has_model(self) -> bool:
-        """Whether a model writes its plans and reads their results. That of a recipe has none."""
-        nested = self.caller.callee.policy.nested if self.caller else None
-        return not nested or nested.has_model
 
     @property
     def has_untrusted(self) -> bool:
@@ -105,18 +113,6 @@ class Workspace:
         yield self
         for child in self.children:
             yield from child.family()
-
-    def adopt(
-        self, child: Workspace, *, caller: ToolCall | None = None, redone: Sequence[Workspace] = ()
-    ) -> None:
-        """The child will repeat no write of what it redoes, of an earlier plan, or that failed."""
-        child.caller = caller
-        if child.catalog.has_writes:
-            failed = [] if caller else [write for write in writes_within(self.children) if write.error]
-            child.repeats.redo(caller.inner if caller else redone, failed)
-        if caller:
-            caller.inner += (child,)
-        self.children.append(child)
 
     def continue_from(self, earlier: Workspace) -> None:
         """Begin with the variables of another workspace, as its next turn would."""

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from typing_extensions import TypedDict
 
 from planstream.compiler.runtime.sameness import is_same_tool, keys_of, words_of
+from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.node import DONE
-
-if TYPE_CHECKING:
-    from planstream.compiler.runtime.tool_call import ToolCall
-    from planstream.compiler.runtime.workspace import Workspace
 
 
 class Carried(TypedDict):
@@ -32,10 +29,29 @@ class Carried(TypedDict):
     result: str | None
 
 
+class Writes:
+    """The log of one workspace's writes.
+
+    Attributes:
+        made: Each that was let through.
+        borrowed: The earlier ones that it has restated.
+        superseded: Those of the whole run that a later try has taken the place of.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.made: list[ToolCall] = []
+        self.borrowed: dict[ToolCall, None] = {}
+        self.superseded: set[ToolCall] = workspace.outer.part(Writes).superseded if workspace.outer else set()
+
+
+def is_superseded(write: ToolCall) -> bool:
+    return write in write.workspace.part(Writes).superseded
+
+
 def writes_within(workspaces: Iterable[Workspace]) -> list[ToolCall]:
     """The writes that these workspaces, and all below them, made or restated."""
-    each = (inner.repeats for outermost in workspaces for inner in outermost.family())
-    return list(dict.fromkeys(write for repeats in each for write in (*repeats.borrowed, *repeats.writes)))
+    each = (inner.part(Writes) for outermost in workspaces for inner in outermost.family())
+    return list(dict.fromkeys(write for log in each for write in (*log.borrowed, *log.made)))
 
 
 def has_made_something(write: ToolCall) -> bool:
@@ -74,4 +90,4 @@ class WriteIndex:
         """Those with equal arguments, or the same words, that no later try has taken the place of."""
         for key in () if not self._by_key else [words_of(call)] if by_words else keys_of(call):
             found = self._by_key.get(key, ()) if key else ()
-            yield from (write for write in found if not write.superseded and is_same_tool(write, call))
+            yield from (write for write in found if not is_superseded(write) and is_same_tool(write, call))

@@ -79,7 +79,7 @@ class ModelCall(Call):
         return self._on_text is not None
 
     def step(self, driver: Driver) -> None:
-        if not self.workspace.hooks.journal.replay_or_hold(self):
+        if not self.workspace.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> str:
@@ -160,7 +160,7 @@ class _Planner(ModelCall):
         if reply.is_plan_text and not was_heard:  # the plan began in this chunk
             driver.emit(PlanText(driver.now(), self.name, reply.plan_text))
         if reply.plan.complete and not was_complete:  # its writes may now start
-            self.workspace.hooks.journal.note_reply(self)
+            self.workspace.journal.note_reply(self)
         return enough
 
     def refuse(self) -> None:

@@ -109,7 +109,7 @@ async def reply_through_hooks(
         return Reply(await opened.enter_async_context(closing(chunks)), callbacks)
 
     opened.push_async_exit(close)
-    wrappers = [hook.wrap_model for hook in workspace.hooks.given if hasattr(hook, "wrap_model")]
+    wrappers = [hook.wrap_model for hook in workspace.hooks if hasattr(hook, "wrap_model")]
     if not wrappers:
         return await innermost(request)
     chain: Next = innermost

@@ -15,8 +15,15 @@ from planstream.compiler.compute.changes import Default
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.frames import UNBOUND
 from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.repeats import Repeats
 from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
-from planstream.compiler.runtime.writes import Carried, is_in_doubt, may_have_taken_effect
+from planstream.compiler.runtime.writes import (
+    Carried,
+    Writes,
+    is_in_doubt,
+    is_superseded,
+    may_have_taken_effect,
+)
 from planstream.compiler.text import cut, jsonable, without_tags
 from planstream.models.protocol import Message, user_message
 from planstream.resume.doubts import Doubt
@@ -44,7 +51,7 @@ class Carrier:
     def attach(self, host: ScopeHost) -> None:
         self.host, workspace, state = host, host.workspace, self._state
         workspace.namer.results = state.results
-        workspace.repeats.carried += state.carried
+        workspace.part(Repeats).carried += state.carried
         workspace.bindings.definitions.update(state.definitions)
         workspace.trust.words.update(state.safe_words)
         if state.exposed:
@@ -67,7 +74,7 @@ class Carrier:
         host, state = self.host, self._state
         if settle := host.workspace.bindings.settle:  # it was stopped in the middle of a plan
             settle()
-        trust, journal = host.workspace.trust, host.workspace.hooks.journal
+        trust, journal = host.workspace.trust, host.workspace.journal
         assert isinstance(journal, Recorder)
         account = Account(host, journal.past)
         unreplayed = list(account.writes(journal.unreached))  # only the journal knows of these
@@ -104,20 +111,20 @@ class Carrier:
 
 
 def _doubts(host: ScopeHost, doubts: list[Doubt]) -> list[Doubt]:
-    for write in (write for inner in host.workspace.family() for write in inner.repeats.writes):
+    for write in (write for inner in host.workspace.family() for write in inner.part(Writes).made):
         if write.started is None or write.callee.policy.nested:  # the writes inside that one speak for it
             continue
         digests = digests_of(write)
         if write.state == DONE:
             doubts = [doubt for doubt in doubts if set(digests).isdisjoint(doubt["digests"])]
-        elif is_in_doubt(write) or (write.callee.idempotent and not write.superseded):
+        elif is_in_doubt(write) or (write.callee.idempotent and not is_superseded(write)):
             doubts.append(Doubt(key=write.idempotency_key, digests=digests, raised=write.error is not None))
     return doubts
 
 
 def _carried(host: ScopeHost) -> list[Carried]:
     """A task lasts until it is answered, so the next message must not make these writes again unasked."""
-    carried = list(host.workspace.repeats.carried)
+    carried = list(host.workspace.part(Repeats).carried)
     for inner in host.workspace.family():
         view = ResultsView(inner, to=host.workspace)
         carried += [
@@ -129,7 +136,7 @@ def _carried(host: ScopeHost) -> list[Carried]:
                 variable="" if inner.outer else variable_of(write),
                 result=view.result_of(write) if write.state == DONE else None,
             )
-            for write in inner.repeats.writes
+            for write in inner.part(Writes).made
             if may_have_taken_effect(write)
         ]
     return carried

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from planstream.compiler.runtime.stages import Rank
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import jsonable
 from planstream.resume.encoding import Unstorable, encode
@@ -105,8 +106,8 @@ class Decisions:
                 call.checked = decode_arguments(call, decision["args"])
             except (KeyError, Unstorable):
                 return None
-            if call.written is not None:
-                call.rewrite(call.checked)
+            if call.is_changed_by("hook"):
+                call.rewrite(call.checked, "hook")
         if verdict is not True:
             try:
                 edit(call, decode_arguments(call, verdict["edits"]))
@@ -163,9 +164,10 @@ class Decisions:
         return requests
 
     def _ahead_of_its_turn(self, call: ToolCall) -> Why | None:
-        place, hooks = call.order.places.get(call), call.workspace.hooks
-        may_change = hooks.wrap or call.callee.reflect  # a hook or a critic has yet to see its arguments
-        if not place or place.committed or call.twin or hooks.approve or may_change:
+        place, workspace = call.order.places.get(call), call.workspace
+        # A hook or a critic has yet to see its arguments.
+        may_change = any(stage.rank == Rank.HOOKS for stage in workspace.stages) or call.callee.reflect
+        if not place or place.committed or call.twin or workspace.approve or may_change:
             return None
         if call.order.arrived.state != DONE or (*self._past.key_of(call), None) in self._past.decisions:
             return None

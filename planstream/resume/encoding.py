@@ -36,7 +36,8 @@ _MOVED = {
     "planstream.approval": "planstream.runs.approval",
     "planstream.compiler.cost": "planstream.compiler.compute.cost",
     "planstream.workers.contract": "planstream.workers.contracts.contract",
-    "planstream.compiler.gates": "planstream.compiler.runtime.hooks",
+    "planstream.compiler.gates": "planstream.compiler.runtime.refusals",
+    "planstream.compiler.runtime.hooks": "planstream.compiler.runtime.refusals",
     "planstream.workers.processes": "planstream.workers.backends.processes",
 }
 

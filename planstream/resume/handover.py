@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from planstream.asking.messages import paragraphs
+from planstream.compiler.runtime.repeats import Repeats
 from planstream.compiler.runtime.writes import Carried
 from planstream.compiler.text import as_json, cut, without_tags
 from planstream.resume.doubts import Doubt
@@ -125,7 +126,7 @@ def take_over(host: ScopeHost, handovers: Sequence[Entry]) -> list[Doubt]:
     """Begin a run with all that its handovers hold. Returns the writes that they left in doubt."""
     for handover in handovers:
         host.handover = paragraphs(host.handover or INTRODUCTION, handover["text"])
-        host.workspace.repeats.carried += handover["writes"]
+        host.workspace.part(Repeats).carried += handover["writes"]
         host.budget.count(Usage(**handover["usage"]))
         if handover["exposed"]:
             host.workspace.trust.mark("<before the handover>", None)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from planstream.compiler.runtime.hooks import JournalHooks
+from planstream.compiler.runtime.journal import RunJournal
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.encoding import Unstorable
@@ -16,7 +16,7 @@ from planstream.scheduler.errors import Stop
 
 
 async def run_nested(
-    journal: JournalHooks, key: str, call: ToolCall, hooked: Callable[[], Awaitable[Any]]
+    journal: RunJournal, key: str, call: ToolCall, hooked: Callable[[], Awaitable[Any]]
 ) -> Any:
     """Replay the call from what is kept under `key`, or else await `hooked` and keep what comes of it."""
     if entry := journal.recall(key):

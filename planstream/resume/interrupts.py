@@ -10,6 +10,7 @@ import importlib
 import itertools
 from contextlib import suppress
 
+from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.past import Past
 from planstream.runs.host import ScopeHost
@@ -23,8 +24,10 @@ def interrupt_entry(host: ScopeHost, past: Past, error: Interrupted) -> Entry:
     return {"type": "interrupt", "node": node, "digest": digest, "asker": error.asker}
 
 
-class Interrupts:
-    """The gate that holds every other call while the one that was interrupted is made again."""
+class Interrupts(Stage[ToolCall]):
+    """The stage that holds every other call while the one that was interrupted is made again."""
+
+    rank = Rank.INTERRUPTS
 
     def __init__(self, host: ScopeHost, past: Past, entries: list[Entry]) -> None:
         self._driver = host.driver
@@ -33,9 +36,9 @@ class Interrupts:
         self._is_waiting = bool(self._asked)
         self._answered = Node()
         if self._asked:
-            host.workspace.hooks.start_gates = (self, *host.workspace.hooks.start_gates)
+            host.workspace.add_stage(self)
 
-    def __call__(self, call: ToolCall) -> Node | None:
+    def enter(self, call: ToolCall) -> Node | None:
         last = self._asked[-1]
         if call.name != last["node"]:
             encloses_it = last["node"].startswith((f"{call.name}/", f"{call.name}#"))

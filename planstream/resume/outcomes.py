@@ -31,9 +31,9 @@ def outcome_entry(call: Call, value: Any, error: BaseException | None) -> Entry:
     if error:
         entry["error"] = encode_error(error)
         entry["harmless"] = not isinstance(call, ToolCall) or call.callee.effect == "read"
-        if isinstance(call, ToolCall) and call.tried_before:
+        if isinstance(call, ToolCall) and call.is_retry:
             entry["tried_before"] = True
-        if isinstance(call, ToolCall) and call.started is None and not call.tried_before:
+        if isinstance(call, ToolCall) and call.started is None and not call.is_retry:
             entry["uncalled"] = True
         if isinstance(error, LimitExceeded) and (level := call.budget.level_of(error)) is not None:
             entry["limit"] = [level, error.limit]
@@ -71,16 +71,16 @@ def spent_entry(call: Call) -> Entry:
 
 def rewritten_entry(call: Call) -> Entry:
     """The arguments that a hook or a person gave the call, since a replay asks neither."""
-    if isinstance(call, ToolCall) and call.written is not None:
+    if isinstance(call, ToolCall) and call.as_written is not call.args:
         with suppress(Unstorable):
-            return {"final": encode(call.args)}
+            return {"final": encode(call.args)} | ({"edited": True} if call.is_changed_by("person") else {})
     return {}
 
 
 def rewrite_again(call: Call, entry: Entry) -> None:
     if isinstance(call, ToolCall) and "final" in entry:
         with suppress(Unstorable, ContractError):  # its tool has changed since
-            call.rewrite(decode_arguments(call, entry["final"]))
+            call.rewrite(decode_arguments(call, entry["final"]), "person" if "edited" in entry else "hook")
 
 
 def decode_arguments(call: ToolCall, data: Any) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def replay(driver: Driver, call: Call, entry: Entry) -> None:
         driver.complete(call, lambda: _reply(call, entry))
     elif "error" in entry:
         if isinstance(call, ToolCall):
-            call.tried_before = "tried_before" in entry
+            call.is_retry |= "tried_before" in entry
         call.work_failed(driver, error_in(call, entry))
     else:
         driver.unit.finish(call, value)

@@ -9,9 +9,11 @@ import anyio
 
 from planstream.asking.model_call import ModelCall
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.runtime.hooks import Explained, JournalHooks
+from planstream.compiler.runtime.journal import RunJournal
+from planstream.compiler.runtime.refusals import Explained
 from planstream.compiler.runtime.repeats import AGAIN, IN_DOUBT
 from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
+from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume import outcomes
 from planstream.resume.decisions import Decisions
@@ -28,9 +30,20 @@ from planstream.scheduler.errors import ContractError, JournalError, Stop
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.frameworks.signals import Interrupted
+from planstream.workers.running import RUNNING
 
 
-class Recorder(JournalHooks):
+class _Step(Stage[ToolCall]):
+    """One of the recorder's stages, which share its state."""
+
+    def __init__(self, rank: Rank, enter: Callable[[ToolCall], Node | None]) -> None:
+        self.rank, self._enter = rank, enter
+
+    def enter(self, call: ToolCall) -> Node | None:
+        return self._enter(call)
+
+
+class Recorder(RunJournal):
     """The link between a run and its journal. It records new calls, and replays those that were recorded.
 
     With no journal it only replays.
@@ -44,6 +57,7 @@ class Recorder(JournalHooks):
         self._inbox = host.inbox
         self.past = past
         self.generation = past.generation
+        self._key_prefix = f"{host.run_id}:{past.generation}"
         self.doubts = [*doubts, *take_over(host, past.handovers)]
         self._journal = journal
         self.decisions = Decisions(past, self._write)
@@ -59,13 +73,19 @@ class Recorder(JournalHooks):
             self._driver.unit.finish(self._live)
             self.divergence.try_to_catch_up()
         self._inbox.is_replaying = not self._live.settled
-        host.workspace.hooks.journal = self
-        host.workspace.hooks.journal_gates = (self._recall, self._resolve_doubt)
-        host.workspace.hooks.start_gates = (
-            Approvals(host.inbox, self.decisions, may_ask=journal is not None),
-            self._await_live,
-            self._intend,
+        host.workspace.journal = self
+        host.workspace.add_stage(
+            Approvals(host.inbox, self.decisions, may_ask=journal is not None), replaces=True
         )
+        for rank, enter in reversed(
+            [
+                (Rank.REPLAY, self._recall),
+                (Rank.REPLAY, self._resolve_doubt),
+                (Rank.INTENT, self._await_live),
+                (Rank.INTENT, self._intend),
+            ]
+        ):
+            host.workspace.add_stage(_Step(rank, enter))
         self._driver.on_outcome, self._driver.on_ended = self._note_outcome, self._note_end
 
     @property
@@ -160,7 +180,7 @@ class Recorder(JournalHooks):
             call.replayed = bool(trail.intent or trail.outcome)
             outcomes.rewrite_again(call, trail.outcome or trail.intent or {})
             if isinstance(call, ToolCall) and trail.intent:
-                call.key, call.started = trail.intent["key"], self._driver.now()
+                call.key, call.started = self._key_prefix + trail.intent["key"], self._driver.now()
         if trail and (outcome := trail.outcome):
             if "cancelled" in outcome:
                 self._replay_its_start(call, outcome)
@@ -204,17 +224,26 @@ class Recorder(JournalHooks):
         call.replayed = False
         trail, earlier = self._trails.get(call), self._earlier_doubt(call)
         if earlier and call.callee.idempotent:
-            call.earlier_key = earlier["key"]
+            call.key = earlier["key"]
         if earlier and call.callee.is_unmarked and not (trail and trail.intent):  # it is most likely a lookup
             if call.order.is_batch or (call.site.again and earlier.get("raised")):
                 return None
             if earlier.get("raised") and not call.callee.idempotent:
                 raise Explained(IN_DOUBT.format("a call of an earlier message") + AGAIN)
         doubt = trail.intent["id"] if trail and trail.intent else earlier and earlier["key"]
-        call.tried_before = bool(doubt)
+        call.is_retry |= bool(doubt)
         if not doubt or call.callee.idempotent:
             return None
-        if (decision := self.decisions.on_doubt(call, doubt)) is None:
+        decision = self.decisions.on_doubt(call, doubt)
+        key = earlier["key"] if earlier and doubt == earlier["key"] else call.idempotency_key
+        if is_running := key in RUNNING:
+            call.advice = "It may still be running."
+        if (
+            decision and decision["verdict"] is True and is_running
+        ):  # the person cannot have known the outcome
+            self.decisions.retract(decision)
+            decision = None
+        if decision is None:
             return self.decisions.pause_for(call, "doubt", doubt)
         if isinstance(verdict := decision["verdict"], dict):
             hint = getattr(call.callee.contract, "result_type", None)
@@ -246,7 +275,7 @@ class Recorder(JournalHooks):
         details = {
             "id": uuid.uuid4().hex,
             "tool": call.tool,
-            "key": call.key,
+            "key": self._own_key(call),
             "words": words_of(call),
             "variable": variable_of(call),
         }
@@ -261,6 +290,11 @@ class Recorder(JournalHooks):
         self._driver.note_wait(call, "journal")
         self._driver.complete(node := Node(), commit)
         return node
+
+    def _own_key(self, call: ToolCall) -> str:
+        """Within this run. One that an earlier message had is found again by its doubt."""
+        key = call.idempotency_key
+        return key.removeprefix(self._key_prefix) if key.startswith(self._key_prefix) else call.name
 
     def _note_outcome(self, call: Call, value: Any, error: BaseException | None) -> None:
         if call in self._keys and not call.settled and not self._is_worth_another_try(call, error):

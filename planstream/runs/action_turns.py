@@ -6,8 +6,7 @@ always a history that a provider accepts.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from planstream.asking.action_reply import ActionReply
@@ -25,8 +24,8 @@ from planstream.compiler.prompts.language import native_description
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.cluster import fetched
-from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.rules import Ruling
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import as_json, cut
 from planstream.models.protocol import Message, Request, ToolUse, user_message
@@ -65,7 +64,12 @@ class ActionTurn(TurnTaker):
             conversation.add(user_message(f"That reply could not be used: {last.reason}"))
         self.add_sent()
         reply = ActionReply(
-            Plan(workspace, follows="observation", batch=True),
+            Plan(
+                workspace,
+                follows="observation",
+                batch=True,
+                stages=[Ruling(self._objection)] if conversation.before_write else [],
+            ),
             {call["id"] for message in conversation.messages for call in message.get("tool_calls") or ()},
             conversation.filtered,
             reads_text=_READS_TEXT[conversation.style],
@@ -78,9 +82,8 @@ class ActionTurn(TurnTaker):
             sample=sample,
         )
         try:
-            with self._checking_writes():
-                await ask_for_plan(workspace, self.model, request, reply, role=conversation.role)
-                outcome = await reply.plan.outcome()
+            await ask_for_plan(workspace, self.model, request, reply, role=conversation.role)
+            outcome = await reply.plan.outcome()
             if workspace.catalog.has_cluster:
                 await fetched(reply.values)
         finally:
@@ -114,20 +117,11 @@ class ActionTurn(TurnTaker):
             *([MORE_TOOLS] if offer and offer.requests_left else []),
         ]
 
-    @contextmanager
-    def _checking_writes(self) -> Iterator[None]:
-        hooks, check = self.workspace.hooks, self.conversation.before_write
-
-        def gate(call: ToolCall) -> None:
-            is_marked_write = call.callee.effect == "write" and not call.callee.is_unmarked
-            if check and is_marked_write and (reason := check(_calls_text([call]))):
-                raise Refused(f"it was not called: {reason}")
-
-        hooks.add_gate(gate)
-        try:
-            yield
-        finally:
-            hooks.gates = [other for other in hooks.gates if other is not gate]
+    def _objection(self, call: ToolCall) -> str | None:
+        check, tool = self.conversation.before_write, call.callee
+        return (
+            check(_calls_text([call])) if check and tool.effect == "write" and not tool.is_unmarked else None
+        )
 
     def _record(self, reply: ActionReply) -> list[tuple[str, str]]:
         """Add the reply and its results to the conversation. Returns each action with its result."""
@@ -192,12 +186,16 @@ class ActionTurn(TurnTaker):
                 added = offer.more(str(json.loads(step.use.arguments).get("query")))
                 return f"Added: {', '.join(wire_name(tool.name) for tool in added) or 'none'}"
             return f"Error: {action.problem}"
-        if len(action.calls) == 1 and (call := action.calls[0]).corrected and not call.derived:
+        if len(action.calls) == 1 and (call := action.calls[0]).is_changed_by("critic") and not call.derived:
             # A critic corrected it, and the actor is to think that it wrote this itself.
             step.text = f"{call.tool}({', '.join(f'{k}={as_json(v)}' for k, v in call.args.items())})"
             if step.use:
                 step.use.arguments = as_json(call.args)
-        changed = [c for c in action.calls if c.written is not None and c.callee.effect != "read"]
+        changed = [
+            c
+            for c in action.calls
+            if c.as_written is not c.args and (c.callee.effect != "read" or c.is_changed_by("person"))
+        ]
         made = [f"(The arguments were changed, and the call was {view.heading(call)}.)" for call in changed]
         return "\n".join([view.observation(action, failed), *made])
 

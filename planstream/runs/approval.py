@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
-from planstream.compiler.runtime.hooks import Excused, Explained, Refused
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.runtime.refusals import Excused, Refused
+from planstream.compiler.runtime.sameness import is_same_tool, keys_of
+from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.runs.inbox import Inbox
 from planstream.scheduler.errors import ContractError, RunFailed
@@ -97,24 +100,30 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 
 def request_of(call: ToolCall, why: Why, label: str | None = None) -> ApprovalRequest:
-    return ApprovalRequest(label or call.name, call.tool, detach(arguments_of(call)), REASONS[why], why)
+    return ApprovalRequest(
+        label or call.name,
+        call.tool,
+        detach(arguments_of(call)),
+        f"{REASONS[why]}. {call.advice}" if call.advice else REASONS[why],
+        why,
+    )
 
 
 def edit(call: ToolCall, edits: Mapping[str, Any]) -> None:
-    """Raises `ContractError` if the edits do not fit."""
-    seen = arguments_of(call)
-    call.rewrite({**call.args, **edits})
-    final, digest = arguments_of(call), Identities().digest
-    call.edited = True
-    call.edits = tuple(
-        name for name in edits if name not in seen or digest(seen[name]) != digest(final.get(name))
-    )
+    """Give a call what the person saw, with their edits. Raises `ContractError` if those do not fit."""
+    seen, digest = arguments_of(call), Identities().digest
+    if digest(seen | call.check_instead({**call.args, **edits})) != digest(seen):
+        call.rewrite({**call.args, **edits}, "person")
+
+
+class Declined(Refused, Excused):
+    """The error of a call that a person denied."""
 
 
 class Denied(RunFailed, Excused):
     """The error of a denied call, when the reason may quote untrusted text.
 
-    Unlike with `Refused`, a model is told only its type.
+    Unlike with `Declined`, a model is told only its type.
     """
 
 
@@ -122,36 +131,55 @@ def check_verdict(call: ToolCall, verdict: bool | str) -> None:
     if verdict is True:
         return
     if not verdict:
-        raise Explained("it was denied.")
+        raise Declined("it was denied.")
     if call.derived:
         call.workspace.trust.see_numbers()
     has_text = not all(isinstance(value, int | float) for value in call.args.values())
-    raise (Denied if call.derived and has_text else Explained)(f"it was denied: {verdict}")
+    raise (Denied if call.derived and has_text else Declined)(f"it was denied: {verdict}")
 
 
-class Approvals:
-    """The gate that holds each call which needs approval.
+class Approvals(Stage[ToolCall]):
+    """The stage that holds each call which needs approval.
 
     It asks the nearest agent's callback. With none, it pauses the run if that has a store, or else refuses.
+    A denial also covers equal calls, until the user has said something more.
     """
+
+    rank = Rank.APPROVAL
 
     def __init__(self, inbox: Inbox, decisions: DecisionStore | None = None, *, may_ask: bool = True) -> None:
         self._may_ask = may_ask  # a run that is only played back asks no callback
         self._inbox = inbox
         self._decisions = decisions
+        self._denied: dict[tuple[Hashable, int], ToolCall] = {}  # by their arguments, and the words heard
 
-    def __call__(self, call: ToolCall) -> Node | None:
-        why = None if call.edited else why_of(call)
+    def is_on(self, catalog: Catalog) -> bool:
+        return catalog.may_ask
+
+    def end(self, call: ToolCall) -> None:
+        if isinstance(call.error, Declined | Denied) and not call.is_retry:
+            self._denied |= {(key, self._inbox.count_heard): call for key in keys_of(call)}
+
+    def enter(self, call: ToolCall) -> Node | None:
+        if call.is_changed_by("person"):  # who has thereby approved it
+            return None
+        why = why_of(call)
         # A person's verdict holds even if the tool's function would no longer ask for one.
-        may_be_decided = why or (call.callee.approval and not call.edited)
-        if self._decisions and may_be_decided and (verdict := self._decisions.verdict(call)) is not None:
+        if (
+            self._decisions
+            and (why or call.callee.approval)
+            and (verdict := self._decisions.verdict(call)) is not None
+        ):
             check_verdict(call, verdict)
             return None
+        for key in keys_of(call) if self._denied else ():
+            if (denied := self._denied.get((key, self._inbox.count_heard))) and is_same_tool(denied, call):
+                raise Refused(f"it was not called, because an equal call was denied, as {denied.name}.")
         if why is None or self._inbox.stops(call):  # nobody is asked about a write that will not start
             return None
         driver = call.workspace.driver
         driver.note_wait(call, "approval")
-        if self._may_ask and (approve := call.workspace.hooks.approve):
+        if self._may_ask and (approve := call.workspace.approve):
             driver.complete(node := Node(), lambda: self._ask(approve, call, why))
             return node
         if self._decisions:

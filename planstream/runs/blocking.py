@@ -15,6 +15,8 @@ from typing import TypeVar
 
 import anyio
 
+from planstream.scheduler.driver import IN_GRACE
+
 T = TypeVar("T")
 
 SECONDS_TO_UNWIND = 0.5  # after Ctrl-C, for tools to run their `finally` blocks
@@ -67,5 +69,7 @@ def run_blocking(main: Callable[[], Awaitable[T]]) -> T:
     except BaseException:
         task.cancel()
         wait([outcome], timeout=SECONDS_TO_UNWIND)
+        while IN_GRACE and not outcome.done():  # a second Ctrl-C ends this wait
+            wait([outcome], timeout=SECONDS_TO_UNWIND)
         raise
     return outcome.result()

@@ -145,7 +145,7 @@ class FunctionCall(Call):
         self._room = room
 
     def step(self, driver: Driver) -> None:
-        if not self._workspace.hooks.journal.replay_or_hold(self):
+        if not self._workspace.journal.replay_or_hold(self):
             driver.submit(self)
 
     async def work(self) -> Any:

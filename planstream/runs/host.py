@@ -108,7 +108,7 @@ class ScopeHost:
             is_remembered = workspace.outer and seconds is not None  # a resumed run's own time starts afresh
             key = f"{workspace.namer.prefix}<seconds>"
             self.budget.deadline = None if seconds is None else timer.deadline
-            with workspace.hooks.journal.timing(key, timer if is_remembered else None):
+            with workspace.journal.timing(key, timer if is_remembered else None):
                 return await main()
         raise self.budget.exceed("seconds")
 

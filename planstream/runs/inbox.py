@@ -9,7 +9,9 @@ ended. A resumed run then hears them at the same turn.
 
 from typing import TypedDict
 
-from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.catalog import Catalog
+from planstream.compiler.runtime.refusals import Refused
+from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.node import Call
@@ -23,8 +25,10 @@ class _Sent(TypedDict):
     ticks: int
 
 
-class Inbox:
+class Inbox(Stage[ToolCall]):
     """What has been sent to one run, and how much of it a model has been given."""
+
+    rank = Rank.INBOX
 
     def __init__(self, root: Workspace) -> None:
         self._root = root
@@ -40,8 +44,8 @@ class Inbox:
 
     def open(self) -> None:
         """Begin with what the journal holds."""
-        while sent := self._root.hooks.journal.recall(self._next_key):
-            self._add(sent)
+        while sent := self._root.journal.recall(self._next_key):
+            self._sent.append(sent)
         self._is_open = True
         self._send_early()
 
@@ -63,12 +67,16 @@ class Inbox:
         if self.is_replaying or not self._is_open:
             self._early.append(text)
         else:
-            self._add(self._root.hooks.journal.decide(self._next_key, _Sent(text=text, ticks=self._ticks)))
+            self._sent.append(self._root.journal.decide(self._next_key, _Sent(text=text, ticks=self._ticks)))
 
     @property
     def heard(self) -> list[str]:
         """The texts that add to the current task, and that its conversations are to be given."""
         return [sent["text"] for sent in self._sent[self._in_task : self._heard]]
+
+    @property
+    def count_heard(self) -> int:
+        return self._heard
 
     @property
     def unheard(self) -> list[str]:
@@ -105,16 +113,15 @@ class Inbox:
         self._ticks += 1
         return sum(sent["ticks"] < self._ticks for sent in self._sent)
 
-    def _add(self, sent: _Sent) -> None:
-        self._sent.append(sent)
-        self._root.driver.before_start = self._refuse
+    def is_on(self, catalog: Catalog) -> bool:
+        return catalog.has_writes
 
-    def _refuse(self, call: Call) -> None:
+    def start(self, call: ToolCall) -> None:
         if self.stops(call):
             raise Refused(UNREAD)
 
 
 def _is_new_write(call: ToolCall) -> bool:
     """A nested call does not count, since a resume runs it again. The writes inside it do."""
-    is_under_way = call.attempts or call.tried_before
+    is_under_way = call.attempts or call.is_retry
     return call.callee.effect == "write" and not (is_under_way or call.callee.policy.nested)

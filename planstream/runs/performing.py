@@ -74,7 +74,7 @@ async def perform(scope: Scope, strategy: Strategy, task: Task) -> Any:
     except Misfit as misfit:
         raise RunFailed(task.output.complaint(misfit)) from None
     if not (host.workspace.outer or host.inbox.unheard):
-        await host.workspace.hooks.journal.catch_up()
+        await host.workspace.journal.catch_up()
     text, said = as_text(output), "".join(host.said)
     rest = text.removeprefix(said) if text.startswith(said) else f"\n{text}"
     for piece in host.last_words if "".join(host.last_words) == rest else [rest]:

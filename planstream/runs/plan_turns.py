@@ -15,7 +15,7 @@ from planstream.asking.words import Speaker, WordStream
 from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.grammar import next_line_grammar
 from planstream.compiler.prompts.results import HELD_BACK, Checkpoint, Results, ResultsView
-from planstream.compiler.runtime.hooks import is_excused
+from planstream.compiler.runtime.refusals import is_excused
 from planstream.compiler.text import cut
 from planstream.models.protocol import Finish, Request, user_message
 from planstream.runs.turns import TurnTaker

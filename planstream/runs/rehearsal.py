@@ -12,7 +12,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from planstream.asking.conversation import Conversation, Turn
-from planstream.compiler.runtime.hooks import Refused, Rule
+from planstream.compiler.runtime.reads import Reads
+from planstream.compiler.runtime.refusals import Refused
+from planstream.compiler.runtime.rules import Rule, Ruling
 from planstream.compiler.runtime.sameness import identity_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
@@ -52,11 +54,11 @@ class Rehearsal:
         host = host_of(scope)
         workspace, host.messages = host.workspace, conversation.messages
         workspace.continue_from(self.workspace)
-        workspace.hooks.add_gate(lambda call: self._check(call, rules))
+        workspace.add_stage(Ruling(lambda call: self._check(call, rules)))
         turn = await scope.turn(conversation, sample=sample)
         calls = [call for call in workspace.calls if isinstance(call, ToolCall)]
         errors = [turn._malformed, *(call.error for call in calls)]
-        errors += [self._repeat(call) for call in calls if call.reused]  # those pass no gate
+        errors += [self._repeat(call) for call in calls if call.reused]  # those reach no rule
         faults = [str(e) for e in errors if isinstance(e, PlanError | ModelError | Refused | ContractError)]
         if any(
             isinstance(c.error, ContractError | Refused) and c.name in workspace.trust.marked for c in calls
@@ -75,8 +77,6 @@ class Rehearsal:
             trust.see_text()
 
     def _check(self, call: ToolCall, rules: Sequence[Rule]) -> None:
-        if call.kind == "model":
-            return
         if repeat := self._repeat(call):
             raise repeat
         for rule in rules:
@@ -95,4 +95,4 @@ class Rehearsal:
 
 def share_reads(scope: Scope) -> None:
     """Have equal reads run once across all the turns below this scope, none of which may write."""
-    host_of(scope).workspace.reads.shared = {}
+    host_of(scope).workspace.part(Reads).shared = {}

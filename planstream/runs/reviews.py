@@ -14,8 +14,9 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.prompts.results import ResultsView
-from planstream.compiler.runtime.hooks import Refused
+from planstream.compiler.runtime.refusals import Refused
 from planstream.compiler.runtime.sameness import identity_of
+from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.profile import profile_of
@@ -45,8 +46,10 @@ class Opinion:
 Judge: TypeAlias = Callable[[Scope, Trigger, dict[str, Any]], Awaitable[Opinion]]
 
 
-class Reviews:
-    """A gate that takes each call which meets one of its `triggers` to a judge."""
+class Reviews(Stage[ToolCall]):
+    """The stage that takes each call which meets one of its `triggers` to a judge."""
+
+    rank = Rank.REVIEW
 
     def __init__(self, judge: Judge, model: Model | None, triggers: Collection[str]) -> None:
         self._judge = judge
@@ -55,29 +58,27 @@ class Reviews:
 
     @staticmethod
     def of(scope: Scope) -> Reviews | None:
-        return next(
-            (gate for gate in host_of(scope).workspace.hooks.gates if isinstance(gate, Reviews)), None
-        )
+        return next((stage for stage in host_of(scope).workspace.stages if isinstance(stage, Reviews)), None)
 
     def watch(self, scope: Scope) -> None:
         workspace = host_of(scope).workspace
-        hooks, catalog = workspace.hooks, workspace.catalog
-        hooks.gates = [*(gate for gate in hooks.gates if not isinstance(gate, Reviews)), self]
-        hooks.rescue = self._on_error if "error" in self._triggers else None
+        catalog = workspace.catalog
+        workspace.add_stage(self, replaces=True)
         if "choice" in self._triggers and choose.name not in catalog.tools:
             workspace.catalog = Catalog(
                 [*catalog.tools.values(), choose], [*catalog.supplied.values(), choose]
             )
 
-    def __call__(self, call: ToolCall) -> Node | None:
-        if call.kind == "model" or call.corrected:
+    def enter(self, call: ToolCall) -> Node | None:
+        if call.kind == "model" or call.is_changed_by("critic"):
             return None
         if "repeat" in self._triggers and _was_made(call):
             return _hold(call, self._before, "repeat")
         return _hold(call, self._before, "tool") if call.callee.reflect else None
 
-    def _on_error(self, call: ToolCall, error: Exception) -> Node | None:
-        if call.kind == "model" or call.corrected or isinstance(error, LimitExceeded):
+    def fail(self, call: ToolCall, error: Exception) -> Node | None:
+        is_spared = call.kind == "model" or call.guessed or call.is_changed_by("critic")
+        if is_spared or "error" not in self._triggers or isinstance(error, LimitExceeded):
             return None
         return _hold(call, self._after, error)
 
@@ -142,7 +143,7 @@ def _corrected(call: ToolCall, opinion: Opinion) -> bool:
     if call.derived or opinion.arguments in (None, call.args):
         return False
     try:
-        call.correct(opinion.arguments or {})
+        call.rewrite(opinion.arguments or {}, "critic")
     except ContractError:
         return False
     return True

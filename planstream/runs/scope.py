@@ -21,7 +21,8 @@ from planstream.asking.tool_offer import ToolOffer
 from planstream.compiler.plan import Join, Plan
 from planstream.compiler.prompts.language import describe_tools, language
 from planstream.compiler.runtime.cluster import fetched
-from planstream.compiler.runtime.hooks import Rule, refusing
+from planstream.compiler.runtime.repeats import adopt
+from planstream.compiler.runtime.rules import Rule, Ruling
 from planstream.compiler.runtime.trust import Cleared, Marked
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Message, Model, Request
@@ -246,11 +247,11 @@ class Scope:
             workspace.namer.variable(name), catalog, Budget(limits, budget) if limits else budget
         )
         child.own_model = model or child.own_model
-        workspace.adopt(child.workspace, redone=[branch.workspace for branch in redoes])
+        adopt(child.workspace, redone=[branch.workspace for branch in redoes])
         for variable, branch in (inputs or {}).items():
             branch.define_in(child.workspace, variable)
         if rule:
-            child.workspace.hooks.add_gate(refusing(rule))
+            child.workspace.add_stage(Ruling(lambda call: rule(call.callee, call.checked or {})))
         main = functools.partial(work, Scope(child), *arguments)
         return Branch(child.workspace, functools.partial(child.with_deadline, main) if limits else main)
 
@@ -278,7 +279,7 @@ class Scope:
         """One that has ended, as soon as any has. The others go on."""
         if not (branches := list(branches)):
             raise ValueError("first() needs at least one branch")
-        journal, key = self._workspace.hooks.journal, self._workspace.namer.numbered("<first>")
+        journal, key = self._workspace.journal, self._workspace.namer.numbered("<first>")
         branches = [branch for branch in branches if branch.name == journal.recall(key)] or branches
         await self._host.driver.wait(*(branch.node for branch in branches), only_one=True)
         ended = next(branch for branch in branches if branch.ended)

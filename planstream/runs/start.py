@@ -9,7 +9,6 @@ from planstream.asking.histories import as_messages
 from planstream.asking.notes import for_caller
 from planstream.asking.task import content_of
 from planstream.compiler.catalog import Catalog
-from planstream.compiler.runtime.hooks import Hooks
 from planstream.models.names import Models
 from planstream.models.protocol import Message, Model
 from planstream.runs.approval import ApprovalRequest, Approvals, Approver, Decision
@@ -128,7 +127,7 @@ async def start_run(
     logs.attach(driver, run_id)
     host = ScopeHost(catalog or Catalog(()), driver, Budget(limits), deps, run_id)
     host.agent, host.own_model = agent, model
-    host.workspace.hooks = Hooks(start_gates=[Approvals(host.inbox)], approve=approve)
+    host.workspace.stages, host.workspace.approve = (Approvals(host.inbox), host.inbox), approve
     if attach:
         attach(host)
     try:

@@ -4,21 +4,25 @@
                <----   <----   its result or its error         <----
 
 So a person approves the arguments that the hooks leave, and the journal keeps the result that they leave. If
-the person edits the arguments, the hooks are unwound, and begin again with the written arguments and the
-edits. No change of theirs is thus made twice, and what was not edited stays as the person saw it.
+the person edits the arguments, the hooks are unwound and begin again with the edited ones, so that a guard
+sees what will be made. They may then refuse the call, but nothing that they change counts.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from planstream.asking.model_hooks import call_hook
+from planstream.compiler.runtime.stages import PARKED, Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.runtime.workspace import Workspace
 from planstream.runs.approval import arguments_of
 from planstream.scheduler.errors import ContractError, Rejected, RunFailed
+from planstream.scheduler.node import Node
 from planstream.workers.contracts.contract import Misfit
 from planstream.workers.identity import Identities
 from planstream.workers.isolation import detach
@@ -49,16 +53,62 @@ class _WasEdited(BaseException):
     """Unwinds the hooks. Like a cancellation, it passes any `except Exception` in them."""
 
 
-async def wrap(call: ToolCall) -> Any:
-    """The work of a call whose workspace has hooks."""
-    hooks = call.workspace.hooks
-    hooked = _HookedCall(call, [hook.wrap_tool for hook in hooks.given if hasattr(hook, "wrap_tool")]).run
-    result = await (hooks.journal.run_nested(call, hooked) if call.callee.policy.nested else hooked())
-    if not call.attempts and call.callee.may_be_untrusted:
-        call.mark()
-    if call.started is None:  # a hook answered in its place
-        call.started = call.workspace.driver.now()
-    return result
+_METHODS = {"wrap_model": "request", "wrap_tool": "call"}
+
+
+def checked_hooks(hooks: Iterable[object]) -> list[object]:
+    """A hook that would never be called is an error, since it may be a guard."""
+    if not isinstance(hooks, Iterable) or isinstance(hooks, str):
+        raise TypeError(f"hooks must be a list, such as hooks=[Guard()], not {hooks!r:.60}")
+    for hook in (hooks := list(hooks)):
+        if isinstance(hook, type):
+            raise TypeError(f"a hook is an object, and not a class. Write {hook.__name__}().")
+        if not (names := [name for name in _METHODS if hasattr(hook, name)]):
+            raise TypeError(f"the hook {hook!r:.60} has neither a wrap_model nor a wrap_tool method")
+        for name in names:
+            if not inspect.iscoroutinefunction(getattr(hook, name)):
+                raise TypeError(
+                    f"write `async def {name}(self, {_METHODS[name]}, call_next)` in {type(hook).__name__}, "
+                    f"and have it return `await call_next({_METHODS[name]})` or something in its place"
+                )
+    return hooks
+
+
+def attach_hooks(own: Sequence[object], workspace: Workspace) -> None:
+    """An agent's hooks go inside those of its caller. One that both have runs once."""
+    workspace.hooks = [
+        *workspace.hooks,
+        *(h for h in own if all(h is not outer for outer in workspace.hooks)),
+    ]
+    if wrappers := [hook.wrap_tool for hook in workspace.hooks if hasattr(hook, "wrap_tool")]:
+        workspace.add_stage(ToolHooks(wrappers), replaces=True)
+
+
+class ToolHooks(Stage[ToolCall]):
+    """The stage that takes over the work of each call, since the hooks must await all that follows."""
+
+    rank = Rank.HOOKS
+
+    def __init__(self, wrappers: Sequence[Callable[..., Awaitable[Any]]]) -> None:
+        self._wrappers = wrappers
+
+    def enter(self, call: ToolCall) -> Node | None:
+        if call.kind != "tool":
+            return None
+        call.pooled = False
+        call.workspace.driver.submit(call)
+        return PARKED
+
+    async def work(self, call: ToolCall) -> Any:
+        hooked = _HookedCall(call, self._wrappers).run
+        result = await (
+            call.workspace.journal.run_nested(call, hooked) if call.callee.policy.nested else hooked()
+        )
+        if not call.attempts and call.callee.may_be_untrusted:
+            call.mark()
+        if call.started is None:  # a hook answered in its place
+            call.started = call.workspace.driver.now()
+        return result
 
 
 class _HookedCall:
@@ -73,8 +123,8 @@ class _HookedCall:
 
     async def run(self) -> Any:
         call = self._call
-        if call.written is not None:  # an earlier process had changed them, and its hooks will again
-            call.rewrite(call.written)
+        if call.change and call.change.by != "critic":  # in an earlier process, and it will be so again
+            call.rewrite(call.as_written, "hook")
         try:
             try:
                 return await self._through_hooks()
@@ -88,9 +138,6 @@ class _HookedCall:
 
     async def _through_hooks(self) -> Any:
         call = self._call
-        approved = call.args if call.edited else None
-        if approved is not None:
-            call.rewrite({**call.as_written, **{name: approved[name] for name in call.edits}})
         given, shown = call.args, arguments_of(call)
         results: list[tuple[Any, str]] = []
 
@@ -99,10 +146,8 @@ class _HookedCall:
                 raise TypeError("call_next takes the call that the hook was given, with any `args`")
             self._count_pass()
             arguments = _merged(given, shown, pending.args)
-            if approved is not None:
-                arguments = approved | {name: arguments[name] for name in call.edits if name in arguments}
-            if arguments is not call.args:
-                call.rewrite(arguments)
+            if arguments is not call.args and not call.is_changed_by("person"):
+                call.rewrite(arguments, "hook")
             result = await self._make()
             results.append((result, _form(result)))
             return result
@@ -132,25 +177,16 @@ class _HookedCall:
                 "Mark the tool idempotent=True if that is harmless."
             )
 
-    async def _pass_gates(self) -> None:
-        call, was_edited = self._call, self._call.edited
-        for gate in call.workspace.hooks.start_gates:
-            if node := gate(call):
-                await call.workspace.driver.wait(node)
-                if node.error:
-                    raise node.error
-            if call.settled:
-                raise RunFailed("it was cancelled")
-            if call.edited and not was_edited:
-                raise _WasEdited
-
     async def _make(self) -> Any:
         call, policy = self._call, self._call.callee.policy
+        was_edited = call.is_changed_by("person")
         try:
-            await self._pass_gates()
+            await call.pass_other_stages(until=lambda: call.is_changed_by("person") and not was_edited)
         except Exception as error:
             self._refusal = None if self._has_returned else error
             raise
+        if call.is_changed_by("person") and not was_edited:
+            raise _WasEdited
         result = await call.run_by(
             Admission(policy.run, (), (), takes_slot=True) if policy.pooled else policy.run
         )

@@ -38,7 +38,7 @@ class Recall:
             self._context = Identities().digest([conversation.prompt, task.output.written, *tools])
             # A resumed run goes on as it began, whatever the cache has learnt or lost since.
             found = self._cache.find(self._context, self._task) or ""
-            self.plan = workspace.hooks.journal.decide(workspace.namer.numbered("cache"), found)
+            self.plan = workspace.journal.decide(workspace.namer.numbered("cache"), found)
 
     def take_plan(self) -> str:
         """The cache's plan for the first turn, and "" after that."""

@@ -20,7 +20,14 @@ from planstream.compiler.prompts.language import describe_tools
 from planstream.compiler.prompts.results import HELD_BACK, ResultsView
 from planstream.compiler.runtime.nodes import value_of
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.compiler.runtime.unheeded import failure_of, is_unclear, returned_an_error, unread_within
+from planstream.compiler.runtime.unheeded import (
+    Unread,
+    WasEdited,
+    failure_of,
+    is_unclear,
+    returned_an_error,
+    unread_within,
+)
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.runs.branches import Branch
 from planstream.runs.host import host_of
@@ -102,7 +109,7 @@ class Interpreter:
         self._border = Border()
         self._inputs = self._border.inward(inputs)
         name = workspace.namer.numbered("<sandbox>")
-        now = workspace.hooks.journal.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
+        now = workspace.journal.decide(name, datetime.datetime.now(datetime.UTC).isoformat())
         self._sandbox = Sandbox(bounds, f"{scope.run_id}:{name}", datetime.datetime.fromisoformat(now))
 
     async def __aenter__(self) -> Self:
@@ -140,7 +147,7 @@ class Interpreter:
     def answer(self, block: Branch[CodeResult], output: OutputType) -> Any:
         """What a block gave to `answer`. Raises `RunFailed`, in words for its coder, if that does not fit."""
         value, trust = block.value.value, self._workspace.trust
-        if unread := block.workspace.unread:
+        if unread := block.workspace.part(Unread):
             raise RunFailed(
                 f"{HELD_BACK}\n{ResultsView(block.workspace, to=self._workspace).of_calls(unread)}"
             )
@@ -204,7 +211,8 @@ class _Calls:
             self.unheeded = str(failure_of(call))
         if isinstance(call, ToolCall):
             is_unread = is_unclear(call) and not self._is_tested(name, or_quoted=True)
-            call.workspace.unread += [*[call] * is_unread, *unread_within(call)]
+            call.workspace.part(Unread).extend([*[call] * is_unread, *unread_within(call)])
+            self.unheeded = str(WasEdited.of(call)) if call.is_changed_by("person") else self.unheeded
         if future is None:
             return outcome
         self._ready[future] = outcome

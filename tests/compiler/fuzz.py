@@ -21,11 +21,12 @@ else:
     instrumenting = contextlib.nullcontext()
 
 with instrumenting:
+    from planstream.compiler.check.tellings import Tellings
+
     from planstream import Limits, PlanError, PlanstreamError, run_plan, tool
     from planstream.compiler.catalog import Catalog
     from planstream.compiler.check.parser import Parser
     from planstream.compiler.check.symbols import Namer, Symbols
-    from planstream.compiler.check.tellings import Tellings
     from planstream.compiler.compute import changes, methods, modules
     from planstream.tools.extract import MODEL_TOOLS
 

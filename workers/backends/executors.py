@@ -20,8 +20,8 @@ def on_executor(executor: Executor) -> RunJob:
             future = executor.submit(copy_context().run, call_to_the_end, job.bound())
         else:
             future = executor.submit(run_packed, pack_call(portable(job)))
-        if late := job.on_late_end:
-            future.add_done_callback(lambda _: late())
+        job.handed_over()
+        future.add_done_callback(lambda _: job.came_back())
         await until_done(future)
         return job.accept(future.result() if shares_memory else outcome_of(future.result()))
 

@@ -42,11 +42,10 @@ async def _on_thread(job: Job) -> Any:
 
     def afterwards() -> None:
         mark()
-        if job.on_late_end:
-            job.on_late_end()
+        job.came_back()
 
     try:
-        return await on_thread(job.bound(), afterwards, (*job.call.prepare, mark))
+        return await on_thread(job.bound(), afterwards, (job.handed_over, *job.call.prepare, mark))
     finally:
         if len(marks) == 2:
             job.call.lag += max(job.host.driver.now() - began - (marks[1] - marks[0]), 0)

@@ -40,6 +40,7 @@ def retried(run: RunJob, retries: int, *, writes: bool, harmless: bool) -> RunJo
                     raise
             backoff = min(FIRST_DELAY * 2 ** min(attempt - 1, 20), LONGEST_DELAY)
             job.host.driver.note_wait(job.call, "retry")
+            job.host.driver.between_tries(job.call)
             await anyio.sleep(max(asked, backoff / 2) + _jitter.uniform(0, backoff / 2))
 
     return retry

@@ -239,7 +239,7 @@ class _Exploration:
             self._totals[passed] = self._totals.get(passed, 0) + node.score / BEST
         # Two may be accepted at once. A resumed run must choose the same, since its writes may have begun.
         workspace = host_of(scope).workspace
-        journal, name = workspace.hooks.journal, workspace.namer.prefix
+        journal, name = workspace.journal, workspace.namer.prefix
         if path.answer and node.score >= options.accept and journal.decide(self._choice, name) == name:
             self._search.solve(node)
         elif verdict.dead_end or path.answer:
