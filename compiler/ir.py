@@ -34,7 +34,8 @@ class Exit(enum.Enum):
 class Uses:
     """A summary of what a part of a plan may read, assign and do.
 
-    It is known before it is known whether that part runs.
+    It is known before it is known whether that part runs. `since` counts the assignments and changes that
+    the plan's text has before it.
     """
 
     names: set[str] = field(default_factory=set)
@@ -48,6 +49,7 @@ class Uses:
     calls: bool = False
     ends: bool = False
     size: int = 0
+    since: int = 0
 
     def include(self, other: Uses) -> None:
         self.names |= other.names

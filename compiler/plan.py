@@ -10,7 +10,7 @@ from planstream.compiler import ir
 from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Symbols
 from planstream.compiler.lower.expressions import Lowering
-from planstream.compiler.lower.leaving import rewind, settle
+from planstream.compiler.lower.leaving import mark_decided, rewind, settle
 from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
@@ -293,6 +293,7 @@ class Plan:
             rewind(bindings, ending, self._blocks.trail, self._lowering)
             self._unfinished = set()
         settle(bindings, self.parser.symbols, self._lowering, self._unfinished)
+        mark_decided(bindings, self.parser.symbols, self._lowering, self._workspace.trust)
         self._driver.advance()
 
 

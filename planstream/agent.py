@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, Generic, Self, Unpack
+from typing import Any, Generic, Literal, Self, Unpack
 
 from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
@@ -78,6 +78,8 @@ class Agent(Generic[Output]):
         shapes: The path of a file from `planstream shapes`, for the tools that declare no result.
         hooks: Objects with an `async wrap_model(request, call_next)`, an `async wrap_tool(call, call_next)`
             or both. They see every call of its runs, and the first in the list is the outermost.
+        untrusted: With "withhold", no model that chooses actions reads an `untrusted` tool's text. With
+            "gate" it does, and from then on its writes and its calls of such tools need approval.
     """
 
     def __init__(
@@ -95,8 +97,12 @@ class Agent(Generic[Output]):
         raw: bool = False,
         shapes: str | os.PathLike[str] | None = None,
         hooks: Iterable[object] = (),
+        untrusted: Literal["withhold", "gate"] = "withhold",
     ) -> None:
         check_options(limits, approve)
+        if untrusted not in ("withhold", "gate"):
+            raise ValueError(f'untrusted must be "withhold" or "gate", not {untrusted!r:.60}')
+        self._gates = untrusted == "gate"
         self.model = as_model(model)
         self.instructions = instructions
         self._strategy = as_strategy(strategy)
@@ -234,7 +240,12 @@ class Agent(Generic[Output]):
         turns = check_task(task, history)
         check_decisions(decisions, run_id)
         drive = (storage or Storage(self._store, decisions)).drive(
-            lambda: {**header_of(task), "history": jsonable(turns), "strategy": name_of(self._strategy)},
+            lambda: {
+                **header_of(task),
+                "history": jsonable(turns),
+                "strategy": name_of(self._strategy),
+                "own_tools": settings.get("tools") is not None,
+            },
             self._output_type,
             may_hand_over=name_of(self._strategy) in STRATEGIES,
         )
@@ -258,6 +269,7 @@ class Agent(Generic[Output]):
         host.own_model, host.extractor = self.model, None
         host.workspace.approve = self._approve or host.workspace.approve
         host.workspace.heeds_results = True
+        host.workspace.trust.gates = self._gates
         attach_hooks(self._hooks, host.workspace)
         review_marked_tools(scope)
         instructions = await instructions_for(self.instructions, host.deps)

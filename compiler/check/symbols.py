@@ -103,7 +103,9 @@ class Symbols:
         self._regions: list[_Region] = []
         self._temporaries = 0
         self._undo: list[tuple[dict[str, Any], str, Any]] = []
-        self._assigned: list[str] = []
+        self._touched: list[
+            str | Kin
+        ] = []  # each variable assigned and each kin changed, in the text's order
 
     def where(self, node: ast.expr | ast.stmt | ast.keyword) -> Where:
         return Where.of(self.line, node)
@@ -134,7 +136,7 @@ class Symbols:
             self._save(self.kinship.kins, variable)
             self.kinship.kins[variable] = kin or Kin()
         self.shapes[variable] = shape
-        self._assigned.append(variable)
+        self._touched.append(variable)
         if variable in self.definitions or variable in self.meanings:
             self._save(self.definitions, variable)
             self.definitions.pop(variable, None)
@@ -144,7 +146,7 @@ class Symbols:
         variable = self.resolve(name)
         self.shapes.pop(variable, None)
         self.meanings[variable] = meaning
-        self._assigned.append(variable)
+        self._touched.append(variable)
         if variable == name:
             self._save(self.definitions, name)
             is_import = isinstance(meaning, str)
@@ -155,6 +157,13 @@ class Symbols:
         """Note that a value of this kin, which `variable` holds if it is given, is changed in place."""
         self.uses.changes.add((variable, kin))
         self.kinship.change(kin)
+        self._touched.append(kin)
+
+    def touched(self, since: int) -> set[str]:
+        """The variables that the text has assigned, or may have changed, from that count of `Uses` on."""
+        touched = set(self._touched[since:])
+        kins = {kin.root for kin in touched if isinstance(kin, Kin)}
+        return {name for name in self.shapes if name in touched or kins & self.kinship.of(name).levels()}
 
     def _save(self, table: dict[str, Any], name: str) -> None:
         if self._undo:
@@ -166,7 +175,7 @@ class Symbols:
         It returns the variables whose shapes may not be those that they had at the ending.
         """
         self._undo.append(({}, "", None))
-        length, assigned = len(self._undo), len(self._assigned)
+        length, assigned = len(self._undo), len(self._touched)
         regions = list(self._regions)
 
         def rewind() -> set[str]:
@@ -174,14 +183,15 @@ class Symbols:
                 table, name, old = self._undo.pop()
                 table.pop(name, None)
                 table.update({} if old is None else {name: old})
-            return set(self._assigned[assigned:]).union(*(region.before for region in regions))
+            later = {name for name in self._touched[assigned:] if isinstance(name, str)}
+            return later.union(*(region.before for region in regions))
 
         return rewind
 
     @contextmanager
     def recording(self) -> Iterator[Uses]:
         """Collects what the expressions checked within the block use."""
-        outer, inner = self.uses, Uses()
+        outer, inner = self.uses, Uses(since=len(self._touched))
         self.uses = inner
         try:
             yield inner
@@ -215,7 +225,7 @@ class Symbols:
 
     def enter_region(self, uses: Uses) -> None:
         self._regions.append(_Region(self.uses, len(self.namer.taken)))
-        self.uses = uses
+        self.uses, uses.since = uses, len(self._touched)
 
     def switch_arm(self) -> None:
         """Only one arm of an if runs, so the second starts from what was known before the first."""

@@ -14,9 +14,10 @@ from planstream.compiler.lower.jumps import Ending
 from planstream.compiler.lower.operations import Operations
 from planstream.compiler.runtime.bindings import Bindings
 from planstream.compiler.runtime.frames import UNBOUND, operands_at
-from planstream.compiler.runtime.guards import Trail
+from planstream.compiler.runtime.guards import NEVER, Trail
 from planstream.compiler.runtime.heap import NotYet
 from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.views import View
 from planstream.compiler.shapes import after_changes, shape_of_value
 from planstream.scheduler.node import Node
@@ -64,3 +65,13 @@ def settle(bindings: Bindings, symbols: Symbols, operations: Operations, unfinis
                 bindings.shapes[name] = after_changes(bindings.shapes[name])
     for name in variables.keys() - bindings.shapes.keys():
         del variables[name]
+
+
+def mark_decided(bindings: Bindings, symbols: Symbols, operations: Operations, trust: Trust) -> None:
+    """An exit that untrusted text could take decides each variable that the text after it touches."""
+    order = operations.order
+    if (since := order.exits.first_untrusted(order.root, trust)) is not None:
+        for name in symbols.touched(since):
+            origin = operand.origin if isinstance(operand := bindings.variables[name], Node) else None
+            conditions = order.exits.conditions(NEVER, order.root)
+            bindings.variables[name] = operations.finished(value_of(operand), [origin, conditions])

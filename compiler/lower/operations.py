@@ -142,7 +142,7 @@ class Operations:
         self.order.hold(region, writes=uses.writes, ends=uses.ends or bool(uses.raises))
         self.may_end |= uses.ends
         if uses.ends or uses.raises:
-            self.order.exits.add(end, region, self.order.root if uses.ends else inner.guard)
+            self.order.exits.add(end, region, self.order.root if uses.ends else inner.guard, uses.since)
         for name in uses.narrowed:  # even if the region never runs
             if before[name] is not UNBOUND:
                 self.withhold(before[name], inner)

@@ -130,7 +130,7 @@ class ResultsView:
             for (label, value, _), untrusted in zip(entries, marked, strict=True)
         ]
         lines = self._fit(veiled)
-        note = [VEILED] if any(marked) and not self._reader else []
+        note = [VEILED] if any(marked) and not (self._reader or self._trust.gates) else []
         unveiled = {
             line: f"{cut(label, LONGEST_LABEL)} -> {WITHHELD}"
             for line, (label, _), untrusted in zip(lines, veiled, marked, strict=False)
@@ -145,7 +145,7 @@ class ResultsView:
             if not self._workspace.trust.is_marked(_origin(action.operand)):
                 return cut(as_text(value) or '""', self._limit)
             text = cut(as_json(self._trust.veil(value, name)), self._limit)
-            return f"{name} = {text}\n{VEILED} {REFER.format(name)}"
+            return text if self._trust.gates else f"{name} = {text}\n{VEILED} {REFER.format(name)}"
         for node, where in failed.failures if failed else ():
             if where.line is action.line and node.error:
                 problem = describe(node.error) if self._may_quote(node) else type(node.error).__name__

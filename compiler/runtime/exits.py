@@ -18,15 +18,22 @@ class Exits:
 
     def __init__(self) -> None:
         self._all: list[tuple[Position, Node, Guard]] = []
+        self._since: dict[Node, int] = {}
         self._unjudged: list[tuple[Position, int]] = []  # a heap, so that each is looked at once
         self._first_untrusted: dict[Guard, Position] = {}
 
-    def add(self, position: Position, region: Node, guard: Guard) -> None:
+    def add(self, position: Position, region: Node, guard: Guard, since: int) -> None:
+        self._since[region] = since
         heapq.heappush(self._unjudged, (position, len(self._all)))
         self._all.append((position, region, guard))
 
     def conditions(self, before: Position, guard: Guard | None = None) -> list[Origin]:
         return [region.origin for at, region, left in self._all if at < before and guard in (left, None)]
+
+    def first_untrusted(self, guard: Guard, trust: Trust) -> int | None:
+        """Where the text begins, as `Uses.since` counts, that an untrusted result let run or kept from it."""
+        regions = (region for _, region, left in self._all if left is guard)
+        return min((self._since[r] for r in regions if trust.is_marked(r.origin)), default=None)
 
     def is_untrusted(self, position: Position, guard: Guard, trust: Trust) -> bool:
         """For a write whose turn has come, by when all the conditions before it have been decided."""

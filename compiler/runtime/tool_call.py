@@ -34,6 +34,7 @@ class ToolCall(Call):
 
     Attributes:
         checked: Its arguments as the tool gets them, while it is going on.
+        sources: The origin of its arguments.
         items: The operands of the loops round it, which are a part of a write's words.
         twin: The equal call whose outcome it shares, or for whose sake it was refused.
         inner: Of a recipe or an agent, a workspace for each try.
@@ -44,7 +45,8 @@ class ToolCall(Call):
 
     __slots__ = (
         "_awaited", "_failure", "_stage", "advice", "callee", "change", "checked", "identity", "inner",
-        "is_retry", "items", "key", "lap", "order", "resource", "site", "twin", "workspace",
+        "is_retry", "items", "key", "lap", "order", "resource", "site", "sources",
+        "twin", "workspace",
     )  # fmt: skip
 
     def __init__(
@@ -57,9 +59,12 @@ class ToolCall(Call):
         workspace: Workspace,
     ) -> None:
         tool, needs, control = site.tool, pending(arguments.values()), frame.control
+        self.sources = parents = origin_of(needs)
         if site.after:
             needs += pending([frame.variables[name] for name in site.after])
-        parents = origin_of(needs) if control is None else [control, origin_of(needs)]
+            parents = origin_of(needs)
+        if control is not None:
+            parents = [control, parents]
         self.items = frame.items if site.text else ()
         Call.__init__(
             self, name, tool.name, site.kind, needs + pending(self.items) if self.items else needs, parents

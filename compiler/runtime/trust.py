@@ -16,6 +16,8 @@ approval. A scope that holds text has had the words themselves, so what it gives
 
 Text that is hidden from a model is not lost. `veil` and `withhold` put it aside, and `read_withheld` hands it
 to the model that writes the final answer, which has no tools.
+
+An agent may `gate` in place of that. Its models are then shown the text, and it `has_read` it from then on.
 """
 
 from __future__ import annotations
@@ -68,6 +70,8 @@ class Trust:
         self.saw_numbers: bool = bool(outer and outer.saw_numbers)
         self.holds_text: bool = bool(outer and outer.holds_text)
         self.withheld: dict[str, Any] = {}
+        self.gates: bool = bool(outer and outer.gates)
+        self.has_read: bool = bool(outer and outer.has_read)
 
     @property
     def exposed(self) -> bool:
@@ -137,6 +141,10 @@ class Trust:
     def see_text(self) -> None:
         self.holds_text = True
 
+    def read(self) -> None:
+        """Note that a model that chooses actions has been given the text itself."""
+        self.saw_numbers = self.holds_text = self.has_read = True
+
     def withhold(self, label: str, value: Any) -> None:
         self.withheld[label] = value
 
@@ -155,9 +163,14 @@ class Trust:
         """Note that this scope goes on with the conversation of another."""
         self.withheld.update(earlier.withheld)
         self.saw_numbers |= earlier.exposed
+        if earlier.has_read:
+            self.read()
 
     def veil(self, value: Any, label: str | None = None) -> Any:
         """An untrusted value without its text. With a `label`, that text is put aside for the answer."""
+        if self.gates:
+            self.read()
+            return value
 
         def veiled(part: Any, depth: int) -> Any:
             if part is None:
@@ -181,6 +194,9 @@ class Trust:
     def hand_out(self, texts: Mapping[str, str]) -> None:
         """Note that a strategy's code was given these texts, each with the veiled form that stands for it."""
         self.read_withheld()
+        if self.gates:
+            self.read()
+            return
         for text, veiled in texts.items():
             self._handed_out[text] = self._handed_out[json.dumps(text, ensure_ascii=False)[1:-1]] = veiled
 

@@ -50,7 +50,7 @@ async def read_reply(
     If the model `acts`, the request is veiled. A stream that breaks before it has said anything is asked for
     again, and any other raises.
     """
-    trust, room = workspace.trust if acts else None, profile_of(model).context
+    room = profile_of(model).context
     delays, begun = list(RETRY_DELAYS), False
 
     def note(chunk: str | ToolUse) -> bool | None:
@@ -60,7 +60,7 @@ async def read_reply(
 
     while True:
         kept = compacted(request.messages, room)
-        messages = [encodable(_as_sent(message, trust)) for message in kept]
+        messages = [encodable(_as_sent(message, workspace.trust, acts=acts)) for message in kept]
         sent = replace(
             request,
             messages=messages if request.tools else list(words_of(messages)),
@@ -76,10 +76,10 @@ async def read_reply(
         await anyio.sleep(delays.pop(0))
 
 
-def _as_sent(message: Message, trust: Trust | None) -> Message:
+def _as_sent(message: Message, trust: Trust, *, acts: bool) -> Message:
     if message.get(UNTRUSTED):
-        return {"role": message["role"], "content": EARLIER}
-    if trust and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
+        return {"role": message["role"], "content": text_of(message) if trust.gates else EARLIER}
+    if acts and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
         return with_text(bare(message), veiled)
     return bare(message)
 

@@ -14,9 +14,11 @@ from planstream.chats.state import ChatState, Closed, OpenMessage, Variable
 from planstream.compiler.compute.changes import Default
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.frames import UNBOUND
+from planstream.compiler.runtime.leaks import EARLIER_RESULT, Leaks
 from planstream.compiler.runtime.nodes import has_value, value_of
 from planstream.compiler.runtime.repeats import Repeats
 from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.writes import (
     Carried,
     Writes,
@@ -56,6 +58,8 @@ class Carrier:
         workspace.trust.words.update(state.safe_words)
         if state.exposed:
             workspace.trust.see_numbers()
+        if state.has_read:
+            workspace.trust.read()
         if state.exposed or any(variable.untrusted for variable in state.variables.values()):
             workspace.trust.mark(_EARLIER_CALLS, None)
         types = [getattr(tool.contract, "result_type", None) for tool in workspace.catalog.tools.values()]
@@ -65,7 +69,10 @@ class Carrier:
             except Unstorable:  # its class has gone, and the model is told so if it uses the name
                 workspace.bindings.lost.add(name)
                 continue
-            workspace.define_result(name, value, None, untrusted=variable.untrusted)
+            origin = EARLIER_RESULT if variable.private else None
+            workspace.define_result(name, value, origin, untrusted=variable.untrusted)
+            if variable.untrusted and not variable.private:
+                Leaks.of(workspace).earlier.append(value)
             self._restored[name] = workspace.bindings.variables[name]
 
     def closed(self, *, answered: bool) -> Closed:
@@ -93,6 +100,7 @@ class Carrier:
             carried=[] if answered else [*_carried(host), *(made for _, made, _ in unreplayed)],
             safe_words=sorted(trust.words.difference(state.safe_words)) if trust.marked else [],
             exposed=trust.saw_numbers,  # only now, since the report may have shown some
+            has_read=trust.has_read,
             results=host.workspace.namer.results,
         )
 
@@ -104,9 +112,14 @@ class Carrier:
                 continue
             changed[name] = None
             if has_value(operand) and name in host.workspace.bindings.shapes:
-                untrusted = trust.is_marked(operand.origin if isinstance(operand, Node) else None)
+                origin = operand.origin if isinstance(operand, Node) else None
                 with suppress(Unstorable):
-                    changed[name] = _stored(as_fetched(value_of(operand)), untrusted)
+                    changed[name] = variable = _stored(as_fetched(value_of(operand)))
+                    variable.untrusted = trust.is_marked(origin)
+                    is_as_returned = isinstance(operand, ToolCall) and operand.callee.untrusted
+                    variable.private = not is_as_returned and (
+                        trust.has_read or Leaks.of(host.workspace).is_private(origin)
+                    )
         return changed
 
 
@@ -142,8 +155,8 @@ def _carried(host: ScopeHost) -> list[Carried]:
     return carried
 
 
-def _stored(value: Any, untrusted: bool = False) -> Variable:
-    variable = Variable(value=encode(value), untrusted=untrusted)
+def _stored(value: Any) -> Variable:
+    variable = Variable(value=encode(value))
     if type(value) is Counter:
         variable.kind = "Counter"
     elif type(value) is defaultdict and isinstance(value.default_factory, Default):
@@ -177,9 +190,11 @@ def _with_report(
         # A plan gave the answer, so the model never wrote it, and is not to think that it did.
         *messages, answer = messages
         messages.append(noted(answer, sent=None))
-        ending = (
-            EARLIER if answer.get(UNTRUSTED) else f"The user was answered:\n{without_tags(answer['content'])}"
-        )
+        trust = host.workspace.trust
+        if answer.get(UNTRUSTED) and trust.gates:
+            trust.read()
+        is_withheld = answer.get(UNTRUSTED) and not trust.gates
+        ending = EARLIER if is_withheld else f"The user was answered:\n{without_tags(answer['content'])}"
     if not (ending or changes or results):
         return messages
     report = user_message(paragraphs(results and f"Results:\n{results}", changes, ending))

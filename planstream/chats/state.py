@@ -38,12 +38,14 @@ class Variable(BaseModel):
     Attributes:
         kind: For a dict that the journal's encoding would make a plain one.
         default: For a defaultdict, what a missing key is given.
+        private: Whether it may hold what a tool that is not `untrusted` has returned.
     """
 
     value: Any
     kind: Literal["Counter", "defaultdict"] | None = None
     default: Variable | None = None
     untrusted: bool = False
+    private: bool = True
 
 
 class OpenMessage(BaseModel):
@@ -72,6 +74,7 @@ class Closed(BaseModel):
         carried: The writes of the messages since the last that was answered.
         safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
         exposed: Whether the model has been shown numbers of an untrusted value.
+        has_read: Whether it has been shown the text.
         results: How many actions have had their result named, as in `result3`.
     """
 
@@ -80,6 +83,7 @@ class Closed(BaseModel):
     doubts: list[Doubt]
     safe_words: list[str]
     exposed: bool
+    has_read: bool = False
     results: int
     definitions: dict[str, Definition] = {}
     carried: list[Carried] = []
@@ -98,6 +102,7 @@ class ChatState(BaseModel):
     carried: list[Carried] = []
     safe_words: list[str] = []
     exposed: bool = False
+    has_read: bool = False
     results: int = 0
     runs: list[str] = []  # the run ids of the messages that were closed
     last_run: str | None = None  # of the last of those
@@ -147,6 +152,7 @@ class ChatState(BaseModel):
         self.open, self.answered = None, self.answered + 1
         self.messages += closed.messages
         self.definitions, self.carried = closed.definitions, closed.carried
+        self.has_read = closed.has_read
         self.safe_words += closed.safe_words
         self.doubts, self.exposed, self.results = closed.doubts, closed.exposed, closed.results
         for name, variable in closed.variables.items():

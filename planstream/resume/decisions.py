@@ -35,7 +35,8 @@ class Decisions:
     A decision holds for one node with exactly those arguments and, if the call is in doubt, for that one try.
     """
 
-    def __init__(self, past: Past, write: Callable[[Entry], None]) -> None:
+    def __init__(self, past: Past, write: Callable[[Entry], None], message: int = 1) -> None:
+        self._suffix = f"@m{message}" if message > 1 else ""  # each message of a chat names its calls afresh
         self._past = past
         self._write = write
         self._waiting: dict[ToolCall, tuple[Why, str | None]] = {}
@@ -65,19 +66,18 @@ class Decisions:
     def _doubt_of(self, label: str) -> Entry | None:
         """Whoever has looked into a crash need not wait to be asked."""
         for (node, of_call), trail in self._past.trails.items():
-            if label == node and trail.intent and not trail.outcome:
+            if label == node + self._suffix and trail.intent and not trail.outcome:
                 return self._request((node, of_call), trail.intent["id"])
         return None
 
     def _request(self, key: Key, doubt: str | None, shown: Entry | None = None) -> Entry:
         """Each thing that is asked has its own label, so a yes that is sent twice approves nothing new."""
         request = {"type": "request", "node": key[0], "digest": key[1], "doubt": doubt, **(shown or {})}
-        for number in itertools.count(1):
-            label = key[0] if number == 1 else f"{key[0]}@{number}"
-            asked = self._past.requests.get(label, request)
-            if all(asked.get(part) == request.get(part) for part in ("node", "digest", "doubt", "shown")):
-                break
-        return request | {"label": label}
+        asked, name = self._past.requests, key[0] + self._suffix
+        parts = ("node", "digest", "doubt", "shown")
+        same = (label for label, old in asked.items() if all(old.get(p) == request.get(p) for p in parts))
+        labels = itertools.chain([name], (f"{name}@{number}" for number in itertools.count(2)))
+        return request | {"label": next(same, None) or next(new for new in labels if new not in asked)}
 
     def on_doubt(self, call: ToolCall, doubt: str) -> Entry | None:
         return self._past.decisions.get((*self._past.key_of(call), doubt))

@@ -48,7 +48,8 @@ async def run_stored(
             check_same_run(host.run_id, past.header, header)
         elif journal.past:
             raise JournalError(f"the store keeps a chat under {host.run_id!r}. Give this run another run_id.")
-        recorder = Recorder(host, past, None if past.output else journal, doubts)
+        message = header["chat"][1] + 1 if "chat" in header else 1
+        recorder = Recorder(host, past, None if past.output else journal, doubts, message)
         recorder.divergence.check_tools("", host.workspace.catalog)
         recorder.decisions.take(host.run_id, decisions)
         interrupts = Interrupts(host, past, journal.past)

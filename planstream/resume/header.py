@@ -17,3 +17,8 @@ def check_same_run(run_id: str, before: Entry, now: Entry) -> None:
                 f"run {run_id!r} was started with {what}. Give the same to go on with it, and keep each "
                 "run_id for one piece of work."
             )
+    if before.get("own_tools") and not now.get("own_tools"):
+        raise JournalError(
+            f"run {run_id!r} was given `tools` of its own, and must not go on with all of its agent's. "
+            "Give the same `tools` again."
+        )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
 from planstream.compiler.catalog import Catalog
+from planstream.compiler.runtime.leaks import Leaks
 from planstream.compiler.runtime.refusals import Excused, Refused
 from planstream.compiler.runtime.sameness import is_same_tool, keys_of
 from planstream.compiler.runtime.stages import Rank, Stage
@@ -35,8 +36,8 @@ class ApprovalRequest:
     """A request for a person to decide on one tool call.
 
     Attributes:
-        node: The key of its decision. It is the call's name, or as in `paid@2` if something else was asked
-            under that name before.
+        node: The key of its decision. It is the call's name, with a suffix as in `paid@2` or `paid@m3` if its
+            run or its chat may have asked something else under that name before.
         args: Exactly what the tool would get.
         reason: Why a person is asked, in words. `kind` says the same for a program.
     """
@@ -89,6 +90,8 @@ def why_of(call: ToolCall) -> Why | None:
         ):
             return "untrusted"
         if call.derived and tool.policy.nested and tool.policy.nested.acts_on_arguments:
+            return "untrusted"
+        if tool.may_be_untrusted and Leaks.of(workspace).may_leak(call):
             return "untrusted"
     if callable(tool.approval):
         return "approval" if call_by_name(tool.approval, detach(arguments_of(call))) else None

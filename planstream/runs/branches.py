@@ -79,7 +79,7 @@ class Branch(Generic[T]):
         if not self.untrusted:
             return cut(as_json(self.value), LONGEST_REPORT)
         veiled = self._outer.trust.veil(self.node.value, self._label)
-        return f"{cut(as_json(veiled), LONGEST_REPORT)} ({VEILED})"
+        return cut(as_json(veiled), LONGEST_REPORT) + f" ({VEILED})" * (not self._outer.trust.gates)
 
     @property
     def untrusted(self) -> bool:

@@ -53,6 +53,9 @@ async def perform(scope: Scope, strategy: Strategy, task: Task) -> Any:
     host.has_own_strategy = not str(getattr(strategy, "__module__", "")).startswith("planstream.")
     trust = host.workspace.trust
     trust.declare(task.output.schema)
+    if trust.gates and any(message.get(UNTRUSTED) for message in task.history):
+        trust.mark("<history>", None)
+        trust.read()
     try:
         output = await strategy(scope, task)
         host.has_own_strategy = False

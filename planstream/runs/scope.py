@@ -99,8 +99,9 @@ class Scope:
 
     def language(self, *, tagged: bool = True, example: bool = True) -> str:
         """The built-in prompt that teaches plans, for a `Conversation` with the same `tagged`."""
-        untrusted = self._workspace.catalog.may_be_untrusted
-        return language(tagged=tagged, replies=self.limits.model_calls, example=example, untrusted=untrusted)
+        untrusted, gates = self._workspace.catalog.may_be_untrusted, self._workspace.trust.gates
+        replies = self.limits.model_calls
+        return language(tagged=tagged, replies=replies, example=example, untrusted=untrusted, gates=gates)
 
     async def turn(
         self, conversation: Conversation, *, sample: int | None = None, written: str | None = None

@@ -141,6 +141,8 @@ class Interpreter:
         if not trust.holds_text:
             return cut(ran.text, room)
         value = trust.veil(ran.value)
+        if trust.gates:
+            return cut(ran.text, room)
         trust.withhold(f"output of {block.name}", ran.text)
         return f"{'It raised an exception.' if ran.error else as_json(value)}\n{WITHHELD}"
 
