@@ -157,7 +157,7 @@ class Driver:
     def _begin_grace(self, call: Call) -> None:
         assert call.cancel_scope is not None
         scope = call.cancel_scope
-        scope.deadline = min(scope.deadline, anyio.current_time() + call.budget.limits.grace * scope.shield)
+        scope.deadline = min(scope.deadline, anyio.current_time() + call.budget.grace * scope.shield)
         if scope.shield:
             IN_GRACE.add(call)
 

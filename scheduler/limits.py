@@ -93,6 +93,10 @@ class Budget:
         return self.aborted or next((budget._error for budget in self._chain if budget._error), None)
 
     @property
+    def grace(self) -> float:
+        return min(budget.limits.grace for budget in self._chain)
+
+    @property
     def aborted(self) -> PlanstreamError | None:
         return self._chain[0]._abort
 

@@ -84,8 +84,9 @@ class ResultsView:
         return self._results([(self.heading(call), call.value, call.name) for call in calls], None).text
 
     def is_untrusted(self, join: Join, since: Checkpoint | None) -> bool:
+        """Whether the results hold text that is to be kept from a planner."""
         trust = self._workspace.trust
-        return bool(trust.marked) and trust.is_marked(
+        return bool(trust.marked and not trust.gates) and trust.is_marked(
             [source for _, _, source in self._entries(join, since or Checkpoint())[0]]
         )
 

@@ -5,6 +5,7 @@ choose where the rest of those arguments goes. Whatever another tool has returne
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from planstream.compiler.runtime.tool_call import ToolCall
@@ -17,26 +18,28 @@ SHORTEST_SECRET = 4  # characters. A shorter text may occur inside an argument b
 
 
 class Leaks:
-    """The tool calls of a whole run by name, and the outsiders' text that they have brought in.
+    """Judges the calls of one whole run.
 
     Attributes:
-        earlier: Such text from a chat's earlier messages.
+        earlier: Outsiders' text from a chat's earlier messages.
     """
 
     def __init__(self, workspace: Workspace) -> None:
         self.earlier: list[Any] = []
-        self._all, self._count = workspace.driver.calls, 0
-        self._by_name: dict[str, ToolCall] = {}
+        self._driver = workspace.driver
 
     @staticmethod
     def of(workspace: Workspace) -> "Leaks":
         return Leaks.of(workspace.outer) if workspace.outer else workspace.part(Leaks)
 
+    def _find(self, name: str) -> ToolCall | None:
+        with suppress(KeyError):
+            return call if isinstance(call := self._driver.find(name), ToolCall) else None
+        return None
+
     @property
-    def _calls(self) -> dict[str, ToolCall]:
-        self._by_name |= {call.name: call for call in self._all[self._count :] if isinstance(call, ToolCall)}
-        self._count = len(self._all)
-        return self._by_name
+    def _finished(self) -> list[ToolCall]:
+        return [call for call in self._driver.calls if isinstance(call, ToolCall) and call.state == DONE]
 
     def may_leak(self, call: ToolCall) -> bool:
         trust = call.workspace.trust
@@ -59,32 +62,28 @@ class Leaks:
         return any(map(self._is_own, self._behind(origin)))
 
     def _is_own(self, name: str) -> bool:
-        call = self._calls.get(name)
+        call = self._find(name)
         return (
             bool(call and call.kind == "tool" and not call.callee.may_be_untrusted) or name == EARLIER_RESULT
         )
 
     def _behind(self, origin: Origin) -> set[str]:
         """The calls whose results went into a value. What an outsider returns holds nothing of its inputs."""
-        names, new, calls = set[str](), call_names([origin]), self._calls
+        names, new = set[str](), call_names([origin])
         while new:
             names |= new
-            inner = (calls[name] for name in new if name in calls and not calls[name].callee.untrusted)
-            new = call_names(call.parents for call in inner) - names
+            calls = filter(None, map(self._find, new))
+            new = call_names(call.parents for call in calls if not call.callee.untrusted) - names
         return names
 
     def _only_quotes(self, call: ToolCall) -> bool:
         """Whether each argument occurs in the outsiders' own text, as a link does."""
-        results = [
-            made.value for made in self._calls.values() if made.callee.untrusted and made.state == DONE
-        ]
+        results = [made.value for made in self._finished if made.callee.untrusted]
         texts = list(_texts([self.earlier, results]))
         return all(any(part in text for text in texts) for part in _texts(_given(call)))
 
     def _holds_a_result(self, call: ToolCall) -> bool:
-        results = [
-            made.value for name, made in self._calls.items() if made.state == DONE and self._is_own(name)
-        ]
+        results = [made.value for made in self._finished if self._is_own(made.name)]
         parts = list(_texts(_given(call)))
         return any(text in part for text in _texts(results) if len(text) >= SHORTEST_SECRET for part in parts)
 

@@ -32,7 +32,7 @@ class Lingering(Stage[ToolCall]):
 
     def end(self, call: ToolCall) -> None:
         if call.must_finish and call.state != DONE and call.idempotency_key in RUNNING:
-            self._until[call] = anyio.current_time() + call.budget.limits.grace
+            self._until[call] = anyio.current_time() + call.budget.grace
             call.advice = "It may still be running."
 
     def enter(self, call: ToolCall) -> Node | None:
