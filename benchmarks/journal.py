@@ -12,7 +12,7 @@ from planstream import run_plan, tool
 SIZE = 1_000
 
 
-def ours(effect: str | None, store: Path) -> float:
+def ours(effect: str, store: Path) -> float:
     plan = "x0 = call(0)\n" + "".join(f"x{i} = call({i}, x{i - 1})\n" for i in range(1, SIZE))
 
     async def call(i: int, after: int = 0) -> int:
@@ -42,16 +42,9 @@ def main() -> None:
             mode: in_fresh_process(langgraph, mode, Path(folder, f"{mode}.db")) for mode in ("async", "sync")
         }
         rows = []
-        for effect, mode in (("read", "async"), (None, "async"), ("write", "sync")):
+        for effect, mode in (("read", "async"), ("write", "sync")):
             cost = in_fresh_process(ours, effect, store)
-            rows.append(
-                [
-                    effect or "unset",
-                    f"{cost:.0f}",
-                    f"{peer[mode]:,.0f} ({mode})",
-                    f"1/{peer[mode] / cost:.1f}",
-                ]
-            )
+            rows.append([effect, f"{cost:.0f}", f"{peer[mode]:,.0f} ({mode})", f"1/{peer[mode] / cost:.1f}"])
         table(
             f"Microseconds a call, on a chain of {SIZE:,}",
             ["Effect", "planstream", "LangGraph", "Ratio"],

@@ -26,9 +26,9 @@ class Planner:
 
     async def stream(self, request: Request) -> Any:
         for line in (
-            f"a = echo({request.messages[-1]['content']!r})\n",
+            f"<plan>\na = echo({request.messages[-1]['content']!r})\n",
             "b = [echo(a), echo(a + '!')]\n",
-            "answer(b[1])",
+            "answer(b[1])\n</plan>",
         ):
             await asyncio.sleep(0)
             yield line
@@ -95,7 +95,7 @@ def rate_limit() -> str:
     server.start()
     port, calls = receive.recv(), 1001
 
-    @tool(rate=f"{RATE}/s")
+    @tool(effect="read", rate=f"{RATE}/s")
     async def fetch(n: int) -> int:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
@@ -141,7 +141,7 @@ def burn(n: int) -> int:
 
 def processes() -> str:
     def seconds(**options: Any) -> float:
-        tools = [tool(burn, **options)]
+        tools = [tool(burn, effect="read", **options)]
         return best_seconds(
             lambda: run_plan("[burn(n) for n in range(12)]", tools, limits=Limits(concurrency=2)), 3
         )

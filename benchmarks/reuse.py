@@ -155,7 +155,7 @@ FAMILIES = [
 async def outcome(family: Family, task: str, expression: str) -> str:
     """With a cache that has seen only the family's taught tasks."""
     known, ledger, expected = family.taught | {task: expression}, [], []
-    model = ScriptedModel(lambda request: f"answer(str({known[text_of(request.messages[1])]}))")
+    model = ScriptedModel(lambda request: f"<plan>answer(str({known[text_of(request.messages[1])]}))</plan>")
     agent = Agent(model, tools(ledger), strategy=Compiler(cache=(cache := PlanCache())))
     for lesson in family.taught:
         await agent.run(lesson)

@@ -40,7 +40,7 @@ def tasks_of(read: Callable[[str], list[Any]]) -> dict[str, tuple[list[Any], Tas
 
     def tools(given: dict[str, Any]) -> list[Any]:
         return [
-            Tool.from_schema(name, text, takes, never_called, returns=gives)
+            Tool.from_schema(name, text, takes, never_called, returns=gives, effect="read")
             for name, (text, takes, gives) in given.items()
         ]
 

@@ -59,7 +59,8 @@ async def crowd(store: str, count: int) -> Counter[str]:
         report["writes"] += 1
         return amount
 
-    agent = Agent(ScriptedModel(lambda request: "answer(pay(look_up()))"), [look_up, pay], store=store)
+    model = ScriptedModel(lambda request: "<plan>answer(pay(look_up()))</plan>")
+    agent = Agent(model, [look_up, pay], store=store)
 
     async def one() -> None:
         try:

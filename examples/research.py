@@ -13,13 +13,15 @@ from planstream import Agent, watch
 os.environ.setdefault("SIMULATED_DELAY", "1")
 import world  # it reads that setting
 
-LEAD = """\
+LEAD = """<plan>
 notes = [researcher(task=f"Describe {city}") for city in ("Lisbon", "Prague", "Oslo")]
-answer("\\n".join(notes))"""
-RESEARCHER = """\
+answer("\\n".join(notes))
+</plan>"""
+RESEARCHER = """<plan>
 city = "@"
 people, km = population(city), distance(city, "Paris")
-answer(f"{city} has {people:,} people, pays in {currency(city)}, and is {km:,} km from Paris.")"""
+answer(f"{city} has {people:,} people, pays in {currency(city)}, and is {km:,} km from Paris.")
+</plan>"""
 
 
 def script(last: str) -> str:

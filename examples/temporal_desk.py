@@ -35,11 +35,12 @@ with workflow.unsafe.imports_passed_through():
 
 QUEUE = "refund-desk"
 SILENT_SECONDS = 3  # after which Temporal gives a worker's activity to another
-PLAN = """\
+PLAN = """<plan>
 total = get_total(order_id=ORDER)
 paid = refund(order_id=ORDER, amount=total)
 tell_customer(order_id=ORDER, text=paid)
-answer(paid)"""
+answer(paid)
+</plan>"""
 
 
 @dataclass

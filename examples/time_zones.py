@@ -9,10 +9,11 @@ from models import model_or_script
 
 from planstream import Agent, MCPServer
 
-PLAN = """\
+PLAN = """<plan>
 zones = ["Asia/Tokyo", "Asia/Kolkata", "Africa/Nairobi"]
 times = [convert_time("UTC", "09:00", zone).target.datetime[11:16] for zone in zones]
-answer(", ".join(f"{time} in {zone}" for time, zone in zip(times, zones)))"""
+answer(", ".join(f"{time} in {zone}" for time, zone in zip(times, zones)))
+</plan>"""
 
 if __name__ == "__main__":
     clock = MCPServer(name="clock", command=sys.executable, args=["-m", "mcp_server_time"])

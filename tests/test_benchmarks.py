@@ -17,7 +17,7 @@ from benchmarks.latency.systems import OURS, PEERS, REUSED, SYSTEMS
 from benchmarks.latency.workloads import WORKLOADS
 from benchmarks.quizzes import DEVELOPMENT, HELD_OUT, Question
 from planstream import Agent
-from planstream.compiler.prompts.language import LANGUAGE
+from planstream.compiler.prompts.language import language
 from planstream.models.protocol import ToolUse
 from planstream.strategies.compiler_prompts import EXAMPLE, SMALL_EXAMPLES
 from planstream.strategies.react_prompts import SMALL_EXAMPLE
@@ -173,9 +173,8 @@ def test_the_local_baseline_keeps_an_answer_that_is_followed_by_a_repeated_call(
 
 
 def test_the_held_out_questions_share_no_tool_with_a_prompt_or_the_development_set():
-    seen = str(
-        [LANGUAGE, EXAMPLE, SMALL_EXAMPLES, SMALL_EXAMPLE, [f"{tool.name}(" for tool in DEVELOPMENT[0]]]
-    )
+    rules = language(tagged=True, replies=1, example=True, untrusted=True)
+    seen = str([rules, EXAMPLE, SMALL_EXAMPLES, SMALL_EXAMPLE, [f"{tool.name}(" for tool in DEVELOPMENT[0]]])
     assert (
         [tool.name for tool in HELD_OUT[0] if f"{tool.name}(" in seen],
         len({q.text for q in HELD_OUT[1]}),

@@ -11,7 +11,9 @@ import pytest
 
 from benchmarks.suites import bfcl, dojo
 from benchmarks.suites.playing import _virtual_loop, attempt
+from planstream.compiler.plan import UNSENT
 from planstream.models import ToolUse
+from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel
 
 
@@ -24,8 +26,13 @@ def tried(case, system, turns, answer="Done."):
         else:
             steps = [f"{n}({', '.join(f'{k}={v!r}' for k, v in args.items())})" for n, args in calls]
             replies.append("\n".join(["<plan>", *steps, f"answer({answer!r})", "</plan>"]))
+
+    def reply(request):
+        """An answer that was held back for the results to be read is given again."""
+        return answer if UNSENT in text_of(request.messages[-1]) else replies.pop(0)
+
     with asyncio.Runner(loop_factory=_virtual_loop) as runner:
-        return runner.run(attempt(case, system, ScriptedModel(replies)))
+        return runner.run(attempt(case, system, ScriptedModel(reply)))
 
 
 def dojo_solution(case):
