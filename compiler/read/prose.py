@@ -200,7 +200,7 @@ class StepFinder:
         calls = any(name.removeprefix("functions.") in self._callables for name, _ in _CALLED.findall(code))
         if code[0] in "([{" and (calls or (self.begun and not code[1:].strip())):
             return True
-        return (calls or "=" in code or ")." in code) and _acts_as_python(code, calls)
+        return (bool(_CALLED.search(code)) or "=" in code or ")." in code) and _acts_as_python(code, calls)
 
 
 def _acts_as_python(code: str, calls_tool: bool) -> bool:
@@ -217,4 +217,6 @@ def _has_effect(statement: ast.stmt) -> bool:
     match statement:
         case ast.Assign() | ast.AugAssign() | ast.Expr(ast.Call(ast.Attribute())):
             return True
+        case ast.Expr(value) if not isinstance(value, ast.Call):  # which "Total (USD)" is
+            return any(isinstance(part, ast.Call) for part in ast.walk(value))
     return False

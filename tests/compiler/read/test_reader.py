@@ -71,6 +71,21 @@ async def test_a_reply_as_models_write_it_runs_as_meant(reply, feed, shop):
     assert shop.writes == []
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "[pay(n) for n in [1]]",
+        "{n: pay(n) for n in [1]}",
+        "(pay(1), 0)",
+        "True and pay(1)",
+        "[ids.append(n) for n in [1]]\n[refund(n, 5) for n in ids]",
+    ],
+)
+async def test_an_expression_that_calls_no_tool_by_name_is_still_a_step(step, shop):
+    await run_plan(f"ids = []\ndef pay(n):\n    refund(n, 5)\n{step}\nTotal (USD)\nanswer(1)", shop.tools)
+    assert shop.writes == [["refund", 1, 5]]
+
+
 DOUBTFUL = {
     "refund(1, 5.0) to finish": "invalid syntax",
     "refund 1 5.0": "invalid syntax",
