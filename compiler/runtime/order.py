@@ -124,6 +124,7 @@ class Order:
         self.exits = Exits()
         self._watched: dict[int, dict[Position, list[Node]]] = {}  # by the length of a prefix, and the prefix
         self._failed_writes: list[ToolCall] = []
+        self._has_lost = False  # a write, or a guard, which may have settled before it held a lane
         self.arrived = Node()  # done once the whole plan has passed its checks
         self.finished = Node()  # done once, besides, nothing before the ending is unsettled
         self.on_leave: Callable[[Node, Place], None] | None = None  # before what waited for it goes on
@@ -192,7 +193,7 @@ class Order:
 
         A write that `overlaps` waits for the whole plan, and then only for what a read would.
         """
-        if not self._lanes:
+        if not (self._lanes or self._has_lost):
             return True
         place, is_in_line = self.places[call], effect == "write" and not overlaps
         if self._is_doomed(place, is_in_line, resource):
@@ -335,6 +336,7 @@ class Order:
 
     def lose_writes(self, writes: Collection[str | None], position: Position, own: Guard) -> None:
         """These writes failed, or will never run."""
+        self._has_lost |= bool(writes)
         for guard in own.chain() if writes else ():
             if guard is own or guard.failed_at < position:
                 for resource in (EVERY, *writes):
