@@ -55,7 +55,7 @@ class Catalog:
         self.has_writes = any(tool.effect == "write" for tool in self.tools.values())
         self.has_resources = any(tool.resource for tool in self.tools.values())
         self.unmarked = [name for name, tool in self.tools.items() if tool.is_unmarked]
-        self._has_warned = False
+        self._warned: set[str] = set()  # the tools that a warning has named
         self.has_cluster = any(tool.policy.on_cluster for tool in self.tools.values())
         self.may_be_untrusted = any(tool.may_be_untrusted for tool in self.tools.values())
         self._all = self.tools | self.supplied
@@ -71,7 +71,7 @@ class Catalog:
         with anyio.move_on_after(limits.seconds) as connecting:
             async with opened(list(self.tools.values()), toolsets, RESERVED) as tools:
                 connecting.deadline = math.inf
-                yield Catalog(tools, self.supplied.values())
+                yield self._with_tools(tools)
             return
         raise Budget(limits).exceed("seconds")
 
@@ -79,7 +79,7 @@ class Catalog:
         """This catalog, with a learned shape for each tool that declares no result."""
         if not shapes:
             return self
-        return Catalog([with_shape(tool, shapes) for tool in self.tools.values()], self.supplied.values())
+        return self._with_tools([with_shape(tool, shapes) for tool in self.tools.values()])
 
     def only(self, names: Iterable[str]) -> Catalog:
         """Return a catalog that is limited to the named tools.
@@ -89,11 +89,17 @@ class Catalog:
         names = [*names, *(name for name in self.tools if name in self.supplied)]
         if unknown := [name for name in names if name not in self.tools]:
             raise ValueError(f"there is no tool {unknown[0]!r}. The tools are: {', '.join(self.tools)}")
-        return Catalog([self.tools[name] for name in names], self.supplied.values())
+        return self._with_tools([self.tools[name] for name in names])
+
+    def _with_tools(self, tools: Tools) -> Catalog:
+        other = Catalog(tools, self.supplied.values())
+        other._warned = self._warned
+        return other
 
     def warn_of_unmarked(self, loss: str) -> None:
         """Say, once, which tools count as writes only for want of a mark, and what that has just cost."""
-        names, self._has_warned = [] if self._has_warned else self.unmarked, True
+        names = [name for name in self.unmarked if name not in self._warned]
+        self._warned.update(names)
         with suppress(RuntimeWarning):  # where warnings are errors, this one must still not fail a call
             if names:
                 warnings.warn(

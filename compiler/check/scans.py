@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 
 def scanned(checks: Expressions, scanner: str, generator: ast.GeneratorExp) -> ir.Expr:
     """A list on which the `scanner` gives what it would on the generator."""
-    writes = [tool for tool in _tools_in(checks, generator, set()) if tool.effect == "write"]
+    for source in (part for loop in generator.generators for part in _lazy_parts(loop.iter)):
+        if any(_writes_in(checks, source, set())):
+            raise checks.symbols.where(generator).error(
+                f"{scanner}() stops early, so it cannot go over a generator, map() or filter() that holds a "
+                "write. Use a for loop."
+            )
+    writes = list(_writes_in(checks, generator, set()))
     if not (writes and all(tool.is_unmarked for tool in writes)):
         return checks.comprehension(generator, generator.elt, generator.generators, None, lazy=True)
     symbols, first = checks.symbols, generator.generators[0]
@@ -42,12 +48,32 @@ def scanned(checks: Expressions, scanner: str, generator: ast.GeneratorExp) -> i
     return functions.call(checks, call, OwnFunction(function, symbols.line, symbols.scope))
 
 
-def _tools_in(checks: Expressions, code: ast.AST, seen: set[str]) -> Iterator[AnyTool]:
-    """Those that it calls, also by way of the plan's own functions."""
-    for node in ast.walk(code):
-        if isinstance(node, ast.Call) and (name := dotted_name(node.func)) not in seen:
+def _lazy_parts(source: ast.expr) -> Iterator[ast.expr]:
+    """The parts of a loop's source that Python computes only as far as the loop goes."""
+    match source:
+        case ast.GeneratorExp() | ast.Call(ast.Name("map" | "filter")):
+            yield source
+        case ast.Call(ast.Name("enumerate" | "zip" | "iter"), arguments):
+            yield from (part for argument in arguments for part in _lazy_parts(argument))
+
+
+def _writes_in(checks: Expressions, code: ast.AST, seen: set[str]) -> Iterator[AnyTool]:
+    """The writing tools that it calls, also by way of the plan's own functions."""
+    for name in map(dotted_name, _callees_in(code)):
+        if name not in seen:
             seen.add(name)
             if function := functions.find(checks, name):
-                yield from _tools_in(checks, function.node, seen)
-            elif tool := checks.symbols.catalog.find(name):
+                yield from _writes_in(checks, function.node, seen)
+            elif (tool := checks.symbols.catalog.find(name)) and tool.effect == "write":
                 yield tool
+
+
+def _callees_in(code: ast.AST) -> Iterator[ast.expr]:
+    for node in ast.walk(code):
+        match node:
+            case (
+                ast.Call(ast.Name("map" | "filter"), [callee, *_])
+                | ast.Call(callee)
+                | ast.keyword("key", callee)
+            ):
+                yield callee
