@@ -8,8 +8,6 @@ import ast
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-_COLLECTIONS = ast.List | ast.ListComp | ast.Dict | ast.DictComp
-
 
 class Statement(NamedTuple):
     """A statement, or the header of a block, with the place where it stands."""
@@ -77,7 +75,7 @@ class _Flow:
         self._call = call
         self._tools = tools
         self.names: set[str] = set()
-        self._lists: set[str] = set()  # those among them that collect many results
+        self._alone: set[str] = set()  # those among them that hold this result alone, and no list of many
 
     def is_quoted_in(self, statement: ast.stmt) -> bool:
         return any(_callee(node) == "answer" and self.reaches(node) for node in own_nodes(statement))
@@ -85,13 +83,15 @@ class _Flow:
     def reaches(self, node: ast.AST) -> bool:
         if node is self._call or (isinstance(node, ast.Name) and node.id in self.names):
             return True
-        if _callee(node) in self._tools or (_callee(node) == "len" and self._counts_calls(node)):
-            return False
-        return any(map(self.reaches, ast.iter_child_nodes(node)))
+        if _callee(node) == "len":  # of a list of results, that says nothing of what any call returned
+            return any(map(self._is_alone, ast.iter_child_nodes(node)))
+        return _callee(node) not in self._tools and any(map(self.reaches, ast.iter_child_nodes(node)))
 
-    def _counts_calls(self, node: ast.AST) -> bool:
-        """`len([cancel(o) for o in orders])` says nothing of what any of those calls returned."""
-        return any(part is self._call or getattr(part, "id", None) in self._lists for part in ast.walk(node))
+    def _is_alone(self, node: ast.AST) -> bool:
+        """Whether this is the result itself, or a part of it."""
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            return self._is_alone(node.value)
+        return node is self._call or (isinstance(node, ast.Name) and node.id in self._alone & self.names)
 
     def is_tested_in(self, statement: ast.stmt) -> bool:
         nodes, before = list(own_nodes(statement)), set(self.names)
@@ -110,16 +110,15 @@ class _Flow:
             case ast.Assign(targets, value) if not self.reaches(value):
                 self.names -= {t.id for t in targets if isinstance(t, ast.Name) and is_certain}
             case ast.Assign(targets, value):
+                plain = {target.id for target in targets if isinstance(target, ast.Name)}
+                self._alone = self._alone | plain if self._is_alone(value) else self._alone - plain
                 self.names.update(*map(_names, targets))
-                if isinstance(value, _COLLECTIONS) or isinstance(targets[0], ast.Subscript):
-                    self._lists.update(*map(_names, targets))
             case ast.AugAssign(target, _, source) | ast.For(target, source) if self.reaches(source):
                 self.names |= _names(target)
             case ast.AnnAssign(target, _, ast.expr() as source) if self.reaches(source):
                 self.names |= _names(target)
             case ast.Expr(ast.Call(ast.Attribute(owner), arguments)) if any(map(self.reaches, arguments)):
                 self.names |= _names(owner)  # such as results.append(x)
-                self._lists |= _names(owner)
 
 
 def _callee(node: ast.AST) -> str:

@@ -52,7 +52,7 @@ def is_unclear(call: ToolCall) -> bool:
         return value.strip().rstrip(".!").lower() not in _PLAIN_SUCCESS
     if isinstance(value, dict):
         options = resolve(returns, returns).get("anyOf", [returns])
-        return not any(resolve(option, returns).get("properties") for option in options)
+        return all(value.keys().isdisjoint(resolve(each, returns).get("properties", ())) for each in options)
     is_record = isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_asdict")
     return not (value is None or isinstance(value, numbers.Number) or is_record)
 
