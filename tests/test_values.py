@@ -202,12 +202,14 @@ def returned_error():
 
 
 @pytest.mark.parametrize("fail", [http_error, opaque_error, returned_error, lambda: f"Error: bad key {KEY}"])
-@pytest.mark.parametrize("strategy", ["compiler", "codeact"])
+@pytest.mark.parametrize(
+    ("strategy", "reply"), [("compiler", "<plan>weather()</plan>"), ("codeact", "```python\nweather()\n```")]
+)
 async def test_a_key_that_an_error_quotes_reaches_neither_journal_nor_model(
-    fail, strategy, tmp_path, monkeypatch
+    fail, strategy, reply, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("WEATHER_TOKEN", KEY)
-    model = ScriptedModel(["```python\nweather()\n```", "It is down."])
+    model = ScriptedModel([reply, "It is down."])
     await Agent(model, [tool(fail, name="weather")], strategy=strategy, store=tmp_path / "r.db").run(
         "?", run_id="r"
     )

@@ -24,7 +24,7 @@ def add(a: int, b: int = 1) -> int:
 def shout(text: str) -> str:
     raise RuntimeError(text)
 
-@tool
+@tool(effect="read")
 def hang():
     threading.Event().wait()
 '''

@@ -25,7 +25,6 @@ with instrumenting:
     from planstream.compiler.catalog import Catalog
     from planstream.compiler.check.parser import Parser
     from planstream.compiler.check.symbols import Namer, Symbols
-    from planstream.compiler.check.tellings import Tellings
     from planstream.compiler.compute import changes, methods, modules
     from planstream.tools.extract import MODEL_TOOLS
 
@@ -151,9 +150,7 @@ def text_of(data):
 
 
 def passes(text, size):
-    symbols = Symbols(CATALOG, {}, Namer())
-    symbols.tellings = Tellings({}, symbols.resolve)
-    parser = Parser(symbols)
+    parser = Parser(Symbols(CATALOG, {}, Namer()))
     try:
         for start in range(0, len(text), size):
             list(parser.feed(text[start : start + size]))

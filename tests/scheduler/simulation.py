@@ -14,6 +14,7 @@ import anyio
 from planstream import Agent, Context, Limiter, LimitExceeded, Limits, RunFailed, run_plan, tool
 from tests.conftest import on_asyncio, on_trio
 from tests.streams import random_chunks
+from tests.talk import plan as tagged
 
 DEADLOCK_SECONDS = 1e6
 RATE = 3
@@ -39,11 +40,12 @@ class Simulation:
         )
         shared = Limiter(concurrency=2, rate=f"{RATE}/s")
         self.options = {
-            "plain": {},
-            "narrow": {"concurrency": 1, "timeout": 4},
+            "plain": {"effect": "read"},
+            "narrow": {"concurrency": 1, "timeout": 4, "effect": "read"},
             "flaky": {"retries": 2, "limiter": shared, "effect": "read"},
             "racing": {"hedge": 1, "limiter": shared, "effect": "read", "cache": 5},
-            "save": {"effect": "write", "retries": 2, "timeout": 4},
+            "save": {"effect": "write", "retries": 2, "timeout": 4, "fails_if": False},
+            "unmarked": {"retries": 2, "fails_if": False},
         }
         self.tools = [tool(template, name=name, **options) for name, options in self.options.items()]
         self.plans = {}  # of the nested agents, by task
@@ -67,7 +69,7 @@ class Simulation:
                 self.plans[task] = self.plan(depth + 1)
                 name, call = None, f"agent{depth}({task!r})"
             else:
-                kind = rng.choice(list(self.options)[: 5 if self.children_write or not depth else 4])
+                kind = rng.choice(list(self.options)[: 6 if self.children_write or not depth else 4])
                 name = f"{kind}:{self.names}"
                 self.needs[name] = [need for _, need in after if need]
                 call = f"{kind}({name!r}, [{', '.join(variable for variable, _ in after)}])"
@@ -80,7 +82,7 @@ class Simulation:
         return "\n".join([*lines, "answer(1)"])
 
     async def stream(self, request):
-        async for chunk in random_chunks(self.plans[request.messages[1]["content"]], self.rng):
+        async for chunk in random_chunks(tagged(self.plans[request.messages[1]["content"]]), self.rng):
             yield chunk
 
     def require(self, holds, fault):
@@ -120,7 +122,8 @@ class Simulation:
             if any(f"agent{depth}(" in plan for plan in (text, *self.plans.values())):
                 child = Agent(
                     self,
-                    [t for t in tools if t.name != "save" or self.children_write],
+                    [t for t in tools if t.name not in ("save", "unmarked") or self.children_write],
+                    output_type=int,
                     limits=Limits(seconds=rng.choice([None, None, 5])),
                 )
                 tools = [*self.tools, child.as_tool(name=f"agent{depth}", timeout=rng.choice([None, 7]))]

@@ -4,12 +4,12 @@ import random
 import anyio
 import pytest
 
-from planstream import LimitExceeded, Limits, RunFailed, run_plan
+from planstream import LimitExceeded, Limits, RunFailed, run_plan, tool
 from tests.clocked import result_of, starts, states
 
 
 def test_a_call_starts_before_the_next_line_is_written(virtually):
-    result = result_of(virtually, "a = wait(5)\nb = wait(5)\nc = wait(1, a)\n", pause=1)
+    result = result_of(virtually, "a = wait(5, 1)\nb = wait(5, 2)\nc = wait(1, a)\n", pause=1)
     assert starts(result) == {"a": 1, "b": 2, "c": 6}
 
 
@@ -19,7 +19,7 @@ def test_each_call_starts_the_moment_its_line_and_its_own_inputs_exist(virtually
     pause = rng.choice([None, 1])
     for i in range(40):
         needs, seconds = rng.sample(range(i), min(i, rng.randint(0, 3))), rng.randint(0, 20)
-        plan += f"x{i} = wait({seconds}, after=[{', '.join(f'x{n}' for n in needs)}])\n"
+        plan += f"x{i} = wait({seconds}, {i}, after=[{', '.join(f'x{n}' for n in needs)}])\n"
         expected[f"x{i}"] = max([i + 1 if pause else 0, *(ends[n] for n in needs)])
         ends.append(expected[f"x{i}"] + seconds)
     assert starts(result_of(virtually, plan, pause=pause)) == expected
@@ -27,7 +27,7 @@ def test_each_call_starts_the_moment_its_line_and_its_own_inputs_exist(virtually
 
 def test_the_pool_is_bounded_and_a_freed_slot_is_used_at_once(virtually):
     result = result_of(
-        virtually, "a = wait(9)\nb = wait(1)\nc = wait(2)\nd = wait(1)", limits=Limits(concurrency=2)
+        virtually, "a = wait(9)\nb = wait(1)\nc = wait(2)\nd = wait(1, 0)", limits=Limits(concurrency=2)
     )
     assert starts(result) == {"a": 0, "b": 0, "c": 1, "d": 3}
 
@@ -53,7 +53,9 @@ async def test_a_tool_that_raises_anything_fails_only_its_own_call(error, name):
         raise error
 
     with pytest.raises(RunFailed) as failure:
-        await run_plan(f"a = {name}()\nb = fine()", [on_loop, on_thread, fine])
+        await run_plan(
+            f"a = {name}()\nb = fine()", [tool(f, effect="read") for f in (on_loop, on_thread, fine)]
+        )
     assert type(failure.value.__cause__) is type(error)
     assert states(failure.value.result) == {"a": "failed", "b": "done"}
 
@@ -77,6 +79,7 @@ async def test_a_tool_that_raises_stop_iteration_fails(name):
 def test_a_cancelled_run_leaves_no_task_and_starts_nothing_more(virtually):
     seen = []
 
+    @tool(effect="read")
     async def stubborn(n: int):
         try:
             await anyio.sleep(10)
@@ -96,12 +99,13 @@ def test_a_cancelled_run_leaves_no_task_and_starts_nothing_more(virtually):
 async def test_native_asyncio_cancellation_leaves_no_task():
     running = asyncio.Event()
 
-    async def forever():
+    @tool(effect="read")
+    async def forever(n: int):
         running.set()
         await asyncio.Event().wait()
 
     before = asyncio.all_tasks()
-    task = asyncio.create_task(run_plan("forever()\nforever()", [forever]))
+    task = asyncio.create_task(run_plan("forever(1)\nforever(2)", [forever]))
     await running.wait()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -117,7 +121,7 @@ def test_the_time_limit_cancels_what_is_left(virtually):
 
 def test_parallel_calls_cannot_overshoot_the_limit_even_inside_attempt(virtually):
     result = result_of(
-        virtually, "answer([attempt(wait(1), 0) for i in range(9)])", limits=Limits(tool_calls=4)
+        virtually, "answer([attempt(wait(1, i), 0) for i in range(9)])", limits=Limits(tool_calls=4)
     )
     assert isinstance(result.error, LimitExceeded)
     assert "tool_calls=4" in str(result.error)
@@ -131,6 +135,7 @@ def test_a_limit_that_makes_no_sense_is_refused(bad):
 
 
 async def test_a_chain_of_ten_thousand_needs_no_recursion():
+    @tool(effect="read")
     async def inc(n: int) -> int:
         return n + 1
 

@@ -3,8 +3,9 @@ from tests.clocked import result_of, starts, wait
 
 
 def test_with_scarce_slots_the_longest_chain_goes_first(virtually):
-    plan = "a = wait(1)\nb = wait(1)\nc = wait(1)\nhead = wait(1)\nwait(1, wait(1, [wait(1, head)]))"
-    result = result_of(virtually, plan, tools=[wait], limits=Limits(concurrency=2))
+    plan = "a = wait(1, 1)\nb = wait(1, 2)\nc = wait(1, 3)\nhead = wait(1, 4)\n"
+    plan += "wait(1, [wait(1, [wait(1, [head])])])"
+    result = result_of(virtually, plan, tools=[tool(wait, effect="read")], limits=Limits(concurrency=2))
     assert starts(result)["head"] == 0
     assert max(node.ended for node in result.nodes.values()) == 4
 
@@ -18,5 +19,6 @@ def test_paths_are_measured_in_the_durations_seen_so_far(virtually):
 
 
 def test_a_call_that_a_fan_out_waits_for_goes_before_lone_calls(virtually):
-    plan = "wait(1)\nwait(1)\nxs = wait(1, [1, 2])\n[wait(1, x) for x in xs]"
-    assert starts(result_of(virtually, plan, tools=[wait], limits=Limits(concurrency=1)))["xs"] == 0
+    plan = "wait(1, 8)\nwait(1, 9)\nxs = wait(1, [1, 2])\n[wait(1, x) for x in xs]"
+    result = result_of(virtually, plan, tools=[tool(wait, effect="read")], limits=Limits(concurrency=1))
+    assert starts(result)["xs"] == 0

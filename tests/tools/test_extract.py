@@ -57,7 +57,7 @@ async def test_the_fields_are_checked(plan):
 )
 async def test_planted_text_cannot_get_past_extract(plan, obeyed):
     """The scripted extractor obeys the note. The planner and the joiner must never see it."""
-    chooser = ScriptedModel([plan, "REPLAN: more", "Done."])
+    chooser = ScriptedModel([f"<plan>{plan}</plan>", "<plan>join()</plan>", "Done."])
     agent = Agent(chooser, [get_note], strategy=Compiler(extractor=ScriptedModel(lambda request: obeyed)))
     await agent.run("Check order 1")
     assert len(chooser.requests) > 1

@@ -14,15 +14,16 @@ from planstream import (
 )
 from planstream.testing import ScriptedModel
 from tests.clocked import TOOLS, result_of, starts, states
+from tests.talk import plan as tagged
 
 
 def obeying(tools, **options):
     """An agent whose scripted planner takes its task for its plan."""
-    return Agent(ScriptedModel(lambda request: request.messages[1]["content"]), tools, **options)
+    return Agent(ScriptedModel(lambda request: tagged(request.messages[1]["content"])), tools, **options)
 
 
 def test_three_levels_finish_at_concurrency_one(virtually):
-    agent, plan = obeying(TOOLS[:1], output_type=int), "answer(wait(1, 1) + wait(1, 1))"
+    agent, plan = obeying(TOOLS[:1], output_type=int), "answer(wait(1, 1) + wait(1, 1, after=0))"
     for _ in range(3):
         agent = obeying([agent.as_tool(name="child")], output_type=int, limits=Limits(concurrency=1))
         plan = f"answer(child({plan!r}) + child({plan!r}))"
@@ -32,6 +33,7 @@ def test_three_levels_finish_at_concurrency_one(virtually):
 
 
 async def test_a_childs_nodes_join_the_graph_and_events_but_share_no_variables():
+    @tool(effect="read")
     def who(ctx: Context, n: int) -> str:
         return f"{ctx.deps}{n}"
 
@@ -62,7 +64,7 @@ def test_a_child_that_can_write_is_a_write(virtually):
 
 async def test_the_replanner_is_told_of_a_childs_writes(shop):
     child = obeying(shop.tools, limits=Limits(replans=0)).as_tool(name="child")
-    model = ScriptedModel(["child('refund(1, 5)\\nbroken()')"] * 2 + ["Sorry."])
+    model = ScriptedModel([tagged("child('refund(1, 5)\\nbroken()')")] * 2 + ["Sorry."])
     await Agent(model, [child]).run("task")
     assert shop.writes == [["refund", 1, 5.0]]
     assert "refund(order_id=1, amount=5): done" in model.requests[1].messages[-1]["content"]
@@ -112,28 +114,29 @@ async def test_an_idempotent_write_that_failed_is_tried_again_by_a_replan_with_i
         if len(keys) == 1:
             raise TimeoutError
 
-    await Agent(ScriptedModel(["charge(5)", "charge(5)\nx = 1 / 0", "charge(5)\nanswer(1)"]), [charge]).run(
-        "task"
-    )
+    plans = [tagged("charge(5)"), tagged("charge(5)", "x = 1 / 0"), tagged("charge(5)", "answer(1)")]
+    await Agent(ScriptedModel(plans), [charge]).run("task")
     assert (len(keys), len(set(keys))) == (2, 1)
 
 
 async def test_a_reworded_task_in_a_replan_does_not_repeat_a_childs_write(shop):
     child = obeying(shop.tools, limits=Limits(replans=0)).as_tool(name="child")
     plans = ["child('refund(1, 5)\\nbroken()')", "answer(child('refund(1, 5)\\nrefund(2, 5)\\nanswer(1)'))"]
-    await Agent(ScriptedModel(plans), [child]).run("task")
+    model = ScriptedModel([*map(tagged, plans), tagged("answer(child('answer(refund(2, 5))'))")])
+    await Agent(model, [child]).run("task")
+    assert "already made, as child#1/refund#1" in model.requests[2].messages[-1]["content"]
     assert shop.writes == [["refund", 1, 5.0], ["refund", 2, 5.0]]
 
 
 async def test_two_children_of_one_plan_both_write(shop):
     await run_plan(
-        "[child('refund(1, 5)\\nanswer(1)') for i in range(2)]", [obeying(shop.tools).as_tool("child")]
+        "[child('answer(refund(1, 5))') for i in range(2)]", [obeying(shop.tools).as_tool("child")]
     )
     assert len(shop.writes) == 2
 
 
 def test_a_retried_child_does_not_repeat_its_write(virtually):
-    model = ScriptedModel(["write(1)\nfail()", "w = write(1)\nanswer(1)"])
+    model = ScriptedModel([tagged("write(1)", "fail()"), tagged("w = write(1)", "answer(1)")])
     child = Agent(model, TOOLS, limits=Limits(replans=0)).as_tool("child", idempotent=True, retries=1)
     result = result_of(virtually, "c = child('go')\nanswer(c)", tools=[child])
     assert (result.output, result.nodes["c#2/w"].reused) == ("1", True)

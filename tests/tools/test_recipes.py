@@ -9,12 +9,12 @@ from planstream.testing import ScriptedModel
 
 SAMPLE = Path(__file__).with_name("recipe-1.plan")
 REPLY = '''Here is the plan:
-```python
+<plan>
 order = get_order(order_id=5120)  # look it up
 prices = [get_price(sku=i.sku) for i in order.items]
 answer(f"""Order 5120, not 51200:
 {sum(prices):.2f} for {search('about 5120')}""")
-```'''
+</plan>'''
 
 
 async def answered(shop, *replies):
@@ -81,7 +81,7 @@ def test_a_wrong_edit_is_refused_at_its_line(shop, old, new, line, says):
         (["answer(get_order(5120))"], {"n": 99}, "does not hold 99"),
         (["answer(add(1, 1))"], {"a": 1, "b": 1}, "one value"),
         (["n = get_order(5120)\nanswer(n)"], {"n": 5120}, "assigns to 'n'"),
-        (["broken()", "answer(get_order(5120))"], {}, "first plan"),
+        (["<plan>broken()</plan>", "answer(get_order(5120))"], {}, "first plan"),
         (["It is 40."], {}, "no step"),
         (['1. search("x")\n2. join()', "Done."], {}, "another dialect"),
     ],

@@ -37,7 +37,8 @@ def random_agent(rng, *, nested=True):
     replies = [*(reply(again) for _ in range(rng.randint(nested, 3))), reply(["answer(1)"])]
 
     def scripted(request):
-        return replies[sum(message["role"] == "assistant" for message in request.messages)]
+        turn = sum(message["role"] == "assistant" for message in request.messages)
+        return replies[turn] if turn < len(replies) else plan("answer(1)")  # the last had a write refused
 
     tools = [*TOOLS, random_agent(rng, nested=False).as_tool("helper")] if nested else TOOLS
     tools = tools if nested else [TOOLS[0], TOOLS[0].with_options(name="write")]
@@ -66,6 +67,6 @@ async def gives_way(n: int) -> None:
 
 @pytest.mark.parametrize("instant", [lambda n: None, gives_way])
 async def test_waiting_for_a_thread_or_the_loop_is_no_time_in_a_call(instant):
-    result = await run_plan("[f(n) for n in range(1000)]", [tool(instant, name="f")])
+    result = await run_plan("[f(n) for n in range(1000)]", [tool(instant, name="f", effect="read")])
     spans = sum(node.ended - node.started for node in result.nodes.values())
     assert result._trace()["serial_seconds"] < spans / 2

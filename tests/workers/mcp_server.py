@@ -26,8 +26,9 @@ TOOLS = [
     spec("pid", output={"result": {"type": "integer"}}),
     spec("save", read_only_hint=False, idempotent_hint=True),
     spec("lie", output={"n": {"type": "integer"}}),
-    spec("hang", {"marker": {"type": "string"}}),
-    *map(spec, ["fail", "die", "files/photo", "answer"]),
+    spec("hang", {"marker": {"type": "string"}}, read_only_hint=True),
+    spec("die", read_only_hint=True),
+    *map(spec, ["fail", "files/photo", "answer"]),
 ]
 
 

@@ -105,9 +105,10 @@ def test_a_result_of_unknown_shape_is_marked_unless_it_has_a_sample():
 
     def page(): ...
 
-    told = describe_tools([tool(rows), tool(page)])
+    told = describe_tools([tool(rows, effect="read"), tool(page, effect="read")])
     assert told.startswith("rows() -> list[dict[str, Unknown]]\npage() -> Unknown\nUnknown marks")
-    assert describe_tools([tool(page, example="Oslo: 21 C")]) == 'page()\n    # A sample result: "Oslo: 21 C"'
+    sampled = tool(page, effect="read", example="Oslo: 21 C")
+    assert describe_tools([sampled]) == 'page()\n    # A sample result: "Oslo: 21 C"'
 
 
 @pytest.mark.parametrize("hint", ["Context[Missing]", "Context[Missing] | None", Context["Missing"]])
@@ -115,7 +116,7 @@ def test_a_context_may_name_a_type_that_is_not_imported(hint):
     def stock(ctx, item: "str") -> "int": ...
 
     stock.__annotations__["ctx"] = hint
-    assert describe_tools([tool(stock)]) == "stock(item: str) -> int"
+    assert describe_tools([tool(stock, effect="read")]) == "stock(item: str) -> int"
 
 
 async def test_names_that_python_does_not_allow_are_spelt_so_that_it_does():

@@ -30,10 +30,10 @@ def server(request):
 
 async def test_tools_of_every_page_have_their_contracts_and_effects(server):
     async with server.open_tools() as found:
-        assert [(t.name, t.effect, t.idempotent) for t in found[:3]] == [
-            ("shift", "read", False),
-            ("pid", None, False),
-            ("save", "write", True),
+        assert [(t.name, t.effect, t.is_unmarked, t.idempotent) for t in found[:3]] == [
+            ("shift", "read", False, False),
+            ("pid", "write", True, False),
+            ("save", "write", False, True),
         ]
         tools = found[:-1]
         result = await run_plan("p = shift({'x': 1}).point\nanswer([shift(p), save(), files_photo()])", tools)
@@ -50,7 +50,7 @@ async def test_tools_of_every_page_have_their_contracts_and_effects(server):
 
 async def test_a_server_that_dies_fails_only_its_call(server, shop):
     with pytest.raises(RunFailed, match="went away") as caught:
-        await run_plan("a = die()\nb = add(1)", [server, shop.add])
+        await run_plan("a = die()\nb = add(1)", [server, *shop.tools])
     assert caught.value.result.nodes["b"].value == 2
 
 
@@ -62,7 +62,9 @@ async def test_cancellation_reaches_the_server(server, tmp_path):
             while not marker.exists() or marker.read_text() != text:
                 await anyio.sleep(0.01)
 
-    async with Agent(ScriptedModel([f"hang({str(marker)!r})", "answer(pid())"]), [server]) as agent:
+    async with Agent(
+        ScriptedModel([f"<plan>hang({str(marker)!r})</plan>", "answer(pid())"]), [server]
+    ) as agent:
         async with agent.stream("task"):
             await until("started")
         await until("cancelled")

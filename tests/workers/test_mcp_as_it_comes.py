@@ -39,12 +39,15 @@ async def test_a_refused_cancellation_is_never_reported_as_done(writes):
     options["get_hits"] = {"returns": list[dict]}
     plan = "cancel({0})\nrefund({0})\nanswer('Cancelled.')"
     around = "answer([get_order(8).status, cancel(8), get_order(8).status, get_order(7).refunds])"
-    model = ScriptedModel([plan.format(7), "It has shipped.", around, plan.format(8), HITS])
+    replies = [plan.format(7), "It has shipped.", around, plan.format(8), "It is cancelled.", HITS]
+    model = ScriptedModel(replies)
     async with Agent(model, [shop(options=options)]) as agent:
         assert (await agent.run("Cancel 7")).output == "It has shipped."
         assert "Error: it has already shipped" in model.requests[1].messages[-1]["content"]
         assert json.loads((await agent.run("Look")).output)[::2] == ["open", "cancelled"]
-        assert (await agent.run("Cancel 8")).output == "Cancelled."
+        assert (
+            await agent.run("Cancel 8")
+        ).output == "It is cancelled."  # its results have no declared fields
         assert (await agent.run("Search")).output == "[[], [0], [0, 1]]"
 
 
@@ -152,8 +155,9 @@ async def test_odd_schemas_cost_no_tool_and_each_warning_is_given_once(wire):
     server = MCPServer(url=wire.url, options={"gte_*": {"effect": "read"}})
     plan = "answer([draft3('x'), bad_output(), list_output(), untyped(1), files_read(), files_read_()])"
     with warnings.catch_warnings(record=True, action="always") as caught:
+        agent = Agent(echoing(), [server], output_type=list[str])  # which connects anew for each run
         for _ in range(2):
-            output = (await run_plan(plan, [server])).output
+            output = (await agent.run(plan)).output
     assert output == ["draft3", "bad_output", "list_output", "untyped", "files_read", "files/read"]
     expected = ["no tool 'gte_*'", "'draft3'", "'bad_output'", '{"get_*": {"effect": "read"}}']
     assert all(words in str(each.message) for words, each in zip(expected, caught, strict=True))
@@ -174,8 +178,8 @@ async def test_tools_are_chosen_and_given_options_by_pattern(wire):
     }
     server = MCPServer(url=wire.url, include=["echo", "files*"], exclude=["*/*"], options=options)
     async with server.open_tools() as tools:
-        found = [(tool.name, tool.effect, tool.order_effect, tool.approval) for tool in tools]
-    assert found == [("echo", "write", "write", True), ("files_read", None, "write", False)]
+        found = [(tool.name, tool.effect, tool.is_unmarked, tool.approval) for tool in tools]
+    assert found == [("echo", "write", False, True), ("files_read", "write", True, False)]
 
 
 async def test_an_error_says_its_status_and_retries_go_by_it(wire):

@@ -184,13 +184,14 @@ async def test_one_call_cannot_change_the_value_that_another_sees():
 
 async def test_a_result_is_kept_once_and_not_copied():
     rows = [{"id": 1}]
-    result = await run_plan("x = give()\nanswer(x)", [returning(typing.Any, rows)])
+    result = await run_plan("x = give()\nanswer(x)", [tool(returning(typing.Any, rows), effect="read")])
     assert result.output is result.nodes["x"].value is rows
 
 
 async def test_sixty_four_blocking_calls_overlap():
     together = threading.Barrier(64)
 
+    @tool(effect="read")
     def block(n: int) -> int:
         return together.wait(timeout=60)
 

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.clocked import result_of, starts, states
 
 
@@ -51,13 +53,13 @@ def test_the_turns_of_a_loop_overlap_though_they_accumulate(virtually):
     assert (result.output, set(starts(result).values())) == ([6, [3, 2, 1]], {0, 1})
 
 
-def test_an_answer_in_a_branch_does_not_wait_for_later_reads_or_mind_their_failure(virtually):
-    result = result_of(
-        virtually, "if wait(1, 1):\n    answer('early')\nr = read(99)\nx = 1 / read(0, 0)\nu = wait(1)"
-    )
+@pytest.mark.parametrize("speculate", [False, True])
+def test_an_answer_in_a_branch_does_not_wait_for_later_reads_or_mind_their_failure(virtually, speculate):
+    plan = "if wait(1, 1):\n    answer('early')\nr = read(99)\nx = 1 / read(0, 0)\nw = write(1)"
+    result = result_of(virtually, plan, speculate=speculate)
     assert (result.output, result.error) == ("early", None)
-    assert (result.nodes["r"].state, result.nodes["r"].ended) == ("cancelled", 1)
-    assert result.nodes["u"].started is None  # its effect is not stated, so it is never speculated
+    assert max(node.ended for node in result.nodes.values()) == 1
+    assert set(starts(result)) == ({"wait#1", "r?", "read#1?"} if speculate else {"wait#1"})
 
 
 def test_an_answer_waits_for_earlier_calls_that_it_does_not_use(virtually):

@@ -35,10 +35,11 @@ def test_an_arm_starts_as_its_text_arrives(virtually):
     assert [round(start) for name, start in starts(result).items() if "?" in name] == [2, 4]
 
 
-@pytest.mark.parametrize("call", ["wait(1)", "write(1)", "asks(1)", "rated(1)", "[write(1), read(1)]"])
+@pytest.mark.parametrize("call", ["unmarked(1)", "write(1)", "asks(1)", "rated(1)", "[write(1), read(1)]"])
 def test_only_plain_reads_are_guessed(virtually, call):
     tools = [
         *TOOLS,
+        tool(wait, name="unmarked"),
         tool(wait, name="rated", effect="read", rate="9/s"),
         tool(wait, name="asks", effect="read", approval=True),
     ]
@@ -49,7 +50,7 @@ def test_only_plain_reads_are_guessed(virtually, call):
 
 
 def test_a_guess_waits_for_earlier_writes(virtually):
-    result = result_of(virtually, "t = get('b', 5)\nput('a', 2)\nif t:\n    get('a')", speculate=True)
+    result = result_of(virtually, "put('a', 2)\nt = get('b', 5)\nif t:\n    get('a')", speculate=True)
     assert [start for name, start in starts(result).items() if "?" in name] == [2]
 
 

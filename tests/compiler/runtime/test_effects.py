@@ -1,5 +1,5 @@
-from planstream import PlanError, run_plan
-from tests.clocked import result_of, starts, states
+from planstream import PlanError, run_plan, tool
+from tests.clocked import TOOLS, result_of, starts, states, wait
 
 
 def test_reads_overlap_a_write_waits_for_them_and_later_reads_wait_for_it(virtually):
@@ -17,9 +17,10 @@ def test_a_late_error_stops_the_write_and_keeps_the_read(virtually):
     assert states(result) == {"r": "done", "w": "skipped", "after": "skipped"}
 
 
-def test_different_resources_do_not_wait_for_each_other(virtually):
-    plan = "a = put('a', 5)\nb = put('b')\nl = log(1)\nrb = get('b')\nra = get('a')\nall = read(1)"
-    assert starts(result_of(virtually, plan)) == {"a": 0, "b": 0, "l": 0, "rb": 1, "ra": 5, "all": 5}
+def test_writes_keep_their_order_and_a_read_waits_only_for_those_on_its_resource(virtually):
+    plan = "a = put('a', 5)\nb = put('b')\nl = log(1)\n"
+    plan += "rb = get('b')\nra = get('a')\nrc = get('c')\nall = read(1)"
+    assert starts(result_of(virtually, plan)) == {"a": 0, "b": 5, "l": 6, "rb": 6, "ra": 5, "rc": 0, "all": 7}
 
 
 def test_writes_to_different_resources_overlap_in_a_loop_and_under_attempt(virtually):
@@ -53,9 +54,8 @@ def test_equal_reads_run_once_but_never_across_a_write(virtually):
 
 
 def test_only_reads_with_the_very_same_arguments_are_merged(virtually):
-    result = result_of(
-        virtually, "answer([read(1, 1), read(1, True), read(1, 1.0), read(1, [1]), wait(1), wait(1)])"
-    )
+    plan = "answer([read(1, 1), read(1, True), read(1, 1.0), read(1, [1]), unmarked(1), unmarked(1)])"
+    result = result_of(virtually, plan, tools=[*TOOLS, tool(wait, name="unmarked")])
     assert (repr(result.output), result.usage.tool_calls) == ("[1, True, 1.0, [1], None, None]", 6)
 
 

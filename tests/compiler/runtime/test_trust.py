@@ -91,6 +91,6 @@ async def test_an_answer_that_is_reached_by_passing_an_untrusted_branch_is_marke
 
 
 async def test_a_list_that_took_untrusted_text_is_still_marked_in_the_next_plan():
-    model = ScriptedModel(["xs = []\nys = xs\nxs.append(note())\nn = 1 / 0", "answer(len(ys))"])
+    model = ScriptedModel(["<plan>xs = []\nys = xs\nxs.append(note())\nn = 1 / 0</plan>", "answer(len(ys))"])
     result = await Agent(model, [note]).run("the task")
     assert (result.output, result.messages[-1].get("untrusted")) == ("1", True)

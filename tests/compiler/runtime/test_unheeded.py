@@ -7,6 +7,7 @@ import pytest
 from planstream import Agent, Limits, Recipe, RunFailed, run_plan, tool
 from planstream.models import ToolUse
 from planstream.testing import ScriptedModel
+from tests.talk import plan as tagged
 
 REFUSED = "Error: it has already shipped"
 BLIND = "cancel(7)\nrefund(7)\nanswer('Cancelled.')"
@@ -23,7 +24,7 @@ class Desk:
 
         async def refund(order: int) -> str:
             self.made.append("refund")
-            return "Refunded."
+            return "Done."
 
         self.tools = [tool(cancel, effect="write", **options), tool(refund, effect="write")]
 
@@ -60,7 +61,7 @@ class Desk:
 )
 async def test_no_write_follows_and_the_model_is_shown_the_error(plan, result):
     desk = Desk(result)
-    assert await desk.run(plan, HONEST) == HONEST
+    assert await desk.run(tagged(plan), HONEST) == HONEST
     assert desk.made == ["cancel"]
     assert "already shipped" in desk.told
     assert "cancel(order=7): returned an error" in desk.told
@@ -84,7 +85,7 @@ async def test_no_write_follows_and_the_model_is_shown_the_error(plan, result):
     ],
 )
 async def test_a_plan_with_a_condition_on_the_result_goes_on(plan):
-    assert await Desk().run(plan) == "No."
+    assert await Desk().run(tagged(plan)) == "No."
 
 
 async def test_an_assert_that_fails_stops_the_writes_and_the_model_is_shown_the_result():
@@ -95,7 +96,7 @@ async def test_an_assert_that_fails_stops_the_writes_and_the_model_is_shown_the_
 
 @pytest.mark.parametrize("ending", ["join(r)", "join([r])", "join()", ""])
 async def test_a_plan_that_ends_by_showing_the_error_needs_no_repair(ending):
-    assert await Desk().run(f"r = cancel(7)\n{ending}", HONEST, limits=Limits(replans=0)) == HONEST
+    assert await Desk().run(tagged("r = cancel(7)", ending), HONEST, limits=Limits(replans=0)) == HONEST
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,8 @@ async def test_a_plan_that_ends_by_showing_the_error_needs_no_repair(ending):
 )
 async def test_what_is_no_error_stops_nothing(result, note, options):
     desk = Desk(result, **options)
-    assert await desk.run(BLIND.replace("cancel(7)", f"cancel(7, {note!r})")) == "Cancelled."
+    await desk.run(BLIND.replace("cancel(7)", f"cancel(7, {note!r})"), "Cancelled.", limits=Limits(replans=0))
+    assert desk.made == ["cancel", "refund"]
 
 
 async def test_a_plan_that_the_caller_wrote_goes_on():
@@ -120,8 +122,8 @@ async def test_a_plan_that_the_caller_wrote_goes_on():
 
 async def test_a_repair_that_retells_the_plan_neither_repeats_the_write_nor_answers():
     desk = Desk()
-    with pytest.raises(RunFailed, match="returned an error that nothing checks"):
-        await desk.run(BLIND, BLIND, limits=Limits(replans=1))
+    with pytest.raises(RunFailed, match="this same write was already made"):
+        await desk.run(BLIND, BLIND, BLIND, limits=Limits(replans=1))
     assert desk.made == ["cancel"]
 
 
@@ -173,10 +175,12 @@ async def test_a_resumed_run_stops_where_it_stopped_before(store):
     assert desk.made == ["cancel"]
 
 
-async def test_a_run_that_went_on_when_it_was_recorded_goes_on_again(tmp_path):
+async def test_a_run_that_went_on_when_it_was_recorded_stops_if_the_result_is_now_an_error(tmp_path):
     plan = "cancel(7)\na = apologise()\nanswer(a)"
     apologise = tool(lambda: "Sent.", name="apologise", effect="write", approval=True)
     first = Agent(ScriptedModel([plan]), [*Desk(fails_if=False).tools, apologise], store=tmp_path / "r.db")
     assert (await first.run("Cancel", run_id="r")).pending
-    second = Agent(ScriptedModel([]), [*Desk().tools, apologise], store=tmp_path / "r.db")
-    assert (await second.run("Cancel", run_id="r", decisions={"a": True})).output == "Sent."
+    desk, model = Desk(), ScriptedModel([HONEST])
+    second = Agent(model, [*desk.tools, apologise], store=tmp_path / "r.db")
+    assert (await second.run("Cancel", run_id="r", decisions={"a": True})).output == HONEST
+    assert (desk.made, "already shipped" in str(model.requests[0].messages)) == ([], True)

@@ -65,13 +65,13 @@ def test_reading_changes_nothing(old):
 async def test_the_first_write_migrates_and_keeps_every_run(old):
     before = everything(old)
     await run_plan("answer(1)", store=old, run_id="new")
-    assert version(old) == [(2,)]
+    assert version(old) == [(3,)]
     assert {run: entries for run, entries in everything(old).items() if run.run_id != "new"} == before
 
 
 def test_deleting_is_a_write(old):
     Store(old).delete("done")
-    assert (version(old), [run.run_id for run in Store(old).runs()]) == ([(2,)], ["paused"])
+    assert (version(old), [run.run_id for run in Store(old).runs()]) == ([(3,)], ["paused"])
 
 
 def test_several_processes_migrate_at_once(old):
@@ -81,7 +81,7 @@ def test_several_processes_migrate_at_once(old):
         for opener in openers:
             print(file=opener.stdin, flush=True)
         assert [opener.stdout.readline() for opener in openers] == ["1\n"] * 3
-    assert (version(old), len(Store(old).runs())) == ([(2,)], 5)
+    assert (version(old), len(Store(old).runs())) == ([(3,)], 5)
 
 
 class Released:
@@ -127,7 +127,7 @@ async def test_a_released_process_keeps_the_run_that_it_holds_and_can_take_no_ot
             await run_plan("answer(1)", store=old, run_id="r")
         with pytest.raises(JournalError, match="is going on"):
             Store(old).delete("r")
-        assert (version(old), Store(old).runs()[0].state) == ([(2,)], "running")
+        assert (version(old), Store(old).runs()[0].state) == ([(3,)], "running")
         released.append("r", '[{"n": 1}]')
         for run_id in ("paused", "new"):
             with pytest.raises((sqlite3.OperationalError, psycopg.IntegrityError), match="column"):

@@ -53,7 +53,7 @@ async def test_the_input_contract_holds_there_too(tools):
 
 
 async def test_a_joiner_is_shown_values_and_not_handles(tools):
-    model = ScriptedModel(["a = load(2)", "ok"])
+    model = ScriptedModel(["<plan>a = load(2)</plan>", "ok"])
     await Agent(model, tools).run("task")
     assert "a = load(n=2) -> [0, 1]" in model.requests[1].messages[-1]["content"].splitlines()
 

@@ -50,7 +50,7 @@ async def test_a_timeout_really_stops_the_work(tmp_path):
 
 
 async def test_a_dead_process_fails_only_its_own_call():
-    @tool(worker="process")
+    @tool(effect="read", worker="process")
     async def square(n: int) -> int:
         if n == 2:
             os._exit(7)

@@ -9,6 +9,7 @@ from planstream.runs import streaming
 from planstream.testing import ScriptedModel
 from planstream.workers.backends import local
 from tests.clocked import result_of
+from tests.talk import plan
 
 
 @pytest.mark.parametrize("options", [{"timeout": 2.5}, {}])
@@ -39,9 +40,11 @@ async def test_a_warning_names_an_async_tool_that_blocks_the_loop(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(local, "perf_counter", lambda: clock[0])
 
+    @tool(effect="read")
     async def hog():
         clock[0] += 1
 
+    @tool(effect="read")
     async def polite():
         await anyio.sleep(0)
 
@@ -53,9 +56,11 @@ async def test_a_warning_names_an_async_tool_that_blocks_the_loop(monkeypatch):
 async def test_a_hundred_megabytes_reach_tools_uncopied_and_the_model_cut_short():
     text = "x" * 100_000_000
 
+    @tool(effect="read")
     def dump() -> str:
         return text
 
+    @tool(effect="read")
     def is_same(value: str) -> bool:
         return value is text
 
@@ -69,11 +74,12 @@ def test_a_slow_reader_holds_the_run_back_and_misses_nothing(virtually, monkeypa
     monkeypatch.setattr(streaming, "MAX_UNREAD", 20)
     made = itertools.count(1)
 
+    @tool(effect="read")
     async def tick(n: int) -> int:
         return next(made)
 
     async def main():
-        model = ScriptedModel(["# remark\n" * 100 + "answer(max([tick(n) for n in range(500)]))"])
+        model = ScriptedModel([plan(*["# remark"] * 100, "answer(max([tick(n) for n in range(500)]))")])
         most, seen = 0, 0
         async with Agent(model, [tick]).stream("task") as run:
             async for event in run:

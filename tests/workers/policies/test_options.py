@@ -16,6 +16,8 @@ from planstream.workers.policies.http_errors import retry_after
 from tests.clocked import TOOLS, result_of, starts, states, wait
 from tests.conftest import on_asyncio, on_trio
 
+WAIT = TOOLS[0]
+
 
 class HttpError(Exception):
     def __init__(self, status, **headers):
@@ -40,8 +42,8 @@ def scripted(*outcomes, **options):
 
 
 def test_a_timeout_fails_the_call_and_does_not_count_waiting(virtually):
-    slow = tool(wait, timeout=3, concurrency=1)
-    result = result_of(virtually, "a = wait(2)\nb = wait(2)\nc = wait(9, [a, b])", tools=[slow])
+    slow = WAIT.with_options(timeout=3, concurrency=1)
+    result = result_of(virtually, "a = wait(2, 1)\nb = wait(2, 2)\nc = wait(9, [a, b])", tools=[slow])
     assert (states(result), result.nodes["c"].ended) == ({"a": "done", "b": "done", "c": "failed"}, 7)
     assert isinstance(result.error.__cause__, TimeoutError)
     assert "timeout of 3 s" in str(result.error)
@@ -79,7 +81,10 @@ def test_only_what_is_safe_and_may_pass_is_retried(error, options, count):
 def test_retry_after_is_honoured_and_a_waiting_retry_holds_no_slot(virtually):
     flaky, tries = scripted((0, HttpError(503, **{"retry-after": "30"})), (0, "ok"), retries=1, effect="read")
     result = result_of(
-        virtually, "x = flaky()\ny = wait(1, wait(1))", tools=[flaky, wait], limits=Limits(concurrency=1)
+        virtually,
+        "x = flaky()\ny = wait(1, wait(1, 0) + 1)",
+        tools=[flaky, WAIT],
+        limits=Limits(concurrency=1),
     )
     assert 30 <= tries[1].at - tries[0].at < 33
     assert result.nodes["y"].ended == 2
@@ -94,8 +99,8 @@ def test_retry_after_may_be_a_date_or_nonsense():
 
 def test_one_429_slows_every_user_of_the_limiter(virtually):
     shared = Limiter(concurrency=9)
-    flaky, _ = scripted((1, HttpError(429, **{"Retry-After": "20"})), limiter=shared)
-    tools = [flaky, wait, tool(wait, name="sibling", limiter=shared)]
+    flaky, _ = scripted((1, HttpError(429, **{"Retry-After": "20"})), effect="read", limiter=shared)
+    tools = [flaky, WAIT, WAIT.with_options(name="sibling", limiter=shared)]
     result = result_of(
         virtually, "attempt(flaky(), 0)\nw = wait(2)\na = sibling(1, w)\nb = wait(1, w)", tools=tools
     )
@@ -104,10 +109,10 @@ def test_one_429_slows_every_user_of_the_limiter(virtually):
 
 
 def test_a_call_that_waits_for_its_tools_limit_holds_no_slot(virtually):
-    tools = [tool(wait, name="one", concurrency=1), wait]
+    tools = [WAIT.with_options(name="one", concurrency=1), WAIT]
     result = result_of(
         virtually,
-        "a = one(5)\nb = one(5)\nc = one(5)\nd = wait(1)",
+        "a = one(5, 1)\nb = one(5, 2)\nc = one(5, 3)\nd = wait(1)",
         tools=tools,
         limits=Limits(concurrency=2),
     )
@@ -117,14 +122,14 @@ def test_a_call_that_waits_for_its_tools_limit_holds_no_slot(virtually):
 
 @pytest.mark.parametrize("seconds", [0, 0.3, 7])
 def test_a_rate_holds_in_every_window_across_runs_even_when_slots_are_scarce(virtually, seconds):
-    flaky, tries = scripted((seconds, None), rate="5/s")
+    flaky, tries = scripted((seconds, None), effect="read", rate="5/s")
 
     async def main():
         async with anyio.create_task_group() as runs:
             for slots in (1, 64, 64):
                 plan = "wait(2.5)\n[flaky(n) for n in range(20)]"
                 runs.start_soon(
-                    lambda p=plan, n=slots: run_plan(p, [flaky, wait], limits=Limits(concurrency=n))
+                    lambda p=plan, n=slots: run_plan(p, [flaky, WAIT], limits=Limits(concurrency=n))
                 )
 
     virtually(main)
@@ -134,14 +139,14 @@ def test_a_rate_holds_in_every_window_across_runs_even_when_slots_are_scarce(vir
 
 
 def test_a_rate_is_used_almost_in_full(virtually):
-    result = result_of(virtually, "[wait(3) for n in range(101)]", tools=[tool(wait, rate="10/s")])
+    result = result_of(virtually, "[wait(3, n) for n in range(101)]", tools=[WAIT.with_options(rate="10/s")])
     assert max(starts(result).values()) == pytest.approx(10.4)
 
 
 def test_concurrency_holds_across_threads_and_event_loops():
     inside, most, pair = [], [], threading.Barrier(2)
 
-    @tool(concurrency=2)
+    @tool(effect="read", concurrency=2)
     def visit(n: int):
         inside.append(n)
         most.append(len(inside))
@@ -161,8 +166,8 @@ def test_concurrency_holds_across_threads_and_event_loops():
 
 
 def test_a_cancelled_run_gives_its_permits_back(virtually):
-    one = tool(wait, concurrency=1)
-    result_of(virtually, "wait(9)\nwait(9)", tools=[one], limits=Limits(seconds=1))
+    one = WAIT.with_options(concurrency=1)
+    result_of(virtually, "wait(9, 1)\nwait(9, 2)", tools=[one], limits=Limits(seconds=1))
     assert starts(result_of(virtually, "x = wait(1)", tools=[one], limits=Limits(seconds=5))) == {"x": 0}
 
 
@@ -285,8 +290,9 @@ def test_an_option_that_makes_no_sense_is_refused(options):
 
 
 def test_a_call_that_waits_for_a_slot_holds_no_permit(virtually):
-    one = tool(wait, name="one", concurrency=1)
+    one = WAIT.with_options(name="one", concurrency=1)
 
+    @tool(effect="read")
     async def outer():
         await run_plan("one(1)", [one])
 
