@@ -50,7 +50,7 @@ async def perform_and_listen(scope: Scope, strategy: Strategy, task: Task) -> An
 async def perform(scope: Scope, strategy: Strategy, task: Task) -> Any:
     host, task = host_of(scope), dataclasses.replace(task, output=task.output.for_one_task())
     host.task, host.messages = task, [*task.history, task.message()]
-    host.has_own_strategy = not getattr(strategy, "__module__", "").startswith("planstream.")
+    host.has_own_strategy = not (strategy.__module__ or "").startswith("planstream.")
     trust = host.workspace.trust
     trust.declare(task.output.schema)
     try:
