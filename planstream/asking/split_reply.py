@@ -92,4 +92,4 @@ class SplitReply(PlanReply):
         if kind == "plan" and not self.after_join:
             self.plan.feed(self.text)
         else:
-            self.is_unclear = kind != "words"
+            self.is_unclear = kind != "words" and not self.is_answer(words)

@@ -31,6 +31,7 @@ ASIDE = re.compile(r"\s*\**(?:Plan|Thought)(?: \d+)?\**:")
 _PART = re.compile(r"[^\n>]*[\n>]|[^\n>]+")
 _CODE_SPAN = re.compile(r"(`+).*?\1")
 _STEP = re.compile(r"\s*(?:#|[\w.]+\(|[\w.\[\], ]+\+?=)")
+_SENTENCE = re.compile(r"[A-Z]\w* [A-Za-z]")
 _LONGEST_START = 200  # characters of a line, by when it is plain whether it is a step
 _MAY_BE_A_STEP = re.compile(
     r"\s*(?:[-*•>$]+\s*|\d+(?:[.):]\s*|\Z)|Step(?: \d*:?\s*)?)?"
@@ -125,7 +126,8 @@ class Splitter:
             return start.lstrip()[:1] in ("", "#") or bool(FENCE.fullmatch(self._line))
         label = start.lstrip(" *")[:6]
         is_labelled = any(word.startswith(label[: len(word)]) for word in ("Action", "Plan", "Thought"))
-        return self._reader.begun or is_labelled or bool(_MAY_BE_A_STEP.match(start))
+        follows_step = self._reader.begun and not _SENTENCE.match(start)
+        return follows_step or is_labelled or bool(_MAY_BE_A_STEP.match(start))
 
     def _end_line(self) -> None:
         if fence := FENCE.fullmatch(self._line):

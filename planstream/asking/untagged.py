@@ -21,9 +21,14 @@ _CALLED = re.compile(r"(?<![\w.-])([\w.-]+) ?\(")
 _FIRST_WORD = re.compile(r"[\w.-]*")
 _TAGGED_CALL = re.compile(r"\s*<tool_call>(.*?)(?:</tool_call>\s*(?=<tool_call>|\Z)|\Z)", re.DOTALL)
 _LIST_PREFIX = re.compile(r"\A(?:<\|tool_call\|>|\[TOOL_CALLS\])\s*")
+_ANY_CALL = re.compile(
+    r'\s*(?:<\|?tool_call|\[TOOL_CALLS\]|(?:```\w*\s*)?\{\s*"(?:name|action|tool)":\s*"([\w.-]+)")'
+)
 
 
 def kind_of(text: str, catalog: Catalog) -> Literal["plan", "unclear", "words"]:
+    if (call := _ANY_CALL.match(text)) and (not call[1] or catalog.find_native(call[1])):
+        return "unclear"  # a call in a format that `calls_in` could not read
     lines = dict(enumerate(re.split(r"\r\n?|\n", text), 1))
     reader, steps = Reader(catalog.callables), list[Line]()
     try:
