@@ -13,6 +13,7 @@ import anyio
 
 from planstream.compiler.prompts.results import VEILED, ResultsView
 from planstream.compiler.runtime.bindings import shapes_of_inputs
+from planstream.compiler.runtime.hooks import is_excused
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json, cut
 from planstream.scheduler.driver import Driver
@@ -96,6 +97,12 @@ class Branch(Generic[T]):
             if call.error and call.kind == "tool" and not call.guessed
         ]
         return " ".join(dict.fromkeys(failed[-3:]))
+
+    @property
+    def excused(self) -> bool:
+        """Whether calls of it failed, but none by a model's mistake: each was denied, for example."""
+        errors = [call.error for inner in self.workspace.family() for call in inner.calls if call.error]
+        return bool(errors) and all(map(is_excused, errors))
 
     def cancel(self) -> None:
         """Stop it, and all its calls."""

@@ -1,5 +1,6 @@
 """CodeAct (Wang et al. 2024): the action is Python, which runs in a sandbox."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from planstream.asking.conversation import Conversation
@@ -17,6 +18,7 @@ from planstream.strategies.options import at_least
 from planstream.strategies.voting import majority
 from planstream.tools.sandbox import CodeResult, Interpreter, describe_for_code
 from planstream.workers.backends.sandbox import Bounds
+from planstream.workers.tool import AnyTool
 
 CODER = """\
 Do the task by writing Python. Reply with one ```python block, then stop. You will see what it prints, and
@@ -78,13 +80,17 @@ class CodeAct:
         self._prompt = prompt
         self._review_prompt = review_prompt
 
+    def check_tools(self, tools: Mapping[str, AnyTool]) -> None:
+        if self._samples > 1 and (writes := [name for name, tool in tools.items() if tool.effect == "write"]):
+            raise ValueError(
+                f"each sample would call these, which count as writes: {', '.join(writes)}. "
+                'Give effect="read" to each that changes nothing, or use CodeAct(samples=1).'
+            )
+
     async def __call__(self, scope: Scope, task: Task) -> Any:
         if self._samples == 1:
             return await self._work(scope, task, None)
-        if writes := [name for name, tool in scope.tools.items() if tool.effect == "write"]:
-            raise ValueError(
-                f"each sample would call {writes[0]}(), which is a write. Use CodeAct(samples=1)."
-            )
+        self.check_tools(scope.tools)  # those of a server are known only now
         samples = [scope.start(f"sample{n + 1}", self._work, task, n) for n in range(self._samples)]
         return await majority(scope, samples)
 

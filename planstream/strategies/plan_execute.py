@@ -85,21 +85,21 @@ class PlanExecute:
         begun: dict[int, StartedStep] = {}  # the latest try of each step
         history: list[StartedStep] = []
         steps = first_plan = await self._plan(scope, task)
-        replans = scope.replans
+        repairs = 0
         while True:
             ran = await self._execute(scope, task, steps, begun, history, first_plan)
             left = [step for step in steps if step not in [each.step for each in ran]]
             answer, steps = await self._replan(scope, task, left, begun, history)
             if not steps:
                 return answer
-            # A look at a plan that is going well, under "every_step", is no replan.
-            if not left or any(each.failed for each in ran):
-                if not replans:
-                    raise LimitExceeded(f"no answer within Limits(replans={scope.replans}).")
-                replans -= 1
-                scope.replanning("\n".join(each.report for each in ran if each.failed) or "more is needed")
-            else:
-                replans = scope.replans
+            failed = [each for each in ran if each.failed]
+            if left and not failed:  # a look at a plan that is going well, under "every_step"
+                repairs = 0
+                continue
+            repairs += not (failed and all(each.branch.excused for each in failed))
+            if repairs > scope.replans:
+                raise LimitExceeded(f"no answer within Limits(replans={scope.replans}).")
+            scope.replanning("\n".join(each.report for each in failed) or "more is needed")
 
     async def _plan(self, scope: Scope, task: Task) -> list[Step]:
         plan = await scope.ask(
