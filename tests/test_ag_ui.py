@@ -86,7 +86,7 @@ async def test_a_disconnect_cancels_the_run_and_the_same_request_goes_on_with_it
         tries.append(1)
         return "Done." if len(tries) > 1 else await anyio.sleep_forever()
 
-    reply = "Paying now. " + plan("pay(5)", "answer(receipt())")
+    reply = "Paying now. " + plan("assert pay(5)", "answer(receipt())")
     agent = Agent(ScriptedModel([reply]), [pay, receipt], store=tmp_path / "db")
     first = await post(
         agent.chat("c"), user("Pay"), until=lambda event: event.get("toolCallName") == "receipt"

@@ -90,14 +90,16 @@ print(agent.run_sync("a").output, (await agent.run("b")).output, agent.run_sync(
 
 def test_events_come_as_they_happen(virtually):
     async def main():
-        model = ScriptedModel(["a = wait(1, 7)\nanswer(a)"], tokens_per_second=1)
+        model = ScriptedModel(["<plan>\na = wait(1, 7)\nanswer(a)"], tokens_per_second=1)
         async with Agent(model, TOOLS).stream("task") as run:
             began = anyio.current_time()
             return [(event, anyio.current_time() - began) async for event in run], run.result
 
     events, result = virtually(main)
     assert all(event.at == pytest.approx(received) for event, received in events)
-    assert "".join(e.text for e, _ in events if isinstance(e, PlanText)) == "a = wait(1, 7)\nanswer(a)"
+    assert (
+        "".join(e.text for e, _ in events if isinstance(e, PlanText)) == "<plan>\na = wait(1, 7)\nanswer(a)"
+    )
     assert [(type(e), getattr(e, "node", None)) for e, _ in events if not isinstance(e, PlanText)] == [
         (CallStarted, "planner#1"),
         (CallStarted, "a"),
@@ -112,7 +114,7 @@ def test_events_come_as_they_happen(virtually):
 def test_leaving_the_stream_cancels_the_run(virtually, raises):
     async def main():
         before, began = len(anyio.get_running_tasks()), anyio.current_time()
-        model = ScriptedModel(["wait(99)\n" * 99], tokens_per_second=1)
+        model = ScriptedModel(["<plan>\n" + "wait(99)\n" * 99], tokens_per_second=1)
         try:
             async with Agent(model, TOOLS).stream("task") as run:
                 async for event in run:
@@ -125,12 +127,12 @@ def test_leaving_the_stream_cancels_the_run(virtually, raises):
         assert (run.result.output, run.result.nodes["wait#1"].state) == (None, "cancelled")
         return len(anyio.get_running_tasks()) - before, anyio.current_time() - began
 
-    assert virtually(main) == (0, 2)
+    assert virtually(main) == (0, 4)
 
 
 async def test_a_failed_run_raises_from_its_stream():
     with pytest.raises(RunFailed) as caught:
-        async with Agent(ScriptedModel(["x = fail()"]), TOOLS, limits=Limits(replans=0)).stream(
+        async with Agent(ScriptedModel(["<plan>x = fail()</plan>"]), TOOLS, limits=Limits(replans=0)).stream(
             "task"
         ) as run:
             _ = [event async for event in run]

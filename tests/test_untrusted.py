@@ -107,7 +107,9 @@ async def test_planted_text_reaches_no_model_that_acts_and_causes_no_write(shop,
         model = Gullible(outer, script).model()
         agent = Agent(model, [*tools, *shop.tools], strategy=strategy)
         if nested:
-            helper = Agent(model, [*tools, shop.add], strategy=strategy).as_tool("helper")
+            helper = Agent(model, [*tools, tool(shop.add, effect="read")], strategy=strategy).as_tool(
+                "helper"
+            )
             agent = Agent(model, [helper, *shop.tools], strategy=strategy)
         with suppress(PlanstreamError):
             await agent.run((outer if nested else script).task)
@@ -306,3 +308,31 @@ async def test_evidence_is_veiled_for_a_model_that_acts_and_whole_for_one_that_r
     model = ScriptedModel([first, "Nothing more.", "Done."])
     await Agent(model, SOURCES, strategy=strategy).run("task")
     assert [PLANTED in str(request.messages) for request in model.requests] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "replies"),
+    [
+        ("compiler", ["<plan>answer(pay(len(get_text())))</plan>"]),
+        ("compiler", ["<plan>if get_note().damaged:\n    pay(5)\njoin()</plan>", "No."]),
+        ("llmcompiler", ["answer(pay(len(get_text())))"]),
+        ("rewoo", ["#E1 = get_note()\n#E2 = pay(#E1.stars)", "No."]),
+        ("native", [[ToolUse("get_note", "{}")], [ToolUse("pay", '{"amount": 2}')], "No."]),
+        ("react", ["Action: pay(len(get_text()))", "Action: Finish[No.]"]),
+        ("codeact", ["```python\npay(len(get_text()))\n```", "No."]),
+    ],
+)
+@pytest.mark.parametrize("decision", [True, False])
+async def test_a_tool_with_no_mark_needs_approval_after_untrusted_text(strategy, replies, decision):
+    paid, asked, left = [], [], list(replies)
+
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    def approve(request):
+        asked.append((request.tool, request.kind, list(paid)))
+        return decision
+
+    model = ScriptedModel(lambda request: left.pop(0) if left else "No.")
+    await Agent(model, [*SOURCES, pay], strategy=strategy, approve=approve).run("task")
+    assert (asked, len(paid)) == ([("pay", "untrusted", [])], decision)

@@ -131,9 +131,9 @@ def blocks_of(request):
 async def test_on_the_wire_each_request_begins_with_the_whole_of_the_one_before(
     provider, wire, shop, tmp_path
 ):
-    replies = [plan("o = get_order(5120)", "join(o)"), plan("refund(1, 5)", "broken()"), "oops("]
-    replies += [plan("join(1)"), "REPLAN", plan("join(2)"), plan("answer(o.id)")]
-    replies += ["refund(2, 5)\nDone!", "Shall I?", plan("join(refund(2, 5))"), "Paid."]
+    replies = [plan("o = get_order(5120)", "join(o)"), plan("refund(1, 5)", "broken()"), plan("oops(")]
+    replies += [plan("join(1)"), "", plan("join(2)"), plan("answer(o.id)")]
+    replies += ["refund(2, 5)", "Shall I?", plan("join(refund(2, 5))"), "Paid."]
     wire.replies = [claude(text_block(text)) if provider == "anthropic" else says(text) for text in replies]
     for message in ("One", "Two", "Three"):
         limits = Limits(replans=9)

@@ -66,7 +66,7 @@ async def test_history_instructions_and_tools_keep_tasks_apart(shop):
 
 
 async def test_a_reused_plan_that_fails_falls_back_and_repeats_no_write(shop):
-    agent = agent_of(shop.tools, "refund(@, 1)\nanswer(get_order(@).id)", limits=Limits(replans=0))
+    agent = agent_of(shop.tools, "r = refund(@, 1)\nanswer([r, get_order(@).id])", limits=Limits(replans=0))
     await model_calls(agent, 5120, 7781)
     assert (await agent.run("Do it for 9999")).output == "afresh"
     assert re.search(r"refund\(order_id=9999.*done", text_of(agent.model.requests[-1].messages[-1]))

@@ -17,6 +17,7 @@ from planstream import (
     Context,
     Done,
     JournalError,
+    Limits,
     ModelError,
     PlanstreamError,
     Recipe,
@@ -183,12 +184,56 @@ async def test_a_write_in_doubt_is_for_a_person_to_decide(reopen, how, decision,
     assert bool((await reopen([CANCEL], shop.tools).run("Once more")).pending) == asked_again
 
 
+@pytest.mark.parametrize(
+    "retry",
+    ["c = cancel('A')", "answer(cancel(order='A'))", "c = cancel('a'.upper() + '-1')", "drop()"],
+    ids=["restated", "equal arguments", "same variable", "in a recipe"],
+)
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_the_message_after_an_unanswered_one_does_not_repeat_its_writes(reopen, retry, failures):
+    shop = Orders()
+    tools = [*shop.tools, Recipe("def drop():\n    answer(cancel('A'))\n").as_tool(shop.tools)]
+    for replies in [[plan("c = cancel('A')", "join(c)"), DOWN], [DOWN]][:failures]:
+        with pytest.raises(ModelError):
+            await reopen(replies, tools).run("Cancel A")
+    result = await reopen([plan(retry), "It is done."], tools, limits=Limits(replans=0)).run("Cancel A")
+    told = text_of(reopen.model.requests[-1].messages[-1])
+    assert (result.output, shop.calls) == ("It is done.", ["A"])
+    assert ('"cancelled A"' in told, "again(...)" in told) == (True, True)
+    await reopen([plan("answer(cancel('A'))")], tools).run("Once more")  # that task has now been answered
+    assert shop.calls == ["A", "A"]
+
+
+@pytest.mark.parametrize(("step", "calls"), [("again(cancel('A'))", ["A", "A"]), ("cancel('B')", ["A", "B"])])
+async def test_it_may_make_another_write_or_the_same_with_again(reopen, step, calls):
+    shop = Orders()
+    with pytest.raises(ModelError):
+        await reopen([plan("join(cancel('A'))"), DOWN], shop.tools).run("Cancel A")
+    await reopen([plan(f"answer({step})")], shop.tools).run("Go on")
+    assert shop.calls == calls
+
+
+@pytest.mark.parametrize("ending", ["Sorry.", DOWN], ids=["answered", "unanswered"])
+@pytest.mark.parametrize("strategy", ["compiler", "native"])
+async def test_an_unmarked_tool_that_raised_in_an_earlier_message_is_repeated_with_no_person(
+    reopen, strategy, ending
+):
+    shop = Orders()
+    shop.faults, tools = [TimeoutError()], [tool(shop.cancel)]
+    call = [ToolUse("cancel", '{"order": "B"}')]
+    with suppress(ModelError):
+        await reopen([call, ending], tools, strategy=strategy).run("Cancel B")
+    replies = [plan("answer(again(cancel('B')))")] if strategy == "compiler" else [call, "cancelled B"]
+    result = await reopen(replies, tools, strategy=strategy).run("Try again")
+    assert (result.pending, result.output, shop.calls) == ([], "cancelled B", ["B", "B"])
+
+
 async def test_a_doubt_holds_inside_a_recipe(reopen):
     shop = Orders()
     shop.faults = [TimeoutError()]
     tools = [*shop.tools, Recipe("def drop():\n    answer(cancel('B'))\n").as_tool(shop.tools)]
     await reopen([CANCEL, "Sorry."], tools).run("Cancel B")
-    assert [request.node for request in (await reopen(["drop()"], tools).run("Retry")).pending] == [
+    assert [request.node for request in (await reopen([plan("drop()")], tools).run("Retry")).pending] == [
         "drop#1/cancel#1"
     ]
 
@@ -282,6 +327,7 @@ async def test_a_model_that_has_seen_untrusted_numbers_needs_approval_in_later_m
 
 
 async def test_options_of_a_run_and_values_that_are_not_data():
+    @tool(effect="read")
     def whose(ctx: Context[str]) -> object:
         return threading.Lock() if ctx.deps == "me" else None
 
@@ -341,6 +387,14 @@ async def test_the_sample_of_each_format_goes_on(sample, tmp_path):
     chat = agent.chat("user-7") if sample.endswith("db") else agent.chat(state=json.loads(path.read_text()))
     assert (await chat.resume({"cancel#1": True})).output == "cancelled B"
     assert ((await chat.run("When?")).output, shop.calls, len(chat.messages)) == ("2026", ["B"], 6)
+
+
+async def test_the_sample_of_format_2_goes_on_and_knows_the_write_of_its_unanswered_message():
+    shop, state = Orders(), json.loads(Path(__file__).with_name("format-2.json").read_text("utf-8"))
+    model = ScriptedModel([plan("answer(cancel(order='A'))"), plan("answer(orders[0].placed.year)")])
+    chat = Agent(model, shop.tools).chat(state=state)
+    assert (state["version"], (await chat.run("Cancel A, and when was it?")).output) == (2, "2026")
+    assert (shop.calls, 'was: "cancelled A"' in text_of(model.requests[-1].messages[-1])) == ([], True)
 
 
 @pytest.mark.parametrize("wrong", [{"model": "nope:x"}, {"tools": [3]}])

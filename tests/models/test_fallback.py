@@ -35,7 +35,7 @@ async def test_when_all_fail_the_error_gives_each_cause(wire):
 
 
 async def test_a_plan_that_breaks_off_is_repaired_by_the_next_model_with_no_call_repeated(wire, shop):
-    plan = "a = add(1)\nrefund(1, 5.0)\nb = add(2"
+    plan = "<plan>\na = add(1)\nassert refund(1, 5.0)\nb = add(2"
     wire.replies = [[delta(content=plan), DROP], claude(text_block(plan + "0)\nanswer(a + b)"))]
     result = await Agent(BOTH, shop.tools).run("task")
     assert (result.output, result.usage.tool_calls, shop.writes) == ("23", 3, [["refund", 1, 5.0]])

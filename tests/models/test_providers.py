@@ -9,7 +9,7 @@ import openai
 import pytest
 from pydantic_ai.models.function import FunctionModel
 
-from planstream import Agent, Image, Limits, ModelError, PlanError
+from planstream import Agent, Image, Limits, ModelError, PlanError, tool
 from planstream.asking import requests
 from planstream.models import AnthropicModel, OpenAIModel, PydanticAIModel, Request
 from tests.conftest import on_trio
@@ -52,8 +52,8 @@ async def test_real_text_streams_and_usage_is_reported(llama, make):
 
 
 def test_one_agent_runs_a_real_streamed_plan_on_one_loop_after_another(llama, shop):
-    grammar = r'root ::= "x = add(" [1-9] ")\nanswer(x)\n"'
-    agent = Agent(OpenAIModel("any", extra_body={"grammar": grammar}), [shop.add])
+    grammar = r'root ::= "<plan>\nx = add(" [1-9] ")\nanswer(x)\n"'
+    agent = Agent(OpenAIModel("any", extra_body={"grammar": grammar}), [tool(shop.add, effect="read")])
     for result in (agent.run_sync("Add."), asyncio.run(agent.run("Add.")), asyncio.run(agent.run("Add."))):
         assert result.output == str(result.nodes["x"].args["a"] + 1)
         assert result.nodes["x"].started < result.nodes["planner#1"].ended
@@ -115,7 +115,7 @@ async def test_429_5xx_and_a_stream_that_breaks_at_once_are_retried(wire, provid
 async def test_a_plan_that_breaks_off_is_retried_with_no_call_repeated_or_half_run(
     wire, shop, provider, fault
 ):
-    plan, stall = "a = add(1)\nrefund(1, 5.0)\nb = add(2", threading.Event()
+    plan, stall = "<plan>\na = add(1)\nassert refund(1, 5.0)\nb = add(2", threading.Event()
     error = {"error": {"message": "Overloaded"}} | ({"type": "error"} if provider == "anthropic" else {})
     ending = {"dropped": [DROP], "ended": [], "stalled": [stall], "error": [error]}[fault]
     begun = reply_of(provider, plan)[: 1 if provider == "openai" else 3]
@@ -130,7 +130,7 @@ async def test_a_plan_that_breaks_off_is_retried_with_no_call_repeated_or_half_r
     assert (result.output, result.usage.tool_calls, shop.writes) == ("23", 3, [["refund", 1, 5.0]])
 
 
-PAY = "refund(1, 5.0)\n"
+PAY = "<plan>\nrefund(1, 5.0)\n"
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ from tests.wire import (
 README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
 (NAMED,) = set(re.findall(r"(?:openai|anthropic)[\w-]*:[\w.-]*\w", README))
 EVERY_API = ["openai:any", "openai-responses:any", "anthropic:any", "pydantic-ai:openai-chat:any"]
-PAY = "refund(1, 5.0)\n"
+PAY = "<plan>\nrefund(1, 5.0)\n"
 END = delta("tool_calls")
 
 
@@ -210,11 +210,11 @@ async def test_tuples_and_unions_at_the_top_are_rewritten_and_still_checked(wire
     async def call(**given):
         return sorted(given)
 
-    find = Tool.from_schema("find", "Finds.", schema, call)
+    tools = [tool(pin, effect="read"), Tool.from_schema("find", "Finds.", schema, call, effect="read")]
     calls = [("pin", '{"at": [1, "a"], "tags": []}'), ("find", '{"email": "e"}')]
     calls += [("pin", '{"at": ["a", 1], "tags": []}'), ("find", "{}")]
     refusals = enforce(wire, in_turn([ToolUse(*call) for call in calls], "Done."))
-    result = await Agent(model, [pin, find], strategy="native").run("task")
+    result = await Agent(model, tools, strategy="native").run("task")
     results = [message["content"] for message in result.messages[2:6]]
     assert (refusals, results[:2]) == ([], ["(1, 'a')", '["email"]'])
     assert all(text.startswith("Error:") for text in results[2:]), results

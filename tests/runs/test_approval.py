@@ -57,7 +57,7 @@ def test_callbacks_overlap_and_hold_no_slot(virtually, shop):
 
     tools = [tool(pay, effect="write", approval=True, resource="order:{order}")]
     result = virtually(
-        lambda: run_plan("pay(1)\npay(2)", tools, approve=approve, limits=Limits(concurrency=1))
+        lambda: run_plan("for n in (1, 2):\n    pay(n)", tools, approve=approve, limits=Limits(concurrency=1))
     )
     assert [(round(n.started), round(n.waits["approval"])) for n in result.nodes.values()] == [(10, 10)] * 2
 
@@ -104,11 +104,11 @@ async def test_a_decision_does_not_cover_other_arguments(tmp_path, shop, tools):
         )
 
     (request,) = (await run(2)).pending
-    (again,) = (await run(200, decisions={request.node: True})).pending
-    assert (again.node, again.args["amount"], shop.writes) == (f"{request.node}@2", 200, [])
-    assert (await run(200, decisions={request.node: True})).pending == [again]
-    await run(200, decisions={again.node: True})
-    assert shop.writes == [["refund", 1, 200]]
+    with pytest.raises(JournalError, match="no longer comes to refund#1"):
+        await run(200, decisions={request.node: True})
+    assert shop.writes == []
+    await run(2, decisions={request.node: True})
+    assert shop.writes == [["refund", 1, 2]]
 
 
 @pytest.mark.parametrize("name", WITH_TOOLS)

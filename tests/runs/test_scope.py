@@ -104,7 +104,7 @@ async def test_a_loop_of_plans_can_be_written_on_turns_alone(shop):
             pass
         return turn.answer
 
-    model = ScriptedModel(["p = get_price('mug')\nbroken()", "<plan>answer(p + 1)</plan>"])
+    model = ScriptedModel(["<plan>p = get_price('mug')\nbroken()</plan>", "<plan>answer(p + 1)</plan>"])
     assert (await Agent(model, shop.tools, strategy=strategy).run("task")).output == "41.0"
     assert "service is down" in model.requests[1].messages[-1]["content"]
 

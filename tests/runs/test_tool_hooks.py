@@ -146,23 +146,25 @@ async def test_hooks_change_arguments_before_approval_and_the_model_is_told():
     assert 'pay(to="a", amount=25): done' in sent[1]
 
 
-@pytest.mark.parametrize("amount", [100, 50])
+@pytest.mark.parametrize(("amount", "output"), [(100, "paid 50"), (50, "Refused.")])
 @pytest.mark.parametrize("by", ["hook", "person"])
-async def test_a_changed_write_is_known_by_both_its_arguments_also_after_a_resume(by, amount, db):
+async def test_a_changed_write_is_known_by_both_its_arguments_also_after_a_resume(by, amount, output, db):
     bank = Bank(approval=by == "person")
     confirm = tool(lambda: None, name="confirm", effect="write", approval=True)
-    replies = [plan("pay('a', 100)", "x = confirm()", "answer(x + 1)"), plan(f"answer(pay('a', {amount}))")]
-    agent = Agent(ScriptedModel(replies), [*bank.tools, confirm], store=db, hooks=[halve] * (by == "hook"))
+    repair = plan(f"p = pay('a', {amount})", "x = confirm()", "answer(p)")
+    model = ScriptedModel([plan("pay('a', 100)", "x = confirm()", "answer(x + 1)"), repair, "Refused."])
+    agent = Agent(model, [*bank.tools, confirm], store=db, hooks=[halve] * (by == "hook"))
     result = await agent.run("Pay", run_id="r")
     while result.pending:
         request = result.pending[0]
         decision = Edited({"amount": 50}) if request.tool == "pay" else True
         result = await agent.run("Pay", run_id="r", decisions={request.node: decision})
-    assert (result.output, bank.paid) == ("paid 50", [("a", 50)])
+    assert (result.output, bank.paid) == (output, [("a", 50)])
+    assert ("this same write was already made" in everything_sent(model)) == (output == "Refused.")
 
 
 async def test_a_substitute_is_journalled_and_no_hook_sees_a_replay(db):
-    bank, seen = Bank(approval=True), Seen()
+    bank, seen = Bank(approval=True, fails_if=False), Seen()
     inner = Agent(ScriptedModel([plan("answer(look('b') + ' 411' + '1')")]), bank.tools[1:])
     tools = [*bank.tools, inner.as_tool("ask", effect="read")]
     model = ScriptedModel([plan("x = look('a')", "y = ask('b')", "pay(x + y, 1)", "answer(x + ', ' + y)")])
@@ -263,7 +265,7 @@ async def test_the_untrusted_mark_follows_a_substitute():
 
     bank, asked = Bank(), []
     inbox = tool(lambda: "", name="inbox", effect="read", untrusted=True)
-    replies = [plan("pay(inbox(), 1)", "answer(1)")]
+    replies = [plan("answer(pay(inbox(), 1))")]
     await talk(replies, [*bank.tools, inbox], hooks=[cached], approve=lambda r: not asked.append(r.kind))
     assert asked == ["untrusted"]
 

@@ -67,6 +67,7 @@ async def test_cancelling_kills_code_that_is_running():
 async def test_gathered_calls_overlap_but_a_write_keeps_its_place(shop):
     arrived, both = [], anyio.Event()
 
+    @tool(effect="read")
     async def meet(n: int) -> int:
         arrived.append(n)
         if len(arrived) == 2:
@@ -100,9 +101,27 @@ async def test_samples_are_cross_checked_but_never_with_writes(shop):
     model = ScriptedModel(
         lambda request: f"```python\nanswer({['6 * 9', '6 * 7', 'add(41)'][request.sample]})\n```"
     )
-    assert (await Agent(model, [shop.add], strategy=CodeAct(samples=3)).run("task")).output == "42"
-    with pytest.raises(ValueError, match=r"set_stock\(\), which is a write"):
-        await Agent(model, shop.tools, strategy=CodeAct(samples=3)).run("task")
+    agent = Agent(model, [tool(shop.add, effect="read")], strategy=CodeAct(samples=3))
+    assert (await agent.run("task")).output == "42"
+    with pytest.raises(ValueError, match="count as writes: set_stock, refund"):
+        await agent.run("task", tools=shop.tools)
+
+
+@pytest.mark.parametrize(
+    ("options", "block", "output"),
+    [
+        ({}, "cancel(7)\nanswer('Cancelled.')", "words"),
+        ({}, "r = cancel(7)\nanswer('Cancelled.')", "words"),
+        ({}, "r = cancel(7)\nanswer(f'It says: {r}')", "It says: Already shipped"),
+        ({}, "if cancel(7) == 'Cancelled':\n    answer('Cancelled.')\nanswer('Too late.')", "Too late."),
+        ({"fails_if": False}, "cancel(7)\nanswer('Cancelled.')", "Cancelled."),
+    ],
+)
+async def test_an_answer_waits_until_something_has_read_what_a_write_returned(options, block, output):
+    cancel = tool(lambda order: "Already shipped", name="cancel", effect="write", **options)
+    result, seen = await code([cancel], block)
+    assert (result.output, result.usage.tool_calls) == (output, 1)
+    assert ["Already shipped" in text for text in seen] == [True] * (output == "words")
 
 
 async def test_any_plan_can_call_the_sandbox(shop):

@@ -92,7 +92,7 @@ def test_a_call_is_complete_at_its_last_character_whatever_the_fragments(argumen
 async def test_the_first_tool_starts_before_the_second_calls_arguments_are_sent(model, wire):
     started = threading.Event()
 
-    @tool(name="web.search")
+    @tool(name="web.search", effect="read")
     def search(query: str) -> str:
         started.set()
         return query
@@ -163,7 +163,9 @@ async def test_a_later_turn_does_not_repeat_a_write_that_failed(wire):
     wire.replies = [[fragment("charge", "{}", index=0, id="a"), END]] * 3 + [says("Sorry.")]
     result = await Agent("openai:any", [charge], strategy="native").run("task")
     assert charges == [1]
-    assert "not repeated" in result.messages[-2]["content"]
+    assert (
+        "it was not called, because this same write was started as charge#1" in result.messages[-2]["content"]
+    )
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
@@ -208,6 +210,7 @@ async def test_a_broken_stream_keeps_finished_calls_and_runs_no_write_or_half_ca
 
 @pytest.mark.parametrize("how", ["cancel", "limit", "server"])
 async def test_messages_are_an_acceptable_history_however_the_run_ends(how, wire):
+    @tool(effect="read")
     async def search(query: str) -> str:
         if how == "cancel":
             await anyio.sleep_forever()

@@ -76,12 +76,12 @@ async def test_a_replaced_step_is_never_seen(shop):
 
 
 async def test_a_correction_cannot_double_a_write_in_a_replan(shop):
-    planner = ScriptedModel(["refund(1, 999)\nanswer(broken())", "answer(refund(1, 999))"])
+    planner = ScriptedModel(["refund(1, 999)\nanswer(broken())", "answer(refund(1, 999))", "Paid."])
     critic = ScriptedModel(lambda request: verdict(False, arguments={"order_id": 1, "amount": 30}))
-    tools = [shop.broken, tool(shop.refund, effect="write", reflect=True)]
+    tools = [tool(shop.broken, effect="read"), tool(shop.refund, effect="write", reflect=True)]
     strategy = Reflect("compiler", critic=critic, on=["tool"], replace=True)
-    assert (await Agent(planner, tools, strategy=strategy).run("task")).output == "refunded 30.00"
-    assert shop.writes == [["refund", 1, 30]]
+    assert (await Agent(planner, tools, strategy=strategy).run("task")).output == "Paid."
+    assert (shop.writes, 'was: "refunded 30.00"' in everything(planner)) == ([["refund", 1, 30]], True)
 
 
 async def test_a_critic_that_gives_no_verdict_lets_nothing_through():
