@@ -24,8 +24,6 @@ Gate: TypeAlias = Callable[["ToolCall"], Node | None]
 # May hold a failed call open until a node has settled. If that gives True, the call is made again.
 Rescue: TypeAlias = Callable[["ToolCall", Exception], Node | None]
 
-Rule: TypeAlias = Callable[[AnyTool, Mapping[str, Any]], str | None]
-
 
 class Refused(RunFailed):
     """The error of a call that was not allowed to start."""
@@ -44,7 +42,7 @@ def is_excused(error: BaseException | None) -> bool:
     return error is not None and (isinstance(error, Excused) or is_excused(error.__cause__))
 
 
-def refusing(rule: Rule) -> Gate:
+def refusing(rule: Callable[[AnyTool, Mapping[str, Any]], str | None]) -> Gate:
     def gate(call: ToolCall) -> None:
         if call.kind == "tool" and (reason := rule(call.callee, call.checked or {})):
             raise Refused(f"it was not called: {reason}")

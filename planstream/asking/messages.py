@@ -4,27 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from planstream.asking.task import Task
-from planstream.compiler.prompts.language import describe_tools
-from planstream.compiler.read.reasoning import Reasoning
-from planstream.compiler.text import as_json, as_text, cut, without_tags
+from planstream.compiler.text import as_text, cut, without_tags
 from planstream.models.attachments import with_text
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.workers.images import images_in
 
-# Strategies write prompts and read replies with these, and need not know that the compiler shares them.
-__all__ = [
-    "Reasoning",
-    "as_json",
-    "as_text",
-    "compose",
-    "cut",
-    "describe_tools",
-    "paragraphs",
-    "words_of",
-]
+
+def to_text(value: Any, most: int | None = None) -> str:
+    """A value for a model to read: a string as it is, and any other as JSON, cut to `most` characters."""
+    return as_text(value) if most is None else cut(as_text(value), most)
 
 
 def paragraphs(*texts: str) -> str:
+    """The texts that are not empty, with a blank line between each two."""
     return "\n\n".join(text.strip() for text in texts if text)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError, WithJsonSchema, model_validator
+from pydantic import BaseModel, ValidationError, WithJsonSchema
 
 from planstream.compiler.prompts.language import type_text
 from planstream.compiler.read.reasoning import without_reasoning
@@ -33,20 +33,6 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
-
-
-# The base of the structured replies that strategies ask a model for. Its docstring is sent to models.
-class RoleReply(BaseModel):
-    """What a role replies. Models write null for a field that they mean to leave out."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value is not None}
-            if isinstance(data, dict)
-            else data
-        )
 
 
 class OutputType:
@@ -234,18 +220,3 @@ def _values_in(text: str) -> Iterator[tuple[Any, int, int]]:
                 position, failures = error.pos, failures + 1  # what is inside a broken value is no value
             else:
                 yield value, opening.start(), position
-
-
-_ANSWER = re.compile(r"^[ *#>-]*(?:\d+[.)] )?\**(?:final )?answer\**:", re.IGNORECASE | re.MULTILINE)
-
-
-def marked_answer(text: str) -> str | None:
-    """What follows the last `Answer:`, without its emphasis, or the chat after a one-line answer."""
-    *before, answer = _ANSWER.split(text)
-    answer = answer.lstrip("*").strip()
-    first = answer.partition("\n\n")[0].strip()
-    return (
-        ((answer if "\n" in first or first.endswith(":") else first).removesuffix("**") or None)
-        if before
-        else None
-    )

@@ -5,6 +5,7 @@ So text is held back only for as long as it could still become something else.
 """
 
 import re
+from collections.abc import Callable
 
 from planstream.asking.splitter import CLOSING, OPENING
 from planstream.compiler.read.reasoning import Reasoning, without_reasoning
@@ -38,6 +39,18 @@ def plan_in(reply: str) -> str:
         rf'(?<![`"]){OPENING}(.*?)(?:{CLOSING}(?![^\n]*["\'])|\Z)', without_reasoning(reply), re.DOTALL
     )
     return tagged[1] if tagged else reply
+
+
+def by_line(on_line: Callable[[str], bool | None]) -> Callable[[str], bool]:
+    """Takes a reply in chunks, and passes on each line as it ends, until `on_line` returns True."""
+    reasoning, held, has_enough = Reasoning(), "", False
+
+    def feed(chunk: str) -> bool:
+        nonlocal held, has_enough
+        *lines, held = (held + reasoning.feed(chunk)).split("\n")
+        return (has_enough := has_enough or any(map(on_line, lines)))
+
+    return feed
 
 
 class Speaker:

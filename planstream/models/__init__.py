@@ -2,8 +2,10 @@
 
 from planstream.models.anthropic import AnthropicModel
 from planstream.models.local import LocalModel
+from planstream.models.names import as_model
 from planstream.models.openai import OpenAIModel
 from planstream.models.openai_responses import OpenAIResponsesModel
+from planstream.models.profile import profile_of
 from planstream.models.protocol import Finish, Message, Model, Request, ToolUse
 from planstream.models.pydantic_ai import PydanticAIModel
 
@@ -18,4 +20,6 @@ __all__ = [
     "PydanticAIModel",
     "Request",
     "ToolUse",
+    "as_model",
+    "profile_of",
 ]

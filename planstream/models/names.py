@@ -23,6 +23,7 @@ PROVIDERS: dict[str, Any] = {
 
 
 def as_model(model: Models) -> Model:
+    """The model for a name, or for a list of models to try in order. A model comes back as it is."""
     if isinstance(model, Sequence) and not isinstance(model, str):
         if not model:
             raise ValueError("the list of models is empty. Put at least one in it.")
@@ -45,7 +46,3 @@ def as_model(model: Models) -> Model:
         )
     made: Model = PROVIDERS[provider](name)
     return made
-
-
-def optional_model(model: Models | None) -> Model | None:
-    return None if model is None else as_model(model)

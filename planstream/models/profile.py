@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from planstream.models.protocol import Model
 
 MAX_SHOWN = 40_000
-MAX_TOOLS = 30
 CONTEXT = 150_000  # characters, which is under 40,000 tokens of English
 
 
@@ -40,6 +39,7 @@ SMALL = Profile(follows_rules=False, most_shown=4_000, most_tools=8)
 
 
 def profile_of(model: Model) -> Profile:
+    """What a model can be asked to do, so that a strategy can choose its prompt."""
     profile = SMALL if getattr(model, "small", False) else CAPABLE
     if getattr(model, "provider", None) == "llama.cpp":
         profile = replace(profile, needs_exchange=True)

@@ -1,6 +1,4 @@
-"""Branches, which are work that a strategy runs in parallel, and the nodes that call a strategy's own
-functions.
-"""
+"""Branches, which are work that a strategy runs in parallel, and the nodes that call its own functions."""
 
 from __future__ import annotations
 
@@ -103,6 +101,15 @@ class Branch(Generic[T]):
         """Whether calls of it failed, but none by a model's mistake: each was denied, for example."""
         errors = [call.error for inner in self.workspace.family() for call in inner.calls if call.error]
         return bool(errors) and all(map(is_excused, errors))
+
+    @property
+    def exceeded(self) -> str | None:
+        """The name of the limit that it ran into, if it did, such as "tokens"."""
+        return getattr(self.workspace.budget.exceeded or self.workspace.budget.overtime(), "limit", None)
+
+    def gave(self, kind: type) -> bool:
+        """Whether its value is of this type. Unlike reading `value`, that passes on no untrusted mark."""
+        return isinstance(self.node.value, kind)
 
     def cancel(self) -> None:
         """Stop it, and all its calls."""

@@ -1,7 +1,5 @@
 """Rehearsals, which are turns that are only tried out.
 
-Their reads run, and their writes wait until one line of turns is chosen.
-
 A search tries many lines of turns side by side. Each turn has a scope of its own, which begins with the
 variables of the turn before it.
 """
@@ -12,26 +10,33 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from planstream.asking.conversation import Conversation, Turn
-from planstream.compiler.runtime.hooks import Refused, Rule
+from planstream.asking.messages import words_of
+from planstream.compiler.runtime.hooks import Refused
 from planstream.compiler.runtime.sameness import identity_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import as_json, cut
+from planstream.models.protocol import Message, text_of
 from planstream.runs.host import host_of
-from planstream.runs.scope import Scope
-from planstream.scheduler.errors import ContractError, ModelError, PlanError
+from planstream.runs.scope import Rule, Scope
+from planstream.scheduler.errors import ContractError, ModelError, PlanError, RunFailed
 
 PUT_OFF = "It will be made if this path is chosen. Go on as if it had succeeded."
 
 
 @dataclass(frozen=True, slots=True)
 class Rehearsal:
-    """One sequence of turns that a search is trying out.
+    """A line of turns that a search is trying out. Its reads run, and its writes wait until it is chosen.
 
-    It holds the workspace of the last turn, and the calls of all.
+    It holds the workspace of the last turn, and the calls and messages of all.
     """
 
     workspace: Workspace
     calls: tuple[ToolCall, ...] = ()
+    messages: tuple[Message, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(map(text_of, words_of(self.messages)))
 
     @classmethod
     def begin(cls, scope: Scope) -> Rehearsal:
@@ -49,7 +54,8 @@ class Rehearsal:
         self, scope: Scope, conversation: Conversation, rules: Sequence[Rule], sample: int
     ) -> tuple[Rehearsal, Turn, str]:
         """Take a turn in a fresh scope. Returns the longer line, the turn, and any rule that it broke."""
-        host = host_of(scope)
+        host, start = host_of(scope), len(conversation.messages)
+        conversation.messages += self.messages
         workspace, host.messages = host.workspace, conversation.messages
         workspace.continue_from(self.workspace)
         workspace.hooks.add_gate(lambda call: self._check(call, rules))
@@ -62,7 +68,8 @@ class Rehearsal:
             isinstance(c.error, ContractError | Refused) and c.name in workspace.trust.marked for c in calls
         ):
             faults = ["A call was refused, or broke its contract."]  # its own words may quote a result
-        return Rehearsal(workspace, (*self.calls, *calls)), turn, faults[0] if faults else turn.reason
+        line = Rehearsal(workspace, (*self.calls, *calls), tuple(conversation.messages[start:]))
+        return line, turn, faults[0] if faults else turn.reason
 
     def choose(self, scope: Scope, tried: Iterable[Rehearsal], *, untrusted: bool) -> None:
         """Go on from this line in `scope`. The choice rests on all that any line `tried` was shown."""
@@ -73,6 +80,17 @@ class Rehearsal:
             trust.see_numbers()
         if untrusted or any(write.derived for write in self.writes):
             trust.see_text()
+
+    async def make_writes(self, scope: Scope) -> str:
+        """Make those that were put off, up to the first that fails. Returns a line on each, for a model."""
+        lines = []
+        for write in self.writes:
+            heading = f"{write.tool}({cut(as_json(write.args), 300)})"
+            try:
+                lines.append(f"{heading} -> {as_json(await scope.call(write.tool, **write.args))}")
+            except RunFailed as error:
+                return "\n".join([*lines, f"{heading}: {error}. No later change was made."])
+        return "\n".join(lines)
 
     def _check(self, call: ToolCall, rules: Sequence[Rule]) -> None:
         if call.kind == "model":
@@ -91,8 +109,3 @@ class Rehearsal:
         if any(made.tool == call.tool and identity_of(made) == identity_of(call) for made in earlier):
             return Refused(f"{call.tool}() was called again with the same arguments.")
         return None
-
-
-def share_reads(scope: Scope) -> None:
-    """Have equal reads run once across all the turns below this scope, none of which may write."""
-    host_of(scope).workspace.reads.shared = {}

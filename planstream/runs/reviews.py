@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.plan import Join
@@ -29,8 +29,6 @@ from planstream.workers.job import Job
 from planstream.workers.options import Nested
 from planstream.workers.tool import tool
 
-Trigger = Literal["tool", "repeat", "error", "choice"]
-
 
 @dataclass(frozen=True, slots=True)
 class Opinion:
@@ -41,12 +39,14 @@ class Opinion:
     arguments: dict[str, Any] | None = None
 
 
-# It is given a scope to ask a model in, why it is asked, and the sections that the model may read.
-Judge: TypeAlias = Callable[[Scope, Trigger, dict[str, Any]], Awaitable[Opinion]]
+Judge: TypeAlias = Callable[[Scope, str, dict[str, Any]], Awaitable[Opinion]]
 
 
 class Reviews:
-    """A gate that takes each call which meets one of its `triggers` to a judge."""
+    """Takes each call of the scopes that it watches to a judge, if it meets one of the triggers of `Reflect`.
+
+    The judge is given a scope to ask `model` in, the trigger, and the sections that the model may read.
+    """
 
     def __init__(self, judge: Judge, model: Model | None, triggers: Collection[str]) -> None:
         self._judge = judge
@@ -55,9 +55,8 @@ class Reviews:
 
     @staticmethod
     def of(scope: Scope) -> Reviews | None:
-        return next(
-            (gate for gate in host_of(scope).workspace.hooks.gates if isinstance(gate, Reviews)), None
-        )
+        gates = host_of(scope).workspace.hooks.gates
+        return next((gate for gate in gates if isinstance(gate, Reviews)), None)
 
     def watch(self, scope: Scope) -> None:
         workspace = host_of(scope).workspace
@@ -81,7 +80,7 @@ class Reviews:
             return None
         return _hold(call, self._after, error)
 
-    async def _before(self, scope: Scope, call: ToolCall, trigger: Trigger) -> None:
+    async def _before(self, scope: Scope, call: ToolCall, trigger: str) -> None:
         opinion = await self.ask(scope, trigger, ResultsView(call.workspace).heading(call), call)
         if not opinion.right and not _corrected(call, opinion):
             raise Refused(f"it was not called. {opinion.advice}")
@@ -95,7 +94,7 @@ class Reviews:
         call.advice = opinion.advice
         return False
 
-    async def ask(self, scope: Scope, trigger: Trigger, step: str, call: ToolCall | None = None) -> Opinion:
+    async def ask(self, scope: Scope, trigger: str, step: str, call: ToolCall | None = None) -> Opinion:
         host = host_of(scope)
         actor, room = _actor(host.workspace), profile_of(self._model or scope.model).room()
         used = [workspace for workspace in actor.family() if any(c.kind == "tool" for c in workspace.calls)]

@@ -10,18 +10,20 @@ import difflib
 import functools
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.messages import compose, paragraphs
 from planstream.asking.model_call import ACTING_ROLES, OnText, ask_for_value
 from planstream.asking.output import OutputType, output_of
+from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
+from planstream.asking.words import by_line
 from planstream.compiler.plan import Join, Plan
 from planstream.compiler.prompts.language import describe_tools, language
 from planstream.compiler.runtime.cluster import fetched
-from planstream.compiler.runtime.hooks import Rule, refusing
+from planstream.compiler.runtime.hooks import refusing
 from planstream.compiler.runtime.trust import Cleared, Marked
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Message, Model, Request
@@ -31,17 +33,19 @@ from planstream.runs.host import ScopeHost
 from planstream.runs.performing import perform
 from planstream.runs.plan_turns import PlanTurn
 from planstream.runs.planned import Planned, plan_once
+from planstream.runs.recall import Recall
 from planstream.runs.turns import WordsTurn
 from planstream.scheduler.events import Replanning
 from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import DONE
+from planstream.traces.trees import Found
 from planstream.workers.tool import AnyTool
 
-__all__ = ["Rule", "Scope", "Strategy"]
-
 T = TypeVar("T")
+Rule: TypeAlias = Callable[[AnyTool, Mapping[str, Any]], str | None]
+"""Is given a call's tool and arguments, and returns None to let it start, or a reason why not."""
 
-_OPTIONS = {"plan": ["model"], "ask": ["model", "role", "sample", "check", "on_text", "turns", "output_type"]}
+_OPTIONS = {"plan": "model", "ask": "model role sample check on_text on_line turns output_type"}
 
 
 class Strategy(Protocol):
@@ -60,6 +64,7 @@ class Scope:
     Attributes:
         deps: What the run was given as `deps`.
         run_id: The run's name.
+        name: That of its branch. The outermost scope's is empty.
     """
 
     def __init__(self, host: ScopeHost) -> None:
@@ -67,6 +72,7 @@ class Scope:
         self._workspace = host.workspace
         self.deps = host.deps
         self.run_id = host.run_id
+        self.name = host.workspace.namer.prefix.removesuffix("/")
 
     @property
     def model(self) -> Model:
@@ -100,6 +106,27 @@ class Scope:
         """The built-in prompt that teaches plans, for a `Conversation` with the same `tagged`."""
         untrusted = self._workspace.catalog.may_be_untrusted
         return language(tagged=tagged, replies=self.limits.model_calls, example=example, untrusted=untrusted)
+
+    def describe_tools(self, tools: Iterable[AnyTool] | None = None, *, brief: bool = False) -> str:
+        """These tools, or all of its own, as a prompt lists them. If `brief`, with a line on each."""
+        return describe_tools(self.tools.values() if tools is None else tools, brief=brief)
+
+    def use_cache(self, cache: PlanCache | None, conversation: Conversation) -> Recall:
+        """Look up the first plan of a conversation. `take_plan()` gives it, and `note` learns from a turn."""
+        return Recall(cache, self._host, conversation)
+
+    def remember(self, key: str, value: T) -> T:
+        """For a choice that may come out otherwise on a resume: the JSON value that was stored first."""
+        first: T = self._workspace.hooks.journal.decide(self._workspace.namer.prefix + key, value)
+        return first
+
+    def share_reads(self) -> None:
+        """Have equal reads run once across all the branches below this scope, none of which may write."""
+        self._workspace.reads.shared = {}
+
+    def add_search(self, found: Found[Any]) -> None:
+        """Put what a search found in `Result.searches` and in the trace."""
+        self._host.searches.append(found)
 
     async def turn(
         self, conversation: Conversation, *, sample: int | None = None, written: str | None = None
@@ -180,6 +207,7 @@ class Scope:
         sample: int | None = None,
         check: Callable[[Any], object] | None = None,
         on_text: OnText | None = None,
+        on_line: OnText | None = None,
         turns: Sequence[Message] = (),
         **sections: Any,
     ) -> Any:
@@ -191,6 +219,7 @@ class Scope:
             sample: Which of several independent samples this is.
             check: Raises `ValueError` to send a reply back, with the reason.
             on_text: Gets the reply as it streams, and may return True to end it there.
+            on_line: In place of that, gets each line of it that is not reasoning.
             turns: Messages that follow the sections, to go on with a conversation.
             sections: What the model reads, each under its name.
         """
@@ -204,7 +233,11 @@ class Scope:
         request = Request(
             [*messages, *turns], schema=None if output.is_text else output.schema, sample=sample
         )
-        return await ask_for_value(self._workspace, role, model, request, output, check, on_text)
+        feed = by_line(on_line) if on_line else None
+        value = await ask_for_value(self._workspace, role, model, request, output, check, feed or on_text)
+        if feed:
+            feed("\n")
+        return value
 
     async def plan(
         self, prompt: str | None = None, /, *, model: Model | None = None, **sections: Any
@@ -213,7 +246,7 @@ class Scope:
         model = model or self.model
         self._host.ask_about(prompt, *sections.values())
         prompt = self.language(tagged=False) if prompt is None else prompt
-        system = paragraphs(prompt, f"Tools:\n{describe_tools(self.tools.values())}")
+        system = paragraphs(prompt, f"Tools:\n{self.describe_tools()}")
         return await plan_once(self._host, model, self._compose("plan", system, sections, model, acts=True))
 
     def start(
@@ -299,7 +332,7 @@ class Scope:
     ) -> list[Message]:
         """Any other keyword is a section, so a misspelt option would otherwise pass unnoticed."""
         for name in sections:
-            for meant in difflib.get_close_matches(name, _OPTIONS[method], 1, 0.8):
+            for meant in difflib.get_close_matches(name, _OPTIONS[method].split(), 1, 0.8):
                 fix = "Give the type by position." if meant == "output_type" else f"Did you mean {meant!r}?"
                 warnings.warn(f"{method}() has no option {name!r}, and sends it as text. {fix}", stacklevel=3)
         veil = self._workspace.trust.veil_text if acts else str

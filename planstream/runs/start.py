@@ -137,6 +137,11 @@ async def start_run(
         raise interrupted.signal from None
 
 
+async def run_alone(work: Callable[[Scope], Awaitable[T]], limits: Limits | None = None) -> T:
+    """Await `work(scope)` outside any agent, in a run with no model and no tools."""
+    return (await start_run(None, work, limits=limits)).output
+
+
 def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] = ()) -> Result[Any]:
     records = Records(host.driver.calls, _details(host), host.driver.messages)
     task = host.task.text if host.task else None

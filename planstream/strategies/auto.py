@@ -45,7 +45,8 @@ class Auto(Compiler):
         self, choices: Mapping[str, tuple[str, Strategy | str]] | None = None, **options: Any
     ) -> None:
         if choices is None:
-            choices = {name: (when, name) for name, when in CHOICES.items() if _is_installed(name)}
+            missing = "" if importlib.util.find_spec("pydantic_monty") else "codeact"
+            choices = {name: (when, name) for name, when in CHOICES.items() if name != missing}
         self._choices = {name: (when, as_strategy(strategy)) for name, (when, strategy) in choices.items()}
         super().__init__(**options)
 
@@ -53,9 +54,8 @@ class Auto(Compiler):
         fitting = {name: choice for name, choice in self._choices.items() if _fits(choice[1], scope)}
         menu = "\n".join(f"STRATEGY: {name}  # if {when}" for name, (when, _) in fitting.items())
         choose = functools.partial(_chosen, {name: strategy for name, (_, strategy) in fitting.items()})
-        return await self._run(
-            scope, task, replace(self._options, menu=paragraphs(HAND_OVER, menu), choose=choose)
-        )
+        options = replace(self._options, menu=paragraphs(HAND_OVER, menu), choose=choose)
+        return await self._run(scope, task, options)
 
 
 def _chosen(choices: Mapping[str, Strategy], reply: str) -> Strategy | None:
@@ -71,7 +71,3 @@ def _fits(strategy: Strategy, scope: Scope) -> bool:
         check_tools(strategy, scope.tools)
         return True
     return False
-
-
-def _is_installed(name: str) -> bool:
-    return name != "codeact" or importlib.util.find_spec("pydantic_monty") is not None

@@ -4,21 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from planstream.asking.conversation import Conversation
-from planstream.asking.messages import cut, paragraphs
-from planstream.asking.output import RoleReply
+from planstream.asking.messages import paragraphs, to_text
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.profile import profile_of
-from planstream.models.protocol import Model
+from planstream.models import Model, profile_of
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
 from planstream.strategies.code_blocks import blocks_in
-from planstream.strategies.options import at_least
+from planstream.strategies.options import at_least, optional_model
+from planstream.strategies.replies import RoleReply
 from planstream.strategies.voting import majority
-from planstream.tools.sandbox import CodeResult, Interpreter, describe_for_code
+from planstream.tools.sandbox import Interpreter
 from planstream.workers.backends.sandbox import Bounds
-from planstream.workers.tool import AnyTool
+from planstream.workers.tool import Tool
 
 CODER = """\
 Do the task by writing Python. Reply with one ```python block, then stop. You will see what it prints, and
@@ -33,6 +31,7 @@ An example, with a tool that you do not have:
 total = height(peak="Etna") + height(peak="Denali")
 answer(f"Together they are {total} m high.")
 ```"""
+NOT_RUN = "The code was not run."
 ONLY_FIRST = "Only your first block was run."
 
 
@@ -80,7 +79,7 @@ class CodeAct:
         self._prompt = prompt
         self._review_prompt = review_prompt
 
-    def check_tools(self, tools: Mapping[str, AnyTool]) -> None:
+    def check_tools(self, tools: Mapping[str, Tool[..., Any]]) -> None:
         if self._samples > 1 and (writes := [name for name, tool in tools.items() if tool.effect == "write"]):
             raise ValueError(
                 f"each sample would call these, which count as writes: {', '.join(writes)}. "
@@ -88,23 +87,20 @@ class CodeAct:
             )
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        if self._samples == 1:
-            return await self._work(scope, task, None)
         self.check_tools(scope.tools)  # those of a server are known only now
-        samples = [scope.start(f"sample{n + 1}", self._work, task, n) for n in range(self._samples)]
-        return await majority(scope, samples)
+        return await majority(scope, self._samples, self._work, task)
 
     async def _work(self, scope: Scope, task: Task, sample: int | None) -> Any:
         model = self._coder or scope.model
         wanted = "" if task.output.is_text else f"The answer is of this type: {task.output.written}"
         small = not (profile := profile_of(model)).follows_rules
-        tools = describe_for_code(scope.tools.values(), brief=small)
-        prompt = paragraphs(self._prompt, SMALL_EXAMPLE if small else "", tools, wanted, task.instructions)
-        conversation = Conversation(
-            task, prompt, style="words", role="coder", model=model, asked=f"Task:\n{task.text}"
-        )
-        blocks: list[Branch[CodeResult]] = []
+        blocks: list[Branch[Any]] = []
         async with Interpreter(scope, self._bounds) as interpreter:
+            example, tools = SMALL_EXAMPLE if small else "", interpreter.describe(brief=small)
+            prompt = paragraphs(self._prompt, example, tools, wanted, task.instructions)
+            conversation = Conversation(
+                task, prompt, style="words", role="coder", model=model, asked=f"Task:\n{task.text}"
+            )
             for _ in range(self._max_turns):
                 turn = await scope.turn(conversation, sample=sample)
                 if not (turn.words or turn.answered):
@@ -136,9 +132,9 @@ class CodeAct:
         review = await scope.ask(
             self._review_prompt, CodeReview, role="reviewer", model=self._reviewer, task=task, code=code
         )
-        return "" if review.approved else f"The code was not run. A reviewer says: {cut(review.reason, 300)}"
+        return "" if review.approved else f"{NOT_RUN} A reviewer says: {to_text(review.reason, 300)}"
 
 
-def _changes(blocks: list[Branch[CodeResult]]) -> str:
+def _changes(blocks: list[Branch[Any]]) -> str:
     writes = paragraphs(*(block.writes for block in blocks))
     return writes and f"These writes were started. An identical one in a later block does nothing:\n{writes}"

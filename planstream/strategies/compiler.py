@@ -14,12 +14,12 @@ plan. So the first uses that joiner too, for results that are untrusted.
 
 from typing import Any
 
+from planstream.asking.conversation import Conversation
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.profile import MAX_SHOWN, MAX_TOOLS, profile_of
-from planstream.models.protocol import Model
+from planstream.models import Model, profile_of
 from planstream.runs.scope import Scope
+from planstream.strategies.options import MAX_TOOLS, optional_model
 from planstream.strategies.planning import Options, Planning
 
 
@@ -69,7 +69,7 @@ class Compiler:
         extractor: Model | str | None = None,
         planner_prompt: str | None = None,
         joiner_prompt: str | None = None,
-        max_shown: int = MAX_SHOWN,
+        max_shown: int = Conversation.max_shown,
         max_tools: int = MAX_TOOLS,
         cache: PlanCache | None = None,
         speculate: bool = False,

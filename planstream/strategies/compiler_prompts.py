@@ -3,14 +3,9 @@
 What changes from task to task comes last, so that a provider can cache all that comes before it.
 """
 
-from collections.abc import Iterable
-
-from planstream.asking.messages import describe_tools, paragraphs
+from planstream.asking.messages import paragraphs
 from planstream.asking.task import Task
-from planstream.asking.tool_offer import ToolOffer
-from planstream.models.profile import profile_of
-from planstream.models.protocol import Message, Model
-from planstream.workers.tool import AnyTool
+from planstream.models import Message, Model, profile_of
 
 # A local model ignores an example in its system prompt, and guesses results. It follows an exchange.
 EXAMPLE: list[Message] = [
@@ -104,7 +99,7 @@ SMALL_EXAMPLES = [
 
 
 def planning(
-    task: Task, offer: ToolOffer, prompt: str | None, menu: str, *, example: bool
+    task: Task, tools: str, prompt: str | None, menu: str, *, partial: bool, example: bool
 ) -> tuple[list[Message], str]:
     """The messages that come before the task's, and the task as the planner is asked it."""
     wanted = "" if task.output.is_text else f"Give answer() a value of this type: {task.output.written}"
@@ -112,26 +107,20 @@ def planning(
         messages: list[Message] = [
             {"role": "system", "content": paragraphs(SMALL_PLANNER, task.instructions)}
         ]
-        for tools, question, plan in SMALL_EXAMPLES:
-            messages.append({"role": "user", "content": _small_task(tools, question)})
+        for theirs, question, plan in SMALL_EXAMPLES:
+            messages.append({"role": "user", "content": _small_task(theirs, question)})
             messages.append({"role": "assistant", "content": plan})
-        return messages, _small_task(describe_tools(offer.tools, brief=True), paragraphs(task.text, wanted))
-    tools = f"Tools:\n{describe_tools(offer.tools)}"
+        return messages, _small_task(tools, paragraphs(task.text, wanted))
+    tools = f"Tools:\n{tools}"
     system = paragraphs(
         prompt,
         menu,
-        MAY_ASK_FOR_TOOLS if offer.partial else tools,
+        MAY_ASK_FOR_TOOLS if partial else tools,
         wanted and f"{wanted}\n{AS_JSON}",
         task.instructions,
     )
-    last = paragraphs(tools, f"Task: {task.text}") if offer.partial else task.text
+    last = paragraphs(tools, f"Task: {task.text}") if partial else task.text
     return [{"role": "system", "content": system}, *(EXAMPLE if example else ())], last
-
-
-def more_tools(added: Iterable[AnyTool], offer: ToolOffer) -> str:
-    return paragraphs(
-        f"More tools:\n{describe_tools(added)}", "" if offer.requests_left else "You cannot ask again."
-    )
 
 
 def joining(task: Task, model: Model, prompt: str | None, *, may_replan: bool) -> str:

@@ -5,12 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from planstream.asking.messages import paragraphs
-from planstream.asking.output import marked_answer
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.scope import Scope
-from planstream.strategies.options import at_least
+from planstream.strategies.options import at_least, optional_model
+from planstream.strategies.replies import marked_answer
 from planstream.strategies.voting import majority
 from planstream.workers.contracts.contract import Misfit
 
@@ -41,10 +40,7 @@ class ChainOfThought:
         self._prompt = paragraphs(prompt, *(f"Example task: {asked}\n{worked}" for asked, worked in examples))
 
     async def __call__(self, scope: Scope, task: Task) -> Any:
-        if self._samples == 1:
-            return await self._reason(scope, task, None)
-        samples = [scope.start(f"sample{n + 1}", self._reason, task, n) for n in range(self._samples)]
-        return await majority(scope, samples)
+        return await majority(scope, self._samples, self._reason, task)
 
     async def _reason(self, scope: Scope, task: Task, sample: int | None) -> Any:
         wanted = "" if task.output.is_text else f"The answer is JSON of this type: {task.output.written}"

@@ -6,14 +6,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from planstream.asking.messages import paragraphs
-from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope, Strategy
 from planstream.strategies.names import as_strategy
-from planstream.strategies.options import at_least, one_of
+from planstream.strategies.options import at_least, one_of, optional_model
+from planstream.strategies.replies import RoleReply
 
 Mode = Literal["recursive", "parallel", "hierarchical"]
 MAX_PARTS = 12

@@ -1,20 +1,17 @@
-"""The `hybrid` strategy, which has two levels: a reviewed graph of sub-tasks, and for each a ReAct worker
-with a critic.
-"""
+"""The `hybrid` strategy: a reviewed graph of sub-tasks, and for each a ReAct worker with a critic."""
 
 from typing import Any
 
 from pydantic import Field
 
-from planstream.asking.messages import describe_tools
-from planstream.asking.output import RoleReply
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.scope import Scope, Strategy
+from planstream.strategies.options import optional_model
 from planstream.strategies.plan_execute import STEPS, PlanExecute
 from planstream.strategies.plan_execute_steps import MAX_STEPS, Step, check_steps, listed
 from planstream.strategies.reflection import Reflect
+from planstream.strategies.replies import RoleReply
 
 PLANNER = f"""\
 Split the task into a few sub-tasks. Each goes to a separate worker, which can explore with its tools.
@@ -65,7 +62,7 @@ class Hybrid(PlanExecute):
             role="reviewer",
             model=self._reviewer,
             check=lambda review: check_steps(review.steps, scope.tools),
-            tools=describe_tools(scope.tools.values(), brief=True),
+            tools=scope.describe_tools(brief=True),
             task=task,
             plan=listed(steps),
         )

@@ -3,9 +3,10 @@
 import importlib
 import inspect
 from collections.abc import Mapping
+from typing import Any
 
 from planstream.runs.scope import Strategy
-from planstream.workers.tool import AnyTool
+from planstream.workers.tool import Tool
 
 STRATEGIES = {
     "compiler": "compiler.Compiler",
@@ -33,7 +34,7 @@ def name_of(strategy: Strategy) -> str:
     return paths.get(f"{kind.__module__}.{kind.__qualname__}", kind.__name__)
 
 
-def check_tools(strategy: Strategy, tools: Mapping[str, AnyTool]) -> None:
+def check_tools(strategy: Strategy, tools: Mapping[str, Tool[..., Any]]) -> None:
     """Raise `ValueError` if the strategy's own `check_tools`, where it has one, refuses these tools."""
     if check := getattr(strategy, "check_tools", None):
         check(tools)

@@ -1,9 +1,17 @@
-"""Checks of the options that strategies take."""
+"""The defaults and the checks of the options that strategies take."""
 
 import typing
 from typing import Any, TypeVar
 
+from planstream.models import Model, as_model
+
 T = TypeVar("T")
+
+MAX_TOOLS = 30
+
+
+def optional_model(model: Model | str | None) -> Model | None:
+    return None if model is None else as_model(model)
 
 
 def at_least(least: int, name: str, value: int) -> int:

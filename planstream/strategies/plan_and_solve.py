@@ -3,10 +3,10 @@
 from typing import Any
 
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.scope import Scope
 from planstream.strategies.cot import EXTRACT
+from planstream.strategies.options import optional_model
 
 PS = "First write a short plan for the task. Then carry it out, one step at a time."
 PS_PLUS = """\

@@ -5,15 +5,13 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
-from planstream.asking.messages import describe_tools, paragraphs
-from planstream.asking.output import RoleReply
+from planstream.asking.messages import paragraphs
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.scope import Scope, Strategy
 from planstream.scheduler.errors import LimitExceeded
 from planstream.strategies.names import as_strategy
-from planstream.strategies.options import one_of
+from planstream.strategies.options import one_of, optional_model
 from planstream.strategies.plan_execute_steps import (
     BLOCKED,
     MAX_STEPS,
@@ -25,7 +23,8 @@ from planstream.strategies.plan_execute_steps import (
     listed,
     reports,
 )
-from planstream.workers.tool import AnyTool
+from planstream.strategies.replies import RoleReply
+from planstream.workers.tool import Tool
 
 Cadence = Literal["at_end", "on_error", "every_step"]
 
@@ -108,7 +107,7 @@ class PlanExecute:
             role="planner",
             model=self._planner,
             check=lambda plan: check_steps(plan.steps, scope.tools),
-            tools=describe_tools(scope.tools.values(), brief=True),
+            tools=scope.describe_tools(brief=True),
             task=task,
         )
         return plan.steps
@@ -153,7 +152,7 @@ class PlanExecute:
 
         after_failure = any(each.failed or each.after_failure for each in needed)
 
-        def no_write_after_a_failure(tool: AnyTool, arguments: Mapping[str, Any]) -> str | None:
+        def no_write_after_a_failure(tool: Tool[..., Any], arguments: Mapping[str, Any]) -> str | None:
             if tool.effect != "write":
                 return None
             made.held_back = True
@@ -211,7 +210,7 @@ class PlanExecute:
             role="replanner",
             model=self._replanner,
             check=check,
-            tools=describe_tools(scope.tools.values(), brief=True),
+            tools=scope.describe_tools(brief=True),
             task=task,
             steps_tried=listed([each.step for each in history]),
             results=reports(history),

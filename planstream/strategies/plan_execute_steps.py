@@ -11,9 +11,10 @@ from typing import Any, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from planstream.asking.messages import cut, paragraphs
-from planstream.asking.output import OutputType, RoleReply
+from planstream.asking.messages import paragraphs, to_text
+from planstream.asking.output import OutputType
 from planstream.runs.branches import Branch
+from planstream.strategies.replies import RoleReply
 
 BLOCKED = "BLOCKED"
 MAX_STEPS = 30
@@ -42,9 +43,7 @@ class Steps(RoleReply):
 
 @dataclass(frozen=True)
 class Blocked:
-    """The answer that an executor gives when its step cannot be done, or gave what the plan did not
-    expect.
-    """
+    """An executor's answer when its step cannot be done, or gave what the plan did not expect."""
 
     reason: str
 
@@ -76,22 +75,23 @@ class StartedStep:
 
     @property
     def failed(self) -> bool:
-        return bool(self.held_back or self.branch.error or isinstance(self.branch.node.value, Blocked))
+        return bool(self.held_back or self.branch.error or self.branch.gave(Blocked))
 
     @property
     def report(self) -> str:
         """A step that declares its outputs passes on no other words, even when it fails."""
-        branch, value = self.branch, self.branch.node.value
+        branch = self.branch
         if self.held_back:
             outcome = "Failed: it could change nothing, because a step that it needs had failed."
         elif not self.failed:
             outcome = branch.report
         elif self.step.outputs:
             outcome = f"Failed: it did not give its outputs. {branch.failures}"
+        elif branch.error:
+            outcome = f"{branch.report} {branch.failures}"
         else:
-            said = cut(value.reason, 300) if isinstance(value, Blocked) and not branch.untrusted else BLOCKED
-            why = f"Failed: {said}" if isinstance(value, Blocked) else branch.report
-            outcome = f"{why} {branch.failures}"
+            said = BLOCKED if branch.untrusted else to_text(branch.value.reason, 300)
+            outcome = f"Failed: {said} {branch.failures}"
         return f"{self.step.name} = {outcome.strip()}"
 
 

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
-from planstream.models.profile import profile_of
-from planstream.models.protocol import Model
+from planstream.models import Model, profile_of
 from planstream.runs.scope import Scope, Strategy
 from planstream.strategies import compiler_prompts as prompts
-from planstream.strategies.recall import Recall
 
 _MORE_TOOLS = re.compile(r"^\W*MORE_TOOLS\W*(.*)", re.MULTILINE)
 
@@ -42,7 +40,8 @@ class Planning:
         rules = scope.language(tagged=tagged, example=not profile.needs_exchange)
         language = options.planner_prompt or (rules if profile.follows_rules else None)
         example = profile.needs_exchange and not options.planner_prompt
-        prompt, asked = prompts.planning(task, offer, language, options.menu, example=example)
+        tools, menu = scope.describe_tools(offer.tools, brief=language is None), options.menu
+        prompt, asked = prompts.planning(task, tools, language, menu, partial=offer.partial, example=example)
         self._conversation = Conversation(
             task,
             prompt,
@@ -56,7 +55,7 @@ class Planning:
             constrained=True,
             speculate=options.speculate,
         )
-        self._recall = Recall(options.cache, scope, self._conversation)
+        self._recall = scope.use_cache(options.cache, self._conversation)
         self._planned = Turn()
 
     async def plan(self) -> Turn:
@@ -64,11 +63,11 @@ class Planning:
         conversation, offer = self._conversation, self._offer
         self._planned = await self._scope.turn(conversation, written=self._recall.take_plan())
         while offer.requests_left and (wanted := _MORE_TOOLS.search(self._planned.words or "")):
-            conversation.tell(prompts.more_tools(offer.more(wanted[1]), offer))
+            more = f"More tools:\n{self._scope.describe_tools(offer.more(wanted[1]))}"
+            conversation.tell(more if offer.requests_left else f"{more}\n\nYou cannot ask again.")
             self._planned = await self._scope.turn(conversation)
-        if not conversation.progress.has_joined and (
-            other := self._options.choose(self._planned.words or "")
-        ):
+        other = self._options.choose(self._planned.words or "")
+        if other and not conversation.progress.has_joined:
             return Turn(answered=True, answer=await other(self._scope, conversation.task))
         return self._planned
 

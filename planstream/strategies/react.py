@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-from planstream.asking.conversation import Conversation, ReplyStyle
-from planstream.asking.messages import describe_tools, paragraphs
+from planstream.asking.conversation import Conversation
+from planstream.asking.messages import paragraphs
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.profile import MAX_SHOWN, MAX_TOOLS, profile_of
-from planstream.models.protocol import Model
+from planstream.models import Model, profile_of
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import LimitExceeded
-from planstream.strategies.options import at_least
+from planstream.strategies.options import MAX_TOOLS, at_least, optional_model
 from planstream.strategies.react_prompts import SMALL_EXAMPLE, TEXT, TEXT_FILTER
 
 NUDGE = "You have made this call before, with the same result. Try something else, or give your answer."
@@ -36,7 +34,7 @@ class ReAct:
         max_tools: With more tools than this, it is offered only so many.
     """
 
-    _native_style: ReplyStyle = "mixed"
+    _native_style: Literal["mixed", "native"] = "mixed"
 
     def __init__(
         self,
@@ -48,7 +46,7 @@ class ReAct:
         max_turns: int | None = 10,
         detect_loops: bool = True,
         filter_observations: bool = False,
-        max_shown: int = MAX_SHOWN,
+        max_shown: int = Conversation.max_shown,
         max_tools: int = MAX_TOOLS,
     ) -> None:
         self._actor = optional_model(actor)
@@ -67,7 +65,7 @@ class ReAct:
         native = not small if self._native is None else self._native
         by_example = small and not (native or self._prompt or self._examples)
         offer = scope.offer(task, self._max_tools, actor)
-        tools = "" if native else f"Tools:\n{describe_tools(offer.tools, brief=small)}"
+        tools = "" if native else f"Tools:\n{scope.describe_tools(offer.tools, brief=small)}"
         system = paragraphs(
             self._prompt or ("" if native else TEXT),
             TEXT_FILTER if self._filtered and not native else "",
@@ -124,13 +122,11 @@ class ReAct:
 
 
 class Native(ReAct):
-    """A strategy that is the plain loop over the provider's own tool calls: `ReAct` with no turn limit and no
-    loop detection.
-    """
+    """The plain loop over the provider's own tool calls: `ReAct` with no turn limit or loop detection."""
 
     _native_style = "native"
 
-    def __init__(self, *, max_shown: int = MAX_SHOWN, max_tools: int = MAX_TOOLS) -> None:
+    def __init__(self, *, max_shown: int = Conversation.max_shown, max_tools: int = MAX_TOOLS) -> None:
         super().__init__(
             native=True, max_turns=None, detect_loops=False, max_shown=max_shown, max_tools=max_tools
         )

@@ -1,6 +1,6 @@
 """The prompts for a ReAct actor that writes its actions as text."""
 
-from planstream.models.protocol import Message, user_message
+from planstream.models import Message
 
 TEXT = """\
 Do the task step by step. Write one thought and an action, then stop. An observation will follow.
@@ -16,10 +16,11 @@ TEXT_FILTER = """\
 Ask only for what you need. keep(tool(...), "id", "items.sku") gives only those fields, and
 extract(tool(...), year=int, late=bool) reads such fields out of a text."""
 
+_TOOLS = "height(peak: str) -> int\nage(person: str) -> int"
 # A small model follows an example better than rules. Three longer ones made it no better.
 SMALL_EXAMPLE: list[Message] = [
-    user_message("Tools:\nheight(peak: str) -> int\nage(person: str) -> int\n\nQuestion: How high is Etna?"),
+    {"role": "user", "content": f"Tools:\n{_TOOLS}\n\nQuestion: How high is Etna?"},
     {"role": "assistant", "content": 'Thought: I need the height of Etna.\nAction: height(peak="Etna")'},
-    user_message("Observation: 3403"),
+    {"role": "user", "content": "Observation: 3403"},
     {"role": "assistant", "content": "Thought: I have the height.\nAction: Finish[Etna is 3403 m high.]"},
 ]

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sized
 from typing import Any
 
-from planstream.asking.messages import cut, paragraphs
-from planstream.asking.output import RoleReply
+from planstream.asking.messages import paragraphs, to_text
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.branches import Branch
 from planstream.runs.scope import Scope, Strategy
 from planstream.scheduler.errors import RunFailed
 from planstream.strategies.names import as_strategy
-from planstream.strategies.options import at_least
+from planstream.strategies.options import at_least, optional_model
+from planstream.strategies.replies import RoleReply
 
 REVIEW = """\
 Judge whether the answer does the task, rightly and in full. If not, write the lesson that would make the
@@ -73,7 +72,7 @@ class Reflexion:
                 return tried[-1].value
             if tried[-1].untrusted:  # the reviewer may have read what an actor may not
                 review.lesson = ""
-            lessons.append(cut(review.lesson or "The answer was judged wrong.", LONGEST_LESSON))
+            lessons.append(to_text(review.lesson or "The answer was judged wrong.", LONGEST_LESSON))
             if number < self._attempts:
                 scope.replanning(lessons[-1])
         raise RunFailed(

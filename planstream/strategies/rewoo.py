@@ -3,9 +3,9 @@
 from typing import Any
 
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.scope import Scope
+from planstream.strategies.options import optional_model
 
 PLANNER = """\
 Write every step that the task needs. You will see no result, so give each step a placeholder, which

@@ -1,20 +1,22 @@
-"""A majority vote among branches, which ends as soon as the rest cannot change it."""
+"""A majority vote among samples of one piece of work, which ends as soon as the rest cannot change it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from planstream.asking.messages import as_text
-from planstream.runs.branches import Branch
+from planstream.asking.messages import to_text
 from planstream.runs.scope import Scope
 
 T = TypeVar("T")
 
 
-async def majority(scope: Scope, samples: Sequence[Branch[T]]) -> T:
-    """A failed sample has no vote, and a tie goes to the earliest. Raises if all have failed."""
+async def majority(scope: Scope, count: int, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    """Each sample is `work(scope, *arguments, number)`. A tie goes to the earliest. Raises if all fail."""
+    if count == 1:
+        return await work(scope, *arguments, None)
+    samples = [scope.start(f"sample{n + 1}", work, *arguments, n) for n in range(count)]
     running = list(samples)
-    ballots: dict[Branch[T], str] = {}
+    ballots: dict[object, str] = {}
     while running:
         running.remove(sample := await scope.first(running))
         if not sample.error:
@@ -30,7 +32,7 @@ async def majority(scope: Scope, samples: Sequence[Branch[T]]) -> T:
 
 def _ballot(value: object) -> str:
     """ "54", "54.0" and "$54." are one answer."""
-    text = " ".join(as_text(value).casefold().split()).rstrip(".")
+    text = " ".join(to_text(value).casefold().split()).rstrip(".")
     try:
         return repr(float(text.removeprefix("$")))
     except ValueError:

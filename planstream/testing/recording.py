@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 
 from planstream.asking.metering import CHARACTERS_PER_TOKEN
-from planstream.models.names import Models, optional_model
+from planstream.models.names import Models, as_model
 from planstream.models.protocol import BrokenStream, Chunk, Finish, Model, Request, ToolUse, closing, text_of
 from planstream.scheduler.errors import Stop
 from planstream.testing.offline import RequestFolder
@@ -81,7 +81,7 @@ class Recording:
         rates = [math.inf if rate is None else rate for rate in (input_tokens_per_second, tokens_per_second)]
         if not (min(rates) > 0 and first_token >= 0 and patience >= 0):
             raise ValueError("a pace must be above 0 tokens a second, and a wait must be 0 seconds or more")
-        model = optional_model(source)
+        model = None if source is None else as_model(source)
         if model is not None and not self._replies:
             self._header = Header.of(model)
         return _RecordedModel(self, model, task, _Pace(first_token, rates[0], rates[1], patience))

@@ -113,6 +113,10 @@ class Interpreter:
             self._workspace.close()
         await self._sandbox.close()
 
+    def describe(self, *, brief: bool = False) -> str:
+        """The sandbox and its tools, for a coder's prompt."""
+        return describe_for_code(self._workspace.catalog.tools.values(), brief=brief)
+
     async def run(self, scope: Scope, code: str) -> CodeResult:
         calls = _Calls(scope, self._border, code)
         ended = await self._sandbox.run(self._border.inward(code), self._inputs, calls)

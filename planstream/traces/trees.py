@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 S = TypeVar("S")
-Spent: TypeAlias = Literal["nodes", "depth", "tokens", "seconds", "iterations"]
 
 
 @dataclass(slots=True, eq=False)
@@ -63,5 +62,5 @@ class Found(Generic[S]):
     score: float | None
     solved: bool
     action: Any
-    spent: Spent | None
+    spent: Literal["nodes", "depth", "tokens", "seconds", "iterations"] | None
     tree: TreeNode[S] = field(repr=False)

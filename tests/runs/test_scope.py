@@ -2,7 +2,7 @@
 
 import pytest
 
-from planstream import Agent, Conversation, LimitExceeded, Limits, PlanError, RunFailed, Task
+from planstream import Agent, Conversation, LimitExceeded, Limits, PlanError, RunFailed, Task, tool
 from planstream.testing import ScriptedModel
 from tests.clocked import TOOLS, starts, states
 
@@ -107,6 +107,34 @@ async def test_a_loop_of_plans_can_be_written_on_turns_alone(shop):
     model = ScriptedModel(["<plan>p = get_price('mug')\nbroken()</plan>", "<plan>answer(p + 1)</plan>"])
     assert (await Agent(model, shop.tools, strategy=strategy).run("task")).output == "41.0"
     assert "service is down" in model.requests[1].messages[-1]["content"]
+
+
+async def test_what_a_scope_remembers_comes_back_on_a_resume_under_its_own_name(tmp_path):
+    draws, pay = iter(range(9)), tool(lambda n: n, name="pay", effect="write", approval=True)
+
+    async def draw(scope):
+        return [scope.name, scope.remember("draw", next(draws))]
+
+    async def strategy(scope, task):
+        drawn = [await draw(scope), *await scope.all([scope.start("inner", draw)])]
+        return await scope.call("pay", n=drawn)
+
+    agent = Agent(ScriptedModel([]), [pay], strategy=strategy, store=tmp_path / "db")
+    (request,) = (await agent.run("task", run_id="r")).pending
+    result = await agent.run("task", run_id="r", decisions={request.node: True})
+    assert (result.output, next(draws)) == ('[["", 0], ["inner", 1]]', 4)
+
+
+@pytest.mark.parametrize(("last", "heard"), [("c", ["a", "b", "c"]), ("a", ["a"])])
+async def test_on_line_gets_each_line_that_is_not_reasoning_until_it_has_enough(last, heard):
+    lines = []
+
+    async def strategy(scope, task):
+        await scope.ask("List them.", on_line=lambda line: lines.append(line) or line == last)
+        return "ok"
+
+    await Agent(ScriptedModel(["<think>\nx\n</think>a\nb\nc"]), strategy=strategy).run("task")
+    assert lines == heard
 
 
 def test_a_conversation_names_a_wrong_style():

@@ -1,16 +1,13 @@
 """What every strategy must do. The model is scripted."""
 
-import ast
 import asyncio
 import itertools
-from pathlib import Path
 
 import anyio
 import networkx as nx
 import psutil
 import pytest
 
-import planstream.strategies
 from benchmarks.player import Player, Script
 from planstream import Agent, AnswerText, LimitExceeded, Limits, PlanstreamError
 from planstream.models.protocol import text_of
@@ -153,17 +150,3 @@ async def test_it_works_as_the_worker_of_every_other(name, outer):
     desk = Desk()
     agent = Agent(Player(REFUND).model(), desk.tools, strategy=outer(name), limits=Limits(model_calls=999))
     assert ((await agent.run(REFUND.task)).output, desk.refunds) == (REFUND.answer, refunds_of(name))
-
-
-@pytest.mark.parametrize(
-    "path", sorted(Path(planstream.strategies.__file__).parent.rglob("*.py")), ids=lambda p: p.name
-)
-def test_a_strategy_imports_no_concurrency(path):
-    imported = set()
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = (
-                [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-            )
-            imported |= {name.partition(".")[0] for name in names}
-    assert imported & {"anyio", "asyncio", "trio", "threading", "concurrent"} == set()

@@ -104,9 +104,8 @@ class Explorer(Generic[S]):
             if node.depth < self.search.budgets.depth and (key := self._key(node.state)) not in tried:
                 tried.add(key)
                 node.kept = True
-                stack += [child for child in await self._children(scope, [node]) if score_of(child) >= prune][
-                    ::-1
-                ]
+                children = await self._children(scope, [node])
+                stack += [child for child in reversed(children) if score_of(child) >= prune]
         self.search.spent = self.search.spent or ("depth" if cut_short else None)
 
     def best(self) -> TreeNode[S]:

@@ -7,23 +7,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from planstream.asking.messages import as_json, cut, paragraphs, words_of
-from planstream.asking.output import RoleReply
+from planstream.asking.messages import paragraphs, to_text
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Message, Model, text_of
+from planstream.models import Model
 from planstream.runs.branches import Branch
-from planstream.runs.host import host_of
-from planstream.runs.rehearsal import Rehearsal, share_reads
+from planstream.runs.rehearsal import Rehearsal
 from planstream.runs.scope import Rule, Scope
-from planstream.scheduler.errors import ModelError, RunFailed
+from planstream.scheduler.errors import ModelError
 from planstream.scheduler.limits import Limits
-from planstream.strategies.options import at_least
+from planstream.strategies.options import at_least, optional_model
 from planstream.strategies.react import ReAct
+from planstream.strategies.replies import RoleReply
 from planstream.strategies.search.beam import score_of
 from planstream.strategies.search.tree import Budgets, Search, name_for, upper_bound
 from planstream.traces.trees import TreeNode
-from planstream.workers.tool import AnyTool
+from planstream.workers.tool import Tool
 
 BEST = 10
 MAX_LESSONS = 8
@@ -51,7 +49,6 @@ class Path:
     """The state of a branch: all that its actor has said and seen."""
 
     line: Rehearsal = field(repr=False)
-    messages: tuple[Message, ...] = ()
     answer: tuple[Any, ...] = ()  # holds it, if it has one
     fault: str = ""  # the hard rule that its last step broke
 
@@ -60,8 +57,7 @@ class Path:
         return bool(self.answer) and self.line.holds_text
 
     def __str__(self) -> str:
-        steps = "\n".join(map(text_of, words_of(self.messages)))
-        return paragraphs(steps, self.fault, *(f"Answer: {as_json(answer)}" for answer in self.answer))
+        return paragraphs(str(self.line), self.fault, *(f"Answer: {to_text(x)}" for x in self.answer))
 
 
 @dataclass
@@ -107,7 +103,7 @@ class LATS:
         self._budgets = Budgets(self.depth, self.nodes, self.tokens, self.seconds)
         self.judge = optional_model(self.judge)
 
-    def check_tools(self, tools: Mapping[str, AnyTool]) -> None:
+    def check_tools(self, tools: Mapping[str, Tool[..., Any]]) -> None:
         if unmarked := [name for name, tool in tools.items() if tool.is_unmarked]:
             raise ValueError(
                 f"LATS puts off writes, and cannot tell whether these are: {', '.join(unmarked)}. "
@@ -124,7 +120,7 @@ class LATS:
         line.choose(scope, tried, untrusted=any(node.state.untrusted for node in best.path))
         if search.solution and not line.writes:
             return best.state.answer[0]
-        changes = await _make(scope, line) if search.solution else "None."
+        changes = await line.make_writes(scope) if search.solution else "None."
         return await scope.ask(
             CONCLUDE, task.output, role="solver", task=task, steps=str(best.state), changes_made=changes
         )
@@ -132,17 +128,6 @@ class LATS:
 
 def _standing(node: TreeNode[Path]) -> tuple[bool, float, int]:
     return bool(node.state.answer) and score_of(node) > 0, score_of(node), node.depth
-
-
-async def _make(scope: Scope, line: Rehearsal) -> str:
-    lines = []
-    for write in line.writes:
-        heading = f"{write.tool}({cut(as_json(write.args), 300)})"
-        try:
-            lines.append(f"{heading} -> {as_json(await scope.call(write.tool, **write.args))}")
-        except RunFailed as error:
-            return "\n".join([*lines, f"{heading}: {error}. No later change was made."])
-    return "\n".join(lines)
 
 
 class _Exploration:
@@ -162,8 +147,8 @@ class _Exploration:
         self._lessons: dict[TreeNode[Path], str] = {}
 
     async def run(self, scope: Scope) -> None:
-        share_reads(scope)
-        self._choice = f"{host_of(scope).workspace.namer.prefix}<solution>"
+        scope.share_reads()
+        self._remember = scope.remember
         for iteration in range(self._options.iterations):
             await self._expand(scope, self._select(), iteration)
             if self.failure and not self.judged and iteration:
@@ -209,12 +194,9 @@ class _Exploration:
     async def _step(self, scope: Scope, task: Task, before: Path, sample: int) -> tuple[Path, object]:
         """One turn of the actor, and what makes it the same as another."""
         conversation = self._options.actor.conversation(scope, task)
-        start = len(conversation.messages)
-        conversation.messages += before.messages
         line, turn, fault = await before.line.turn(scope, conversation, self._options.rules, sample)
         answer = (turn.answer,) if turn.answered and not fault else ()
-        path = Path(line, tuple(conversation.messages[start:]), answer, fault)
-        return path, as_json([sorted(set(turn.actions)), answer, fault])
+        return Path(line, answer, fault), to_text([sorted(set(turn.actions)), answer, fault])
 
     async def _judge(self, scope: Scope, node: TreeNode[Path]) -> None:
         path, options = node.state, self._options
@@ -238,13 +220,12 @@ class _Exploration:
             passed.visits += 1
             self._totals[passed] = self._totals.get(passed, 0) + node.score / BEST
         # Two may be accepted at once. A resumed run must choose the same, since its writes may have begun.
-        workspace = host_of(scope).workspace
-        journal, name = workspace.hooks.journal, workspace.namer.prefix
-        if path.answer and node.score >= options.accept and journal.decide(self._choice, name) == name:
+        name = f"{scope.name}/"
+        if path.answer and node.score >= options.accept and self._remember("<solution>", name) == name:
             self._search.solve(node)
         elif verdict.dead_end or path.answer:
             self._closed.add(node)
-            self._lessons[node] = "" if path.untrusted else cut(verdict.lesson, 300)
+            self._lessons[node] = "" if path.untrusted else to_text(verdict.lesson, 300)
         elif node.depth == options.depth:
             self._closed.add(node)
             self._search.spent = self._search.spent or "depth"

@@ -111,9 +111,7 @@ class _Tree(Generic[G]):
         if node not in self._untried:
             self._untried[node] = self._moves(node.state, node.depth)
             self._chance.shuffle(self._untried[node])
-            if hasattr(
-                state := node.state, "player"
-            ):  # a move that ends the game proves most, so it is first
+            if hasattr(state := node.state, "player"):  # a move that ends the game proves most, so goes first
                 self._untried[node].sort(key=lambda action: state.apply(action).is_terminal())
         if self._untried[node]:
             action = self._untried[node].pop()

@@ -6,15 +6,14 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
-from planstream.asking.messages import Reasoning, as_text
-from planstream.asking.output import RoleReply, marked_answer
+from planstream.asking.messages import to_text
 from planstream.asking.task import Task
-from planstream.models.names import optional_model
-from planstream.models.protocol import Model
+from planstream.models import Model
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import ModelError, RunFailed
 from planstream.scheduler.limits import Limits
-from planstream.strategies.options import at_least, one_of
+from planstream.strategies.options import at_least, one_of, optional_model
+from planstream.strategies.replies import RoleReply, marked_answer
 from planstream.strategies.search.beam import Explorer, Work, score_of
 from planstream.strategies.search.tree import Budgets, Search
 from planstream.traces.trees import TreeNode
@@ -34,7 +33,7 @@ VALUE = (
 VOTE = "Give the number of the candidate that is most likely to solve the task."
 CONCLUDE = "These steps are the best found for the task, and may be unfinished. Reply with the answer alone."
 
-_BULLET = re.compile(r"(?:[-*•]|\d+[.)]) +(?=[^\W\d]|\d+ )")
+_BULLET = re.compile(r"\A(?:[-*•]|\d+[.)]) +(?=[^\W\d]|\d+ )")
 
 
 # The judge's reply when it scores one candidate.
@@ -120,7 +119,7 @@ class TreeOfThoughts:
         wrong = [answer for node, answer in answers.items() if node not in passable and node is not best]
         seen = {"task": task, "steps": best.state, "answers_found_wrong": "\n".join(wrong)}
         output = await scope.ask(CONCLUDE, task.output, role="solver", model=self.proposer, **seen)
-        if self.check and not await scope.compute("check", self.check, as_text(output)):
+        if self.check and not await scope.compute("check", self.check, to_text(output)):
             raise RunFailed("no answer passed the check. `result.searches` has the best steps. Search wider.")
         return output
 
@@ -149,12 +148,18 @@ class _Thinker(Explorer[str]):
         options = self._options
         asked = {"role": "proposer", "model": options.proposer, "task": self._task, "steps_so_far": state}
 
+        steps: list[str] = []
+
+        def take(line: str) -> bool:
+            if (line := line.strip()) and not line.startswith("```") and not line.rstrip("*").endswith(":"):
+                steps.append(_BULLET.sub("", line))
+                add(f"{state}\n{steps[-1]}".lstrip("\n"))
+            return len(steps) == options.candidates
+
         async def propose(scope: Scope) -> None:
-            lines = _Lines(lambda line: add(f"{state}\n{line}".lstrip("\n")), options.candidates)
             with suppress(ModelError):
                 prompt = options.proposer_prompt or PROPOSE
-                await scope.ask(prompt, on_text=lines.feed, how_many=f"At most {options.candidates}", **asked)
-                lines.feed("\n")
+                await scope.ask(prompt, on_line=take, how_many=f"At most {options.candidates}", **asked)
 
         async def sample(scope: Scope, number: int) -> None:
             with suppress(ModelError):
@@ -176,11 +181,8 @@ class _Thinker(Explorer[str]):
         chosen = [vote.best for vote in votes] if len(candidates) > 1 else [1]
         for number, node in enumerate(candidates, 1):
             node.score = BEST * chosen.count(number) / max(len(chosen), 1)
-        if (
-            (winner := max(candidates, key=score_of, default=None))
-            and winner.score
-            and self.is_final(winner.state)
-        ):
+        winner = max(candidates, key=score_of, default=None)
+        if winner and winner.score and self.is_final(winner.state):
             self.search.solve(winner)
 
     async def _value(self, scope: Scope, state: str) -> float:
@@ -208,23 +210,3 @@ class _Thinker(Explorer[str]):
             return await ask(scope, None)
         replies = await scope.all([scope.start("vote", ask, number) for number in range(options.votes)])
         return [verdict for reply in replies for verdict in reply]
-
-
-class _Lines:
-    """A splitter that passes on each line of a streamed reply as it ends, and says when there have been
-    enough.
-    """
-
-    def __init__(self, add: Callable[[str], object], most: int) -> None:
-        self._add = add
-        self._left = most
-        self._held = ""
-        self._reasoning = Reasoning()
-
-    def feed(self, text: str) -> bool:
-        *lines, self._held = (self._held + self._reasoning.feed(text)).split("\n")
-        for line in filter(None, map(str.strip, lines)):
-            if self._left and not line.startswith("```") and not line.rstrip("*").endswith(":"):
-                self._left -= 1
-                self._add(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
-        return not self._left

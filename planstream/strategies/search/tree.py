@@ -8,16 +8,15 @@ import math
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from planstream.runs.branches import Branch
-from planstream.runs.host import host_of
 from planstream.runs.scope import Scope
-from planstream.runs.start import start_run
-from planstream.scheduler.errors import LimitExceeded, RunFailed
+from planstream.runs.start import run_alone
+from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.limits import Limits
 from planstream.strategies.options import at_least
-from planstream.traces.trees import Found, Spent, TreeNode
+from planstream.traces.trees import Found, TreeNode
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -45,9 +44,8 @@ class Search(Generic[S]):
         self.root = TreeNode(root, kept=True)
         self.budgets = budgets
         self.solution: TreeNode[S] | None = None
-        self.spent: Spent | None = None
+        self.spent: Literal["nodes", "depth", "tokens", "seconds", "iterations"] | None = None
         self._room = math.inf if budgets.nodes is None else budgets.nodes
-        self._deadline = math.inf
         self._branch: Branch[None] | None = None
         self._coroutines: set[Any] = set()  # made, and not yet awaited
 
@@ -62,11 +60,8 @@ class Search(Generic[S]):
         return node
 
     def is_late(self) -> bool:
-        """Whether time has run out.
-
-        Sync functions need this check, since no cancellation can interrupt them.
-        """
-        if late := self._branch is not None and self._branch.workspace.driver.now() >= self._deadline:
+        """Whether time has run out. Sync functions need this, since no cancellation can interrupt them."""
+        if late := self._branch is not None and self._branch.exceeded == "seconds":
             self.spent = "seconds"
         return late
 
@@ -79,13 +74,9 @@ class Search(Generic[S]):
     async def run(self, scope: Scope | None, work: Callable[[Scope], Awaitable[None]]) -> None:
         """Return when `work` does, or has found a solution, or has spent its tokens or its time."""
         if scope is None:
-            await start_run(None, lambda alone: self.run(alone, work), limits=Limits(tool_calls=sys.maxsize))
+            await run_alone(lambda alone: self.run(alone, work), Limits(tool_calls=sys.maxsize))
             return
-        limits = dataclasses.replace(
-            host_of(scope).budget.limits, tokens=self.budgets.tokens, seconds=self.budgets.seconds
-        )
-        if self.budgets.seconds is not None:
-            self._deadline = host_of(scope).driver.now() + self.budgets.seconds
+        limits = dataclasses.replace(scope.limits, tokens=self.budgets.tokens, seconds=self.budgets.seconds)
         self._branch = branch = scope.start("search", work, limits=limits)
         try:
             await scope.wait([branch])
@@ -93,9 +84,8 @@ class Search(Generic[S]):
             branch.cancel()
             for coroutine in self._coroutines:
                 coroutine.close()
-        exceeded = branch.workspace.budget.exceeded
-        if isinstance(exceeded, LimitExceeded) and exceeded.limit in ("tokens", "seconds"):
-            self.spent = "tokens" if exceeded.limit == "tokens" else "seconds"
+        if branch.exceeded in ("tokens", "seconds"):
+            self.spent = "tokens" if branch.exceeded == "tokens" else "seconds"
         elif branch.error and not self.solution:
             raise branch.error
 
@@ -103,11 +93,10 @@ class Search(Generic[S]):
         path = best.path
         action = path[1].action if len(path) > 1 else None
         states = [node.state for node in path]
-        found = Found(
-            best.state, states, best.score, solved, action, None if solved else self.spent, self.root
-        )
+        spent = None if solved else self.spent
+        found = Found(best.state, states, best.score, solved, action, spent, self.root)
         if scope:
-            host_of(scope).searches.append(found)
+            scope.add_search(found)
         return found
 
     def begin(self, function: Callable[..., Any], *arguments: Any) -> Any:
