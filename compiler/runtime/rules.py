@@ -1,14 +1,10 @@
 """The stage at which a strategy's own rule may refuse a call."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable
 
 from planstream.compiler.runtime.refusals import Refused
 from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.workers.tool import AnyTool
-
-Rule: TypeAlias = Callable[[AnyTool, Mapping[str, Any]], str | None]
 
 
 class Ruling(Stage[ToolCall]):

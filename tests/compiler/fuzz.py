@@ -21,8 +21,6 @@ else:
     instrumenting = contextlib.nullcontext()
 
 with instrumenting:
-    from planstream.compiler.check.tellings import Tellings
-
     from planstream import Limits, PlanError, PlanstreamError, run_plan, tool
     from planstream.compiler.catalog import Catalog
     from planstream.compiler.check.parser import Parser
@@ -152,9 +150,7 @@ def text_of(data):
 
 
 def passes(text, size):
-    symbols = Symbols(CATALOG, {}, Namer())
-    symbols.tellings = Tellings({}, symbols.resolve)
-    parser = Parser(symbols)
+    parser = Parser(Symbols(CATALOG, {}, Namer()))
     try:
         for start in range(0, len(text), size):
             list(parser.feed(text[start : start + size]))
