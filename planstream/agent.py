@@ -25,11 +25,11 @@ from planstream.resume.handover import HandedOver
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
 from planstream.runs.blocking import run_blocking
-from planstream.runs.host import ScopeHost, host_of
+from planstream.runs.host import ScopeHost
 from planstream.runs.inner import run_within
 from planstream.runs.performing import perform, perform_and_listen
 from planstream.runs.result import Result
-from planstream.runs.scope import Scope, Strategy
+from planstream.runs.scope import Scope, Strategy, host_of
 from planstream.runs.start import (
     Instructions,
     RunOptions,
@@ -276,4 +276,6 @@ class Agent(Generic[Output]):
         if host.handover:
             history = [*history, noted(user_message(host.handover), kind="work", writes=host.handover)]
         do = perform if host.workspace.outer else perform_and_listen
-        return await do(scope, self._strategy, Task.of(task, paired(history), instructions, self._output))
+        return await do(
+            host, scope, self._strategy, Task.of(task, paired(history), instructions, self._output)
+        )

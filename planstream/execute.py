@@ -20,9 +20,9 @@ from planstream.models.protocol import closing
 from planstream.resume.encoding import Unstorable, digest, encode
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
-from planstream.runs.host import ScopeHost, host_of
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
-from planstream.runs.scope import Scope
+from planstream.runs.scope import Scope, host_of
 from planstream.runs.start import check_options, start_run
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Address, Store

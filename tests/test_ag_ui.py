@@ -59,14 +59,14 @@ def pay(paid):
 )
 async def test_an_interrupt_is_answered_once_however_often_it_is_sent(pay, paid, payload, made):
     chat = Agent(
-        ScriptedModel([plan("answer(pay(5))"), "Not paid."]), [pay.with_options(approval=True)]
+        ScriptedModel([plan("answer(pay(5))"), "Not as asked."]), [pay.with_options(approval=True)]
     ).chat()
     [interrupt] = (await post(chat, user("Pay")))[-1]["outcome"]["interrupts"]
     assert (await post(chat, resume=answer(interrupt, approved="yes")))[-1]["type"] == "RUN_ERROR"
     assert (await post(chat))[-1]["outcome"]["interrupts"] == [interrupt]
     for _ in range(2):
         events = await post(chat, user("Pay"), resume=answer(interrupt, **payload))
-        assert (words(events), paid) == (f"paid {made[0]}" if made else "Not paid.", made)
+        assert (words(events), paid) == ("paid 5" if made == [5] else "Not as asked.", made)
 
 
 async def test_an_old_answer_approves_nothing_of_a_later_message(pay, paid):

@@ -219,7 +219,9 @@ async def test_it_is_still_gated_when_it_resumes(tmp_path):
 async def test_what_a_nested_agent_has_read_stays_withheld_from_its_caller():
     desk = Desk()
     clerk = desk.agent(READ["compiler"][0], MAIL, untrusted="gate").as_tool("clerk")
-    await desk.agent(plan("said = clerk('read')", "said[999]"), plan("pay(said)"), tools=[clerk]).run("Go")
+    await desk.agent(
+        plan("said = clerk('read')", "letter = said[999]"), plan("pay(said)"), tools=[clerk]
+    ).run("Go")
     assert MAIL not in json.dumps(desk.model.requests[1].messages)
     assert desk.paid == []
 

@@ -100,6 +100,7 @@ class Carrier:
             carried=[] if answered else [*_carried(host), *(made for _, made, _ in unreplayed)],
             safe_words=sorted(trust.words.difference(state.safe_words)) if trust.marked else [],
             exposed=trust.saw_numbers,  # only now, since the report may have shown some
+            asked=list(journal.past.requests),
             has_read=trust.has_read,
             results=host.workspace.namer.results,
         )

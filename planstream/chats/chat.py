@@ -199,7 +199,7 @@ class Chat(Generic[Output]):
             history=[*state.messages, *message.history],
             deps=deps,
             run_id=message.run_id,
-            storage=dataclasses.replace(storage, about=about, doubts=state.doubts),
+            storage=dataclasses.replace(storage, about=about, doubts=state.doubts, label_for=state.label_for),
             **settings,
         )
 

@@ -71,6 +71,7 @@ class Closed(BaseModel):
         variables: Those that it assigned, or with None, those that it lost.
         definitions: All the functions and imports that its plans now have.
         doubts: All the writes that are now in doubt.
+        asked: The labels of its requests. Format 1 did not keep them.
         carried: The writes of the messages since the last that was answered.
         safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
         exposed: Whether the model has been shown numbers of an untrusted value.
@@ -87,6 +88,7 @@ class Closed(BaseModel):
     results: int
     definitions: dict[str, Definition] = {}
     carried: list[Carried] = []
+    asked: list[str] | None = None
 
 
 class ChatState(BaseModel):
@@ -100,6 +102,7 @@ class ChatState(BaseModel):
     definitions: dict[str, Definition] = {}
     doubts: list[Doubt] = []
     carried: list[Carried] = []
+    asked: list[str] | None = None
     safe_words: list[str] = []
     exposed: bool = False
     has_read: bool = False
@@ -139,6 +142,11 @@ class ChatState(BaseModel):
                     raise JournalError(f"the store has a run, and not a chat, under the name of {name!r}.")
         return state
 
+    def label_for(self, node: str) -> str:
+        """Each message names its calls afresh, and a decision on an earlier one's must not fit a new call."""
+        is_taken = node in self.asked if self.asked is not None else self.answered
+        return f"{node}@m{self.answered + 1}" if is_taken else node
+
     def rename(self, name: str) -> None:
         """The journal of an open message says whose it is."""
         for header in self.open.journal[:1] if self.open else ():
@@ -149,6 +157,8 @@ class ChatState(BaseModel):
     def close(self, closed: Closed) -> None:
         self.last_run = self.open.run_id if self.open else None
         self.runs += [self.last_run] if self.last_run else []
+        known = self.asked if self.answered else []
+        self.asked = None if known is None or closed.asked is None else [*known, *closed.asked]
         self.open, self.answered = None, self.answered + 1
         self.messages += closed.messages
         self.definitions, self.carried = closed.definitions, closed.carried

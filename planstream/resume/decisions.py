@@ -35,8 +35,8 @@ class Decisions:
     A decision holds for one node with exactly those arguments and, if the call is in doubt, for that one try.
     """
 
-    def __init__(self, past: Past, write: Callable[[Entry], None], message: int = 1) -> None:
-        self._suffix = f"@m{message}" if message > 1 else ""  # each message of a chat names its calls afresh
+    def __init__(self, past: Past, write: Callable[[Entry], None], label_for: Callable[[str], str]) -> None:
+        self._label_for = label_for
         self._past = past
         self._write = write
         self._waiting: dict[ToolCall, tuple[Why, str | None]] = {}
@@ -66,14 +66,14 @@ class Decisions:
     def _doubt_of(self, label: str) -> Entry | None:
         """Whoever has looked into a crash need not wait to be asked."""
         for (node, of_call), trail in self._past.trails.items():
-            if label == node + self._suffix and trail.intent and not trail.outcome:
+            if label == self._label_for(node) and trail.intent and not trail.outcome:
                 return self._request((node, of_call), trail.intent["id"])
         return None
 
     def _request(self, key: Key, doubt: str | None, shown: Entry | None = None) -> Entry:
         """Each thing that is asked has its own label, so a yes that is sent twice approves nothing new."""
         request = {"type": "request", "node": key[0], "digest": key[1], "doubt": doubt, **(shown or {})}
-        asked, name = self._past.requests, key[0] + self._suffix
+        asked, name = self._past.requests, self._label_for(key[0])
         parts = ("node", "digest", "doubt", "shown")
         same = (label for label, old in asked.items() if all(old.get(p) == request.get(p) for p in parts))
         labels = itertools.chain([name], (f"{name}@{number}" for number in itertools.count(2)))

@@ -38,6 +38,7 @@ async def run_stored(
     decisions: Mapping[str, Decision],
     output_type: Any,
     doubts: Sequence[Doubt],
+    label_for: Callable[[str], str],
     may_hand_over: bool,
 ) -> Result[Any]:
     """Raises `HandedOver` if the run is to be started again, from a handover in its journal."""
@@ -48,8 +49,7 @@ async def run_stored(
             check_same_run(host.run_id, past.header, header)
         elif journal.past:
             raise JournalError(f"the store keeps a chat under {host.run_id!r}. Give this run another run_id.")
-        message = header["chat"][1] + 1 if "chat" in header else 1
-        recorder = Recorder(host, past, None if past.output else journal, doubts, message)
+        recorder = Recorder(host, past, None if past.output else journal, doubts, label_for)
         recorder.divergence.check_tools("", host.workspace.catalog)
         recorder.decisions.take(host.run_id, decisions)
         interrupts = Interrupts(host, past, journal.past)

@@ -50,7 +50,12 @@ class Recorder(RunJournal):
     """
 
     def __init__(
-        self, host: ScopeHost, past: Past, journal: Log | None, doubts: Sequence[Doubt] = (), message: int = 1
+        self,
+        host: ScopeHost,
+        past: Past,
+        journal: Log | None,
+        doubts: Sequence[Doubt] = (),
+        label_for: Callable[[str], str] = str,
     ) -> None:
         self._driver = host.driver
         self._budget = host.budget
@@ -60,7 +65,7 @@ class Recorder(RunJournal):
         self._key_prefix = f"{host.run_id}:{past.generation}"
         self.doubts = [*doubts, *take_over(host, past.handovers)]
         self._journal = journal
-        self.decisions = Decisions(past, self._write, message)
+        self.decisions = Decisions(past, self._write, label_for)
         self.divergence = Divergence(host, past, self._write)
         self.held: list[Call] = []  # until nothing more can be replayed
         self._live = Node()

@@ -35,6 +35,7 @@ class Storage:
     entries: list[Entry] | None = None  # with no store, the journal itself
     about: Entry = field(default_factory=dict)  # replaces parts of the header
     doubts: Sequence[Doubt] = ()
+    label_for: Callable[[str], str] = str  # the label of the first request about a call of this name
 
     def drive(
         self, header: Callable[[], Entry], output_type: Any = None, *, may_hand_over: bool = False
@@ -63,5 +64,6 @@ class Storage:
             self.decisions or {},
             output_type,
             self.doubts,
+            self.label_for,
             may_hand_over,
         )

@@ -37,7 +37,7 @@ class ApprovalRequest:
 
     Attributes:
         node: The key of its decision. It is the call's name, with a suffix as in `paid@2` or `paid@m3` if its
-            run or its chat may have asked something else under that name before.
+            run or its chat has asked something else under that name before.
         args: Exactly what the tool would get.
         reason: Why a person is asked, in words. `kind` says the same for a program.
     """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
@@ -20,9 +20,6 @@ from planstream.scheduler.events import AnswerText, Words
 from planstream.scheduler.limits import Budget
 from planstream.traces.trees import Found
 from planstream.workers.identity import Identities
-
-if TYPE_CHECKING:
-    from planstream.runs.scope import Scope
 
 T = TypeVar("T")
 
@@ -127,7 +124,3 @@ class _Announcer(Speaker):
 
     def start_over(self) -> None:
         self._number = 0
-
-
-def host_of(scope: Scope) -> ScopeHost:
-    return scope._host

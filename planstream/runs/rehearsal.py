@@ -19,8 +19,7 @@ from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.runtime.writes import Writes
 from planstream.compiler.text import as_json, cut
 from planstream.models.protocol import Message, text_of
-from planstream.runs.host import host_of
-from planstream.runs.scope import Rule, Scope
+from planstream.runs.scope import Rule, Scope, host_of
 from planstream.scheduler.errors import ContractError, ModelError, PlanError, RunFailed
 
 PUT_OFF = "It will be made if this path is chosen. Go on as if it had succeeded."

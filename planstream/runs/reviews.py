@@ -21,9 +21,9 @@ from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Model
-from planstream.runs.host import ScopeHost, host_of
+from planstream.runs.host import ScopeHost
 from planstream.runs.inner import caller_of, run_within
-from planstream.runs.scope import Scope
+from planstream.runs.scope import Scope, host_of
 from planstream.scheduler.errors import ContractError, LimitExceeded, ModelError
 from planstream.scheduler.node import Node
 from planstream.workers.job import Job

@@ -297,7 +297,7 @@ class Scope:
                 f"nested() takes a strategy, such as planstream.strategies.ReAct(), not {strategy!r}"
             )
         options.setdefault("limits", dataclasses.replace(self._host.budget.limits, seconds=None))
-        return self.start(name, perform, strategy, task, **options)
+        return self.start(name, lambda scope: perform(scope._host, scope, strategy, task), **options)
 
     async def wait(self, branches: Iterable[Branch[Any]]) -> None:
         """Return once all have ended. A failure stays in its branch, but the run's limits raise."""
@@ -347,6 +347,10 @@ class Scope:
         for branch in branches:
             branch.raise_if_fatal()
         self._workspace.after = [self._workspace.after, [branch.node.origin for branch in branches]]
+
+
+def host_of(scope: Scope) -> ScopeHost:
+    return scope._host
 
 
 def _why(last: Turn) -> str | None:

@@ -10,11 +10,12 @@ sees what will be made. They may then refuse the call, but nothing that they cha
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from planstream.asking.model_hooks import call_hook
 from planstream.compiler.runtime.stages import PARKED, Rank, Stage
@@ -47,6 +48,9 @@ class PendingCall:
     args: dict[str, Any]
     effect: Effect
     deps: Any
+
+
+Next: TypeAlias = Callable[[PendingCall], Awaitable[Any]]
 
 
 class _WasEdited(BaseException):
@@ -146,15 +150,19 @@ class _HookedCall:
                 raise TypeError("call_next takes the call that the hook was given, with any `args`")
             self._count_pass()
             arguments = _merged(given, shown, pending.args)
-            if arguments is not call.args and not call.is_changed_by("person"):
+            if arguments is not call.args:
                 call.rewrite(arguments, "hook")
             result = await self._make()
             results.append((result, _form(result)))
             return result
 
-        chain: Callable[[PendingCall], Awaitable[Any]] = innermost
+        async def unchanged(call_next: Next, pending: PendingCall) -> Any:
+            return await call_next(dataclasses.replace(pending, args=detach(shown)))
+
+        chain: Next = innermost
         for wrapper in reversed(self._wrappers):
-            chain = functools.partial(call_hook, wrapper, chain)
+            call_next = functools.partial(unchanged, chain) if call.is_changed_by("person") else chain
+            chain = functools.partial(call_hook, wrapper, call_next)
         host = call.workspace.host
         result = await chain(PendingCall(call.name, call.tool, detach(shown), call.callee.effect, host.deps))
         if self._refusal:  # a substitute would be taken for the result of a call that was made

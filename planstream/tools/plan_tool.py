@@ -17,8 +17,8 @@ from planstream.models.profile import MAX_SHOWN
 from planstream.models.protocol import Model
 from planstream.resume.storage import Storage
 from planstream.runs.approval import ApprovalRequest, Approver
-from planstream.runs.host import ScopeHost, host_of
-from planstream.runs.scope import Scope
+from planstream.runs.host import ScopeHost
+from planstream.runs.scope import Scope, host_of
 from planstream.runs.start import check_options, start_run
 from planstream.scheduler.errors import PlanstreamError, RunFailed, Stop
 from planstream.scheduler.limits import Limits

@@ -25,10 +25,9 @@ from planstream.compiler.shapes import shape_of_schema
 from planstream.compiler.source import Line, Where, suggest
 from planstream.compiler.templates import steps_of, template_of
 from planstream.models.protocol import text_of
-from planstream.runs.host import host_of
 from planstream.runs.inner import run_within
 from planstream.runs.result import Result
-from planstream.runs.scope import Scope
+from planstream.runs.scope import Scope, host_of
 from planstream.runs.start import start_run
 from planstream.scheduler.errors import PlanError
 from planstream.tools.extract import MODEL_TOOLS

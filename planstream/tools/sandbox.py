@@ -30,9 +30,8 @@ from planstream.compiler.runtime.unheeded import (
 )
 from planstream.compiler.text import as_json, as_text, cut
 from planstream.runs.branches import Branch
-from planstream.runs.host import host_of
 from planstream.runs.inner import run_within
-from planstream.runs.scope import Scope
+from planstream.runs.scope import Scope, host_of
 from planstream.runs.start import start_run
 from planstream.scheduler.errors import PlanError, RunFailed
 from planstream.tools.nested import check_effect, effect_of, nested_tool

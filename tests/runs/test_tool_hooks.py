@@ -324,7 +324,7 @@ async def test_an_approval_function_that_fails_lets_nothing_through():
 async def test_edited_arguments_pass_the_hooks(stored, amount, db):
     bank, seen, edit = Bank(approval=True), Seen(), Edited({"amount": amount})
     how = {"store": db} if stored else {"approve": lambda request: edit}
-    agent = Agent(ScriptedModel([plan("answer(pay('a', 10))")]), bank.tools, hooks=[seen, guard], **how)
+    agent = Agent(ScriptedModel([plan("pay('a', 10)"), "Paid."]), bank.tools, hooks=[seen, guard], **how)
     try:
         if pending := (await agent.run("Pay", run_id="r")).pending:
             await agent.run("Pay", run_id="r", decisions={pending[0].node: edit})
@@ -374,7 +374,7 @@ def test_a_hook_that_would_never_run_is_refused(hooks, problem):
 async def test_what_was_not_edited_stays_as_the_person_saw_it(stored, edits, db):
     bank, seen = Bank(approval=True), Seen()
     how = {"store": db} if stored else {"approve": lambda request: Edited(edits)}
-    agent = Agent(ScriptedModel([plan("answer(pay('a', 100))")]), bank.tools, hooks=[halve, seen], **how)
+    agent = Agent(ScriptedModel([plan("pay('a', 100)"), "Paid."]), bank.tools, hooks=[halve, seen], **how)
     if pending := (await agent.run("Pay", run_id="r")).pending:
         await agent.run("Pay", run_id="r", decisions={pending[0].node: Edited(edits)})
     assert (bank.paid, seen.calls[-1][2]) == ([("b", 50)], {"to": "b", "amount": 50, "note": ""})

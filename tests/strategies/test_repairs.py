@@ -17,7 +17,7 @@ def steps(number, tool="add"):
 
 async def executor(scope, task):
     """Makes the one call that its step names."""
-    return str(await scope.call(task.text.split()[3].rstrip("."), a=1))
+    return str(await scope.call(task.text.split()[3].rstrip("."), a=int(task.text.split()[1][0])))
 
 
 def with_limits(replans):
