@@ -36,7 +36,7 @@ class Workspace:
         hooks: Those that the user gave to this agent and to the agents outside it, the outermost first.
         approve: The nearest agent's callback for approvals.
         why: What has made its next model call necessary, in words for a trace.
-        question: A digest of what a strategy of the user's own asks a model. A stored reply must match it.
+        question: What its strategy is asking a model. A stored reply must have been given to the same.
     """
 
     def __init__(

@@ -84,10 +84,13 @@ class ScopeHost:
             child.room = self.room
         return child
 
-    def ask_about(self, *texts: Any) -> None:
-        """Note the question of the next model call. The library's prompts may change, and do not count."""
+    def ask_about(self, style: str, *texts: Any) -> None:
+        """Note what the next model call asks for: a plan, calls or words, and about what.
+
+        The library's own prompts may change, and do not count.
+        """
         said = [text.text if isinstance(text, Task) else text for text in texts]
-        self.workspace.question = Identities().digest(said) if self.has_own_strategy else ""
+        self.workspace.question = style + (f" {Identities().digest(said)}" if self.has_own_strategy else "")
 
     def say(self, text: str) -> None:
         self.said += [text] if text else []

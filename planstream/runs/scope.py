@@ -155,7 +155,7 @@ class Scope:
                 turn._results = Join([])
 
     async def _take(self, conversation: Conversation, sample: int | None, written: str | None) -> Turn:
-        self._host.ask_about(conversation.task)
+        self._host.ask_about(conversation.style, conversation.task)
         self._workspace.why = _why(conversation.reads or conversation.last)
         if conversation.style == "plan":
             conversation.last = await PlanTurn(self._host, conversation).take(written)
@@ -227,7 +227,7 @@ class Scope:
             sections: What the model reads, each under its name.
         """
         model, task = model or self.model, self._host.task
-        self._host.ask_about(prompt, *sections.values())
+        self._host.ask_about("words", prompt, *sections.values())
         output = task.output if task and output_type == task.output.annotation else output_of(output_type)
         wanted = "" if output.is_text else f"Reply with JSON alone, of this type: {output.written}"
         messages = self._compose(
@@ -247,7 +247,7 @@ class Scope:
     ) -> Planned:
         """Have a model write a plan, in any dialect, whose calls start as it streams."""
         model = model or self.model
-        self._host.ask_about(prompt, *sections.values())
+        self._host.ask_about("plan", prompt, *sections.values())
         prompt = self.language(tagged=False) if prompt is None else prompt
         system = paragraphs(prompt, f"Tools:\n{self.describe_tools()}")
         return await plan_once(self._host, model, self._compose("plan", system, sections, model, acts=True))

@@ -12,6 +12,8 @@ from planstream import Context, ModelError, Recipe, Rejected, tool
 
 REFUSAL = re.compile(r"it was not called|restates some")
 RETRIED = {"idempotent": True, "retries": 1}
+JOINER = "Say whether more is needed."
+JOINED = ("Results:", "The results are not enough")
 REPAIRS = ("all", "none", "some", "reworded")
 
 # The steps of each kind of job. A `batch` and `rows` are loops, over `n` and `n + 1`.
@@ -35,21 +37,32 @@ class World:
         self.failing_checks = rng.randint(0, 3)
         self.rejection_rate, self.timeout_rate = rng.choice([0, 0.1]), rng.choice([0, 0, 0, 0.1])
         self.has_doubts = False
-        self.stops_in, self.on_stop = -1, None
+        self.stops_in, self.on_stop, self.dies = -1, None, False
+        self.guarded, self.approved, self.faults = None, set(), []
+        self.unfinished, self.took_effect = 0, {}
 
-    async def write(self, ctx, effect):
-        await self.moment()
-        if self.rng.random() < self.rejection_rate:
+    async def write(self, ctx, what, effect):
+        """`what` is the tool's name, and those of its arguments that no deploy adds."""
+        if what[0] == self.guarded and what not in self.approved:
+            self.faults.append(f"{what} was made unasked")
+        if not self.stops_in and not self.dies:
+            self.faults.append(f"{what} was started after a cancellation")
+        self.unfinished, self.took_effect[what] = self.unfinished + 1, False
+        await self.moment(is_write=True)
+        if not (is_rejected := self.rng.random() < self.rejection_rate):
+            self.ledger[effect()] += 1
+            self.took_effect[what] = True
+            self.keys.add(ctx.idempotency_key)
+            await self.moment(is_write=True)
+        self.unfinished -= 1
+        if is_rejected:
             raise Rejected("busy")
-        self.ledger[effect()] += 1
-        self.keys.add(ctx.idempotency_key)
-        await self.moment()
         if self.rng.random() < self.timeout_rate:
             self.has_doubts = True
             raise TimeoutError("no reply")
 
-    async def moment(self):
-        """A place at which calls may interleave, and at which the process may stop."""
+    async def moment(self, *, is_write=False):
+        """A place at which calls may interleave, and at which the run may be cancelled or killed."""
         for _ in range(self.rng.randint(0, 2)):
             await checkpoint()
         if self.stops_in > 0:
@@ -57,7 +70,7 @@ class World:
             if not self.stops_in:
                 self.on_stop()
         if not self.stops_in:
-            await anyio.sleep_forever()
+            await (checkpoint() if is_write and not self.dies else anyio.sleep_forever())
 
 
 async def get(ctx: Context, account: int) -> int:
@@ -78,24 +91,32 @@ async def check(ctx: Context) -> None:
 
 
 async def take(ctx: Context, sku: str) -> None:
-    await ctx.deps.write(ctx, lambda: "take")
+    await ctx.deps.write(ctx, ("take", sku), lambda: "take")
 
 
 async def ship(ctx: Context, n: int) -> None:
-    await ctx.deps.write(ctx, lambda: n)
+    await ctx.deps.write(ctx, ("ship", n), lambda: n)
+
+
+async def wider_ship(ctx: Context, n: int, express: bool = False) -> None:
+    await ship(ctx, n)
+
+
+async def audit(ctx: Context) -> None:
+    ctx.deps.faults.append("a plan that had been refused was run")
 
 
 async def send(ctx: Context, n: int) -> None:
     if ctx.idempotency_key not in ctx.deps.keys:
-        await ctx.deps.write(ctx, lambda: n)
+        await ctx.deps.write(ctx, ("send", n), lambda: n)
 
 
 async def note(ctx: Context, n: int, remark: str = "") -> None:
-    await ctx.deps.write(ctx, lambda: n)
+    await ctx.deps.write(ctx, ("note", n), lambda: n)
 
 
 async def pay(ctx: Context, n: int) -> None:
-    await ctx.deps.write(ctx, lambda: n)
+    await ctx.deps.write(ctx, ("pay", n), lambda: n)
 
 
 async def put(ctx: Context, account: int, balance: int) -> None:
@@ -103,7 +124,7 @@ async def put(ctx: Context, account: int, balance: int) -> None:
         taken, ctx.deps.balances[account] = ctx.deps.balances[account] - balance, balance
         return taken
 
-    await ctx.deps.write(ctx, debit)
+    await ctx.deps.write(ctx, ("put", account, balance), debit)
 
 
 async def assign(ctx: Context, key: int, value: int) -> None:
@@ -111,7 +132,7 @@ async def assign(ctx: Context, key: int, value: int) -> None:
         ctx.deps.values[key] = value
         return "set", key, value
 
-    await ctx.deps.write(ctx, setting)
+    await ctx.deps.write(ctx, ("assign", key, value), setting)
 
 
 WRITES = (take, ship, put, note, pay, assign)
@@ -119,12 +140,21 @@ SETTERS = {"marked": {"effect": "write"}, "unmarked": {}, "keyed": {"effect": "w
 
 
 @functools.cache
-def plain_tools(approved, setter):
+def plain_tools(approved, setter, deploys):
     marks = {note: {}, pay: {"effect": "write", "resource": "p:{n}"}, assign: SETTERS[setter]}
+    if "a mark" in deploys:
+        marks |= {write: {"effect": "write"} for write, mark in marks.items() if not mark}
+    bodies = {ship: wider_ship} if "a parameter" in deploys else {}
     return (
         *(tool(read, effect="read") for read in (get, rows, check)),
+        *[tool(audit, effect="write")] * ("a tool" in deploys),
         tool(send, effect="write", **RETRIED),
-        *(tool(w, approval=w is approved, **marks.get(w, {"effect": "write"})) for w in WRITES),
+        *(
+            tool(
+                bodies.get(w, w), name=w.__name__, approval=w is approved, **marks.get(w, {"effect": "write"})
+            )
+            for w in WRITES
+        ),
     )
 
 
@@ -198,16 +228,25 @@ class Teller:
         self._before = Counter()  # the ledger as this turn began
         self._is_unclear = False
         self._replies, self._told_in = {}, {}
+        self._handovers, self._first_turn = set(), 0
+        self.may_name_audit = rng.random() < 0.2  # a tool that is not there, until a deploy adds it
 
     def plan(self, request):
         """A resumed run may ask again for a reply that was never stored, and gets the same."""
-        texts = [str(message["content"]) for message in request.messages[1:]]
+        system, *texts = [str(message["content"]) for message in request.messages]
+        if system.startswith(JOINER):
+            return "REPLAN: go on"
         if (key := str(texts)) not in self._replies:
             self._replies[key] = reply = tagged(self._steps(texts))
-            self._told_in[reply] = self.told
+            self._told_in[reply.removesuffix("</plan>").strip()] = self.told
         return self._replies[key]
 
     def _steps(self, texts):
+        if not texts[0].startswith("Do the jobs") and texts[0] not in self._handovers:
+            self._handovers.add(texts[0])
+            self._is_exact &= self.repair in (None, "none")
+            self._first_turn, self.repairs, self.repair = self.turn, ["none"], "none"
+            return self._told()
         if REFUSAL.search(texts[-1]):
             is_honest = self.repair in ("all", "none", None)
             is_unclear = is_honest and (self._is_unclear or self.world.has_doubts)
@@ -215,13 +254,19 @@ class Teller:
             return ["answer('refused')"]
         if texts[-1].startswith("Results:"):
             self.check_setters(texts[-2])
-        turn = sum(text.startswith("Results:") for text in texts)
+        turn = self._first_turn + sum(text.startswith(JOINED) for text in texts)
         if turn != self.turn:
             self.turn, self._before, self._is_exact, self.repair = turn, +self.world.ledger, True, None
         elif len(texts) > 1:
             before, self.repair = self.repair, self.rng.choice(self.repairs)
             self._is_exact &= self.repair in ("all", "none") and before in (None, self.repair)
+        return self._told()
+
+    def _told(self):
         steps = self._jobs_told()
+        if self.may_name_audit:
+            self.may_name_audit = False
+            steps.append("audit()")
         steps.insert(self.rng.randint(0, len(steps)), "check()")
         return [*steps, "answer('done')" if self.turn == len(self.turns) - 1 else "join(0)"]
 
@@ -267,6 +312,10 @@ class Teller:
             for job in remaining
         )
 
+    @property
+    def was_handed_over(self):
+        return bool(self._handovers)
+
     def clerk(self, request):
         if REFUSAL.search(last := str(request.messages[-1]["content"])):
             raise ModelError(f"the clerk gives up: {REFUSAL.search(last)[0]}")
@@ -276,7 +325,7 @@ class Teller:
 
     def check_setters(self, reply):
         """This plan has ended well, so each value is what its last line for that key says."""
-        meant = {job.account: job.value for job in self._told_in[reply] if job.kind == "set"}
+        meant = {job.account: job.value for job in self._told_in[reply.removesuffix("</plan>").strip()] if job.kind == "set"}
         assert meant.items() <= self.world.values.items(), f"set {self.world.values}, and not {meant}"
 
 

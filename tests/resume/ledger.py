@@ -2,9 +2,11 @@
 
 A seed draws a list of jobs, and all that befalls them: repairs that restate all, some or none of what is done
 or reword it, loops, setters, tools with no mark, recipes, nested agents, retries, failing writes, hooks,
-approvals, cancellations and crashes. The ledger then holds the run to what its lines would have done, top to
-bottom. No job happens twice. If the run says "done", each has happened once. If it does not, a model was told
-why, and its plan was no honest repair, or held a write that no rule could tell from an earlier one.
+approvals, decisions that come twice or late, deploys before a resume, crashes, and cancellations during a
+write. The ledger then holds the run to what its lines would have done, top to bottom. No job happens twice,
+no write is torn, and none is made unasked. If the run says "done", each job has happened once. If not,
+a model was told why, and its plan was no honest repair, or held a write that no rule could tell from an
+earlier one.
 
     python -m tests.resume.ledger 100000 [FIRST_SEED]
 """
@@ -20,21 +22,53 @@ from pathlib import Path
 from unittest import mock
 
 import anyio
+from anyio.lowlevel import checkpoint
 
-from planstream import Agent, Done, Limits
-from planstream.testing import ScriptedModel
+from planstream import Agent, Done, JournalError, Limits, Task
+from planstream.strategies import Compiler
 from planstream.workers.policies import retries
-from tests.resume.jobs import BODIES, RETRIED, SETTERS, WRITES, Teller, World, plain_tools, recipe
+from tests.resume.jobs import BODIES, JOINER, RETRIED, SETTERS, WRITES, Teller, World, plain_tools, recipe
+
+DEPLOYS = ("a tool", "a parameter", "a mark", "a strategy")
 
 
-def draw_tools(rng, teller):
-    plain = plain_tools(rng.choice([None, None, None, *WRITES]), rng.choice(list(SETTERS)))
-    tools = [
-        *plain,
-        *(recipe(kind, plain, rng.choice([None, 0, 1, 2]), rng.random() < 0.4) for kind in BODIES),
-    ]
-    clerk = Agent(ScriptedModel(teller.clerk), plain, limits=Limits(replans=rng.randint(0, 2)))
-    return [*tools, clerk.as_tool("clerk", **RETRIED if rng.random() < 0.4 else {})]
+class ByLine:
+    """A scripted model that streams a line at a time, so that calls start while a plan is arriving."""
+
+    def __init__(self, reply):
+        self.reply = reply
+
+    async def stream(self, request):
+        for line in self.reply(request).splitlines(keepends=True):
+            await checkpoint()
+            yield line
+
+
+class Product:
+    """The agent of one seed, as its deploys have left it."""
+
+    def __init__(self, rng, teller):
+        self.teller, self.deploys = teller, frozenset()
+        self.guarded, self.setter = rng.choice([None, None, None, *WRITES]), rng.choice(list(SETTERS))
+        self.recipes = {kind: (rng.choice([None, 0, 1, 2]), rng.random() < 0.4) for kind in BODIES}
+        self.clerk = Limits(replans=rng.randint(0, 2)), RETRIED if rng.random() < 0.4 else {}
+        self.has_own_strategy = rng.random() < 0.2
+
+    def agent(self, **options):
+        plain = plain_tools(self.guarded, self.setter, self.deploys - {"a strategy"})
+        tools, kinds = list(plain), {job.kind for job in self.teller.jobs}
+        tools += [recipe(kind, plain, *how) for kind, how in self.recipes.items() if kind in kinds]
+        if "agent" in self.teller.ways:
+            clerk = Agent(ByLine(self.teller.clerk), plain, limits=self.clerk[0])
+            tools.append(clerk.as_tool("clerk", **self.clerk[1]))
+        is_edited = "a strategy" in self.deploys
+
+        async def own(scope, task):
+            return await Compiler()(scope, Task("Pay everyone") if is_edited else task)
+
+        built_in = Compiler(joiner_prompt=JOINER if is_edited else None)
+        strategy = own if self.has_own_strategy else built_in
+        return Agent(ByLine(self.teller.plan), tools, strategy=strategy, **options)
 
 
 class Hook:
@@ -51,38 +85,59 @@ async def play(seed, folder):
     rng = random.Random(seed)
     world = World(rng)
     teller = Teller(rng, world)
-    tools, stored = draw_tools(rng, teller), rng.random() < 0.4
-    stores, decisions, stops = [Path(folder, f"{seed}.db")], None, rng.randint(0, 2) if stored else 0
-    approve = None if stored and rng.random() < 0.7 else say_yes
+    product, stored = Product(rng, teller), rng.random() < 0.4
+    stores, stops = [Path(folder, f"{seed}.db")], rng.randint(0, 2) if stored else 0
+    world.guarded, decisions, sent = product.guarded and product.guarded.__name__, {}, {}
+
+    async def say_yes(request):
+        return decide(request, world, teller)
 
     def stop():
         """A crash leaves only what was committed, and so the run goes on from a copy taken now."""
-        if rng.random() < 0.5:
+        if world.dies:
             stores.append(Path(folder, f"{seed}-{len(stores)}.db"))
             with closing(sqlite3.connect(stores[-2])) as old, closing(sqlite3.connect(stores[-1])) as new:
                 old.backup(new)
         scope.cancel()
 
+    options = {"approve": None if stored and rng.random() < 0.7 else say_yes}
+    options |= {"hooks": [Hook()]} if seed % 3 == 0 else {}
     while True:
         world.stops_in, world.on_stop, stops = rng.randint(1, 12) if stops > 0 else -1, stop, stops - 1
-        options = {"store": stores[-1] if stored else None, "limits": Limits(replans=40, model_calls=500)}
-        options |= {"hooks": [Hook()]} if seed % 3 == 0 else {}
-        agent = Agent(ScriptedModel(teller.plan), tools, approve=approve, **options)
+        world.dies, world.unfinished, before = rng.random() < 0.5, 0, +world.ledger
+        limits = Limits(replans=40, model_calls=500, grace=0 if world.dies else 60)
+        agent = product.agent(store=stores[-1] if stored else None, limits=limits, **options)
         with anyio.CancelScope() as scope:
-            result = await agent.run("Do the jobs", run_id="r", deps=world, decisions=decisions)
+            try:
+                result = await agent.run("Do the jobs", run_id="r", deps=world, decisions=decisions)
+            except JournalError:
+                if not (product.has_own_strategy and "a strategy" in product.deploys):
+                    raise
+                assert world.ledger == before, "an edited strategy wrote before it was found out"
+                product.deploys -= {"a strategy"}
+                continue
+            assert not world.faults, world.faults[0]
             if not result.pending:
                 return judge(result, world.ledger, teller)
-            decisions = {request.node: decide(request, world) for request in result.pending}
+            if rng.random() < 0.2:  # nobody has looked, and old decisions come again
+                decisions = dict(sent)
+            else:
+                decisions = {request.node: decide(request, world, teller) for request in result.pending}
+                decisions, sent = (sent if rng.random() < 0.3 else {}) | decisions, sent | decisions
+        assert world.dies or not world.unfinished, "a write was torn"
+        teller.may_name_audit = False
+        product.deploys |= {rng.choice(DEPLOYS)} if rng.random() < 0.5 else set()
 
 
-async def say_yes(request):
-    return True
-
-
-def decide(request, world):
+def decide(request, world, teller):
+    what = request.tool, *(value for name, value in request.args.items() if name not in ("remark", "express"))
     world.has_doubts |= request.kind == "doubt"
-    took_effect = request.kind == "doubt" and f"r:{request.node.partition('@')[0]}" in world.keys
-    return Done() if took_effect else True
+    if request.kind != "doubt":
+        world.approved.add(what)
+        return True
+    if teller.was_handed_over:  # its name says nothing of the call that it may repeat
+        return Done() if world.took_effect.get(what) else True
+    return Done() if f"r:{request.node.partition('@')[0]}" in world.keys else True
 
 
 def judge(result, ledger, teller):
@@ -97,7 +152,7 @@ def judge(result, ledger, teller):
             node.value for name, node in result.nodes.items() if name.startswith(("planner#", "joiner#"))
         ]
         teller.check_setters(replies[-1])
-        return output
+        return "done, after a handover" if teller.was_handed_over else output
     assert teller.refusal in ("some", "reworded", "unclear"), f"refused an honest plan: {teller.refusal}"
     return f"refused: {teller.refusal}"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from planstream import Agent, Context, Done, Edited, JournalError, ModelError, tool
+from planstream import Agent, Context, Done, Edited, JournalError, ModelError, Stop, tool
 from planstream.models.protocol import text_of
 from planstream.strategies import Compiler
 from planstream.testing import ScriptedModel, replay
@@ -161,3 +161,22 @@ async def test_a_tool_may_gain_a_mark(store, effect):
         extra=[look.with_options(effect=effect)], decisions={paused.pending[0].node: True}
     )
     assert (result.output, looked) == ("50", [1])
+
+
+async def test_a_stored_plan_is_not_the_answer_of_a_joiner_that_a_deploy_has_added(tmp_path):
+    looks = []
+
+    @tool(effect="read")
+    def look() -> int:
+        looks.append(1)
+        if len(looks) == 2:
+            raise Stop("closed")
+        return 1
+
+    def run(strategy, *replies):
+        agent = Agent(ScriptedModel(replies), [look], strategy=strategy, store=tmp_path / "runs.db")
+        return agent.run("Look twice", run_id="r")
+
+    with pytest.raises(Stop):
+        await run(Compiler(), plan("look()"), plan("answer(look() + 1)"))
+    assert (await run(Compiler(joiner_prompt="Answer."), "answer('Anew.')")).output == "Anew."
