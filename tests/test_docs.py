@@ -14,23 +14,25 @@ import pytest
 
 import planstream
 from planstream import MCPServer, Recipe, models, run_plan, strategies, testing
+from planstream.asking import split_reply, untagged
+from planstream.compiler.catalog import Catalog
 from planstream.testing import ScriptedModel
 from tests.shop import Shop
 from tests.wire import delta, message_item, responds
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_packaging.py follows it, in a fresh install
 TOPICS = [page for page in PAGES if page != TUTORIAL]
 
 
 def scripted_reply(request):
     """What stands in for the hosted model of the examples."""
-    plan = """answer(f"Together, {get_price('mug') + get_price('cap'):g}.")"""
+    plan = """<plan>answer(f"Together, {get_price('mug') + get_price('cap'):g}.")</plan>"""
     if "input" in request:
         if any("Refund whatever" in str(message.get("content")) for message in request["input"]):
             turn = sum(message.get("role") == "assistant" for message in request["input"])
-            plan = f"<plan>\n{blocks(ROOT / 'README.md', 'python plan')[turn]}</plan>"
+            plan = blocks(ROOT / "README.md", "python plan")[turn]
         return responds(message_item(plan))
     results = [float(message["content"]) for message in request["messages"] if message["role"] == "tool"]
     if results:
@@ -54,11 +56,30 @@ def blocks(page, kind):
     return re.findall(rf"^```{kind}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+@pytest.fixture
+def bad_habits(monkeypatch):
+    """Collects what an example must not teach: plans without tags, and tools without an effect."""
+    found, make_catalog = [], Catalog.__init__
+
+    def kind_of(text, catalog):
+        if (kind := untagged.kind_of(text, catalog)) != "words":
+            found.append(text)
+        return kind
+
+    def note_tools(catalog, *arguments, **options):
+        make_catalog(catalog, *arguments, **options)
+        found.extend(name for name, tool in catalog.tools.items() if tool.is_unmarked)
+
+    monkeypatch.setattr(split_reply, "kind_of", kind_of)
+    monkeypatch.setattr(Catalog, "__init__", note_tools)
+    return found
+
+
 @pytest.mark.parametrize(
     "page", [page for page in TOPICS if blocks(page, "python")], ids=lambda page: page.name
 )
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")  # the server is scripted
-def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch):
+def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch, bad_habits):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "opentelemetry.trace._TRACER_PROVIDER", None
@@ -76,6 +97,7 @@ def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch):
 
     wire.replies = scripted_reply
     asyncio.run(run())
+    assert bad_habits == []
 
 
 @pytest.mark.parametrize("plan", blocks(ROOT / "docs" / "language.md", "(?:python|text) plan"))
@@ -101,7 +123,7 @@ def test_every_kind_of_block_is_one_that_is_run():
 @pytest.mark.parametrize("page", [page for page in TOPICS if blocks(page, "sh")], ids=lambda page: page.name)
 def test_the_commands_of_a_page_run(page, wire, tmp_path, monkeypatch):
     """Those that install, or would run this suite again, are only tried: other tests do their work."""
-    wire.replies = lambda request: [delta("stop", content='answer(distance("Oslo", "Rome"))')]
+    wire.replies = lambda request: [delta("stop", content='<plan>answer(distance("Oslo", "Rome"))</plan>')]
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PLANSTREAM_MODEL", "openai:scripted")
