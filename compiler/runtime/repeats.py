@@ -218,7 +218,11 @@ class Repeats(Stage[ToolCall]):
                 return self._go_on_from(twin, call)
         alike = [
             *self._like(call, by_words=True),
-            *((twin, False) for twin in self.restating.alike(call)),
+            *(
+                (twin, self._is_inside_again(depth))
+                for depth, repeats in enumerate(self._chain)
+                for twin in repeats.restating.alike(call, is_own=not depth)
+            ),
         ]
         for twin, is_excused in alike if self._follows != "observation" else ():
             is_open = twin not in self._restated and twin.order is not call.order

@@ -17,7 +17,7 @@ from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.sameness import identity_of, is_equal, is_same_tool, variable_of, words_of
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.unheeded import returned_an_error
-from planstream.compiler.runtime.writes import has_made_something, is_superseded
+from planstream.compiler.runtime.writes import has_made_something, is_superseded, writes_within
 from planstream.scheduler.node import DONE, call_names
 
 Planned = list[tuple[Position, ToolCall]]  # all the writes of one plan, made or not
@@ -86,25 +86,21 @@ class Restating:
         self._placed.add(call)
         self.writes[index], self._next = call, index + 1
 
-    def alike(self, call: ToolCall) -> list[ToolCall]:
+    def alike(self, call: ToolCall, *, is_own: bool) -> list[ToolCall]:
         """The writes that this call may be a rewording of, unless it is plainly one that was never made.
 
-        They gave its variable from its tool. Or they had its text, in a loop over the same read:
-        `for row in rows(): put(row.id, row.n - 1)` has changed the very items that would tell them apart.
+        They gave its variable from its tool, if it `is_own` and not a recipe's or an agent's. Or they had its
+        text, in a loop over the same read: `for row in rows(): put(row.id, row.n - 1)` has changed the very
+        items that would tell them apart.
         """
-        variable, sources = variable_of(call), _sources(call) if call.items and self.writes else set()
-        others = (
-            w for w in self.writes if is_same_tool(w, call) and not (is_superseded(w) or w in self._placed)
-        )
-        if variable:
+        others = [w for w in self.writes if not (is_superseded(w) or w in self._placed)]
+        alike: list[ToolCall] = []
+        if is_own and (variable := variable_of(call)):
             alike = [write for write in others if variable_of(write) == variable]
-        else:
-            alike = (
-                [w for w in others if w.site.text == call.site.text and sources & _sources(w)]
-                if sources
-                else []
-            )
-        return [_as_made(write) for write in alike if not self._unmade(call, write)]
+        elif others and call.items and (sources := _sources(call)):
+            others += writes_within([inner for write in others for inner in _as_made(write).inner])
+            alike = [w for w in others if w.site.text == call.site.text and sources & _sources(w)]
+        return [_as_made(w) for w in alike if is_same_tool(w, call) and not self._unmade(call, w)]
 
     def _unmade(self, call: ToolCall, beside: ToolCall) -> set[str]:
         """The variables of the writes with this call's words that the plan of another write did not make."""

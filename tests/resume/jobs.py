@@ -325,7 +325,11 @@ class Teller:
 
     def check_setters(self, reply):
         """This plan has ended well, so each value is what its last line for that key says."""
-        meant = {job.account: job.value for job in self._told_in[reply.removesuffix("</plan>").strip()] if job.kind == "set"}
+        meant = {
+            job.account: job.value
+            for job in self._told_in[reply.removesuffix("</plan>").strip()]
+            if job.kind == "set"
+        }
         assert meant.items() <= self.world.values.items(), f"set {self.world.values}, and not {meant}"
 
 
