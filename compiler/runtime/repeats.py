@@ -292,6 +292,7 @@ class Repeats(Stage[ToolCall]):
         """Whether a later write may have undone one that was made inside this call."""
         tools = {write.tool for write in writes_within(failed.inner) if write.state == DONE}
         since = self._log.made[self._log.made.index(failed) + 1 :] if failed in self._log.made else []
+        since += writes_within([inner for write in since for inner in write.inner])
         return any(write.tool in tools and write.started is not None for write in since)
 
     def _refusal(

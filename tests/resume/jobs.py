@@ -246,6 +246,8 @@ class Teller:
             self._handovers.add(texts[0])
             self._is_exact &= self.repair in (None, "none")
             self._first_turn, self.repairs, self.repair = self.turn, ["none"], "none"
+            for job in self.jobs:  # nothing can go on from the middle of a recipe now
+                job.way = "inline"
             return self._told()
         if REFUSAL.search(texts[-1]):
             is_honest = self.repair in ("all", "none", None)
@@ -255,8 +257,9 @@ class Teller:
         if texts[-1].startswith("Results:"):
             self.check_setters(texts[-2])
         turn = self._first_turn + sum(text.startswith(JOINED) for text in texts)
-        if turn != self.turn:
-            self.turn, self._before, self._is_exact, self.repair = turn, +self.world.ledger, True, None
+        if turn != self.turn:  # a plan that a joiner asks for is a repair, and it restates nothing
+            self.turn, self._before, self.repair = turn, +self.world.ledger, None
+            self._is_exact = texts[-1].startswith("Results:")
         elif len(texts) > 1:
             before, self.repair = self.repair, self.rng.choice(self.repairs)
             self._is_exact &= self.repair in ("all", "none") and before in (None, self.repair)
