@@ -176,11 +176,11 @@ class Invoke:
     arguments: dict[str, Expr]
     where: Where
     shape: Shape
-    after: tuple[str, ...] = ()  # variables to wait for without reading them
     again: bool = False  # it is meant to run although an equal call has
     text: str = ""  # of a write in Python, in one form however it was spaced or its arguments were passed
     variable: str = ""  # the one that it gives, if any
     may_retry: bool = False  # it is in a try or a while, where it could repeat a write that failed
+    after: tuple[str, ...] = ()  # variables to wait for without reading them
     kin: ClassVar[None] = None
 
 

@@ -17,6 +17,7 @@ from planstream.compiler.shapes import ANY
 from planstream.compiler.source import Line, Where
 
 MAX_BLOCK_DEPTH = 50
+_TOP_LEVEL = Context()
 
 Arm: TypeAlias = Literal["body", "else", "except", "finally"]
 Header: TypeAlias = ast.If | ast.For | ast.While | ast.Try
@@ -51,7 +52,7 @@ class Builder:
 
     @property
     def _context(self) -> Context:
-        return self.open[-1].context if self.open else Context()
+        return self.open[-1].context if self.open else _TOP_LEVEL
 
     def check(self, node: ast.stmt) -> ir.Statement | None:
         """Check a statement that has no blocks, as the next one."""
@@ -60,7 +61,7 @@ class Builder:
 
     def add(self, statement: ir.Statement) -> None:
         self._current_block().statements.append(statement)
-        if isinstance(statement, ir.Jump) or (isinstance(statement, ir.End) and statement.is_jump):
+        if type(statement) is ir.Jump or (type(statement) is ir.End and statement.is_jump):
             self.open[-1].may_have_jumped = True
 
     def begin(self, node: Header) -> None:

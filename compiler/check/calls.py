@@ -111,7 +111,7 @@ def _again(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
 def _tool_call(
     checks: Expressions, node: ast.Call, tool: AnyTool, name: str | None, *, again: bool = False
 ) -> Expr:
-    if any(isinstance(argument, ast.Starred) for argument in node.args):
+    if ast.Starred in map(type, node.args):
         return _call_with_spread(checks, node, tool, name, again)
     return _invocation(checks, node, tool, name, again)
 
@@ -179,10 +179,10 @@ def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | 
         arguments,
         symbols.where(node),
         symbols.catalog.result_shape(tool),
-        again=again,
-        text=_INCIDENTAL.sub("", text) if text and is_python else "",
-        variable=name if name and is_python and name != "_" else "",
-        may_retry=symbols.may_retry,
+        again,
+        _INCIDENTAL.sub("", text) if text and is_python else "",
+        name if name and is_python and name != "_" else "",
+        symbols.may_retry,
     )
 
 
@@ -192,7 +192,7 @@ def _bind_arguments(checks: Expressions, node: ast.Call, tool: AnyTool) -> dict[
     if len(node.args) > len(parameters):
         takes = f"only these arguments: {', '.join(parameters)}" if parameters else "no arguments"
         raise where(node.args[len(parameters)]).error(f"{tool.name}() takes {takes}.")
-    bound = dict(zip(parameters, node.args, strict=False))
+    bound = dict(zip(parameters, node.args))  # noqa: B905, as the keyword would double its cost
     for keyword in node.keywords:
         for key, value in [(keyword.arg, keyword.value)] if keyword.arg else _spread(checks, keyword):
             if key in bound:

@@ -32,6 +32,7 @@ _ACCESS: dict[type, kin.Access] = {
     **dict.fromkeys((ast.Is, ast.IsNot), kin.NONE),
     **dict.fromkeys((ast.In, ast.NotIn), kin.SEARCH),
 }
+_TOO_DEEP = f"this step is nested more than {MAX_DEPTH} deep. Split it into several, or use sum([...])."
 
 
 class Expressions:
@@ -67,23 +68,20 @@ class Expressions:
             )
         depth = self._depth
         try:
-            self._descend(node, 1)
+            self._depth += 1
+            if depth >= MAX_DEPTH:
+                raise symbols.where(node).error(_TOO_DEEP)
             return rule(self, node, name)
         finally:
             self._depth = depth
-
-    def _descend(self, node: ast.expr, levels: int) -> None:
-        self._depth += levels
-        if self._depth > MAX_DEPTH:
-            raise self.symbols.where(node).error(
-                f"this step is nested more than {MAX_DEPTH} deep. Split it into several, or use sum([...])."
-            )
 
     @contextmanager
     def deeper(self, node: ast.expr, levels: int) -> Iterator[None]:
         depth = self._depth
         try:
-            self._descend(node, levels)
+            self._depth += levels
+            if self._depth > MAX_DEPTH:
+                raise self.symbols.where(node).error(_TOO_DEEP)
             yield
         finally:
             self._depth = depth
@@ -130,7 +128,7 @@ class Expressions:
 
     def iterable(self, node: ast.expr) -> Expr:
         """As `check`, in a place where a generator is used up at once."""
-        if generator := library.as_generator(self, node):
+        if type(node) in (ast.Call, ast.GeneratorExp) and (generator := library.as_generator(self, node)):
             return self.comprehension(node, generator.elt, generator.generators, None)
         return self.check(node)
 
@@ -143,7 +141,8 @@ class Expressions:
         symbols = self.symbols
         variable = symbols.resolve(node.id)
         if variable in symbols.shapes:
-            return Var(variable, symbols.where(node), *symbols.read(variable))
+            shape, kin = symbols.read(variable)
+            return Var(variable, symbols.where(node), shape, kin)
         if node.id in _CONSTANTS:
             return const(_CONSTANTS[node.id])
         if (full_name := names.full_name(symbols, node.id)) in CONSTANTS:

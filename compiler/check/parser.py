@@ -163,7 +163,7 @@ class Parser:
 
 
 def _is_bare_def(node: ast.stmt) -> bool:
-    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.body
+    return isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and not node.body
 
 
 def _joined(lines: list[Line]) -> Line:

@@ -61,6 +61,8 @@ class Statements:
         checks = self._expressions
         self._symbols.uses.size += 1
         match node:
+            case ast.Assign() if type(node.value) is not ast.Lambda:
+                return self._assign(node.targets, node.value)
             case ast.Assign([ast.Name(name)], ast.Lambda() as function):
                 functions.define(checks, name, function, in_block=context.in_block)
             case ast.Assign(targets, value):
@@ -92,8 +94,10 @@ class Statements:
 
     def _assign(self, targets: list[ast.expr], source: ast.expr) -> ir.Statement:
         checks, first = self._expressions, targets[0]
-        if not isinstance(first, ast.Tuple | ast.List):
-            value = checks.check(source, first.id if isinstance(first, ast.Name) else None)
+        if isinstance(first, ast.Name):
+            value = checks.check(source, first.id)
+        elif not isinstance(first, ast.Tuple | ast.List):
+            value = checks.check(source)
         elif isinstance(first, ast.Tuple) and isinstance(source, ast.Tuple) and _pair_up(first, source):
             labels = [getattr(target, "id", None) for target in first.elts]  # a, b = f(), g()
             parts = list(map(checks.check, source.elts, labels))

@@ -40,14 +40,15 @@ class Lowering(Operations):
     inline: Callable[[ir.Inline, Frame], Any]
 
     def lower(self, expression: ir.Expr, frame: Frame) -> Any:
-        match expression:  # the commonest forms come first
-            case ir.Const():
-                value = expression.value  # each time that Python comes to `[]`, that is a new list
-                return value if type(value) in IMMUTABLE else unshared(value)
-            case ir.Var():
-                return self.variable(expression, frame)
-            case ir.Invoke():
-                return self._invocation(expression, frame)
+        # The commonest forms come first, and are told apart without `match`, which costs five times as much.
+        if isinstance(expression, ir.Const):
+            value = expression.value  # each time that Python comes to `[]`, that is a new list
+            return value if type(value) in IMMUTABLE else unshared(value)
+        if isinstance(expression, ir.Var):
+            return self.variable(expression, frame)
+        if isinstance(expression, ir.Invoke):
+            return self._invocation(expression, frame)
+        match expression:
             case ir.Apply():
                 operands = [self.lower(operand, frame) for operand in expression.operands]
                 return self.applied(expression, operands, frame)

@@ -15,7 +15,7 @@ from planstream.compiler.lower.loops import Loops
 from planstream.compiler.lower.regions import Regions, Walker, known, whole_text
 from planstream.compiler.lower.tries import Tries
 from planstream.compiler.runtime.frames import Frame, Variables
-from planstream.compiler.runtime.guards import Position, Trail
+from planstream.compiler.runtime.guards import NEVER, Position, Trail
 from planstream.compiler.runtime.nodes import Expand
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
@@ -77,7 +77,7 @@ class Blocks:
                 yield from self._statement(block.statements[done - 1], frame)
 
     def _statement(self, statement: ir.Statement, frame: Frame) -> Iterator[None]:
-        if (*frame.prefix, frame.count + 1) > self._order.ended_at:
+        if self._order.ended_at is not NEVER and (*frame.prefix, frame.count + 1) > self._order.ended_at:
             return
         lowering = self._lowering
         match statement:
@@ -104,7 +104,7 @@ class Blocks:
                 self._order.hold(failure, writes=(None,))  # so that no later call starts
             case _:
                 assert_never(statement)
-        if isinstance(statement, ir.For | ir.While | ir.Try) and not statement.uses.exits:
+        if isinstance(statement, (ir.For, ir.While, ir.Try)) and not statement.uses.exits:
             frame.variables.pop(ir.JUMP, None)  # any jump in it has landed
 
     def _branch(self, statement: ir.If, frame: Frame) -> Iterator[None]:

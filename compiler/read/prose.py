@@ -46,6 +46,7 @@ _ACTION = re.compile(r"\**Action(?: \d+)?\**:\** *+`?(?=([\w.-]++)(?:([\[(])|`? 
 _ACTION_INPUT = re.compile(r"\**Action(?: \d+)? Input(?: \d+)?\**:\** *")
 _FINAL = re.compile(r"\**Final Answer\**:\** *")
 _PYTHON_FENCES = ("python", "py", "python3", "tool_code")
+_MAY_HOLD_PYTHON = (None, *_PYTHON_FENCES)
 _OTHER_LANGUAGES = re.compile(
     r"js|javascript|ts|typescript|sh|bash|shell|sql|json|html|css|go|java|c|cpp|rust|ruby|php"
 )
@@ -86,7 +87,7 @@ class StepFinder:
         if self._one_turn:
             return self._in_turn(number, code)
         # Nearly every line of a plan passes this test, and needs none of those below.
-        if self._fence in (None, *_PYTHON_FENCES) and code[0].islower() and _ASSIGNMENT.match(code):
+        if self._fence in _MAY_HOLD_PYTHON and code[0].islower() and _ASSIGNMENT.match(code):
             return self._found(Line(number, indent, code))
 
         label, marker = "", _MARKER.match(code)

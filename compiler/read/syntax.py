@@ -12,7 +12,6 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.source import Line, Where
 
 _STRING = r"""'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'\n])*+'|"(?:\\.|[^\\"\n])*+\""""
-_NO_CONTEXT = contextlib.nullcontext()
 _TRY = "try: pass\n"
 _HEADER = re.compile(r"(?:if|for|while|def|class|with|try|async)\b")
 
@@ -115,12 +114,17 @@ def _is_name(name: str) -> bool:
 
 
 def _parse(code: str) -> list[ast.stmt]:
-    # "\d" means what the model thinks it does, so the warning about it is only noise.
-    with warnings.catch_warnings(action="ignore") if "\\" in code else _NO_CONTEXT:
-        try:
-            return ast.parse(code).body
-        except SystemError:  # CPython 3.11 loses count if another thread or a finaliser parses meanwhile
-            return ast.parse(code).body
+    if "\\" not in code:
+        return _statements(code)
+    with warnings.catch_warnings(action="ignore"):  # "\d" means what the model thinks it does
+        return _statements(code)
+
+
+def _statements(code: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(code).body
+    except SystemError:  # CPython 3.11 loses count if another thread or a finaliser parses meanwhile
+        return ast.parse(code).body
 
 
 def _parse_header(code: str) -> list[ast.stmt] | None:

@@ -1,9 +1,11 @@
 """The records that are kept of a run's calls once the run is over."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from planstream.compiler.ir import Invoke
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import PENDING, Call, Kind, Node, State, Wait, call_names
@@ -36,18 +38,19 @@ class Record:
 def _seconds(call: Call) -> float:
     if call.started is None or call.ended is None:
         return 0
-    return max(call.ended - call.started - call.lag - (call.waits or {}).get("retry", 0), 0)
+    seconds = call.ended - call.started - call.lag - (call.waits.get("retry", 0) if call.waits else 0)
+    return seconds if seconds > 0 else 0
 
 
-def _told(call: Call) -> dict[str, Any]:
-    """What a trace says of a call besides its record: where it was written, or what was said in it."""
+def _placed(site: Invoke) -> dict[str, Any]:
+    line, number = site.where.line, site.where.number
+    return {"effect": site.tool.effect, "line": number, "source": line.code.split("\n")[number - line.number]}
+
+
+def _said(call: Call) -> dict[str, Any]:
     if isinstance(call, ToolCall):
-        line, number = call.site.where.line, call.site.where.number
-        place = {"line": number, "source": line.code.split("\n")[number - line.number]}
-        return {"effect": call.callee.effect, **place} | ({"sent": call.sent} if call.sent else {})
-    if not (said := getattr(call, "said", None)) and call.sent is None:
-        return {}
-    lines = (part if isinstance(part, str) else f"{part.name}({part.arguments})" for part in said or ())
+        return {"sent": call.sent}
+    lines = (p if isinstance(p, str) else f"{p.name}({p.arguments})" for p in getattr(call, "said", ()))
     return {"sent": call.sent, "reply": "\n".join(lines), "why": getattr(call, "why", None)}
 
 
@@ -78,10 +81,17 @@ class Records:
         self.nodes = {call.name: _record(call) for call in calls}
         self.details = details
         self.messages = list(messages)
-        self.told = {call.name: _told(call) for call in calls}
+        self._sites = {call.name: call.site for call in calls if isinstance(call, ToolCall)}
+        self._said = {call.name: _said(call) for call in calls if call.sent or getattr(call, "said", None)}
         self._parents = {call.name: call.parents for call in calls}
         self._held_by = {call.name: call.held_by for call in calls if call.held_by}
         self._authors = {call.name: call.order.arrived.origin for call in calls if isinstance(call, ToolCall)}
+
+    @functools.cached_property
+    def told(self) -> dict[str, dict[str, Any]]:
+        """What a trace says of each call besides its record: where it was written, or what was said in it."""
+        places = {name: _placed(site) for name, site in self._sites.items()}
+        return {name: places.get(name, {}) | self._said.get(name, {}) for name in self.nodes}
 
     def parents(self, name: str) -> list[str]:
         """The calls whose results fed or decided this one."""
