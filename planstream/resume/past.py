@@ -77,6 +77,7 @@ class Past:
         for entry in kept if self.format == FORMAT else _without_idle_reply(kept):
             self.add(entry)
         self.add({"type": "resumed"})
+        self.was_paused &= self.settled.isdisjoint(self.holding)  # or else a decision has let it go on
         # A read that is tried again may lead elsewhere, and older code started reads that now wait.
         with_reads = self.format == FORMAT and len(kept) == len(entries)
         drafts = {trail for trails in self._drafts.values() for trail in trails}

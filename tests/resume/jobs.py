@@ -315,6 +315,11 @@ class Teller:
             for job in remaining
         )
 
+    def stop_naming_audit(self):
+        """From now on it may exist, so only a stored reply that was refused can still name it."""
+        self.may_name_audit = False
+        self._replies = {asked: reply for asked, reply in self._replies.items() if "audit" not in reply}
+
     @property
     def was_handed_over(self):
         return bool(self._handovers)

@@ -125,7 +125,7 @@ async def play(seed, folder):
                 decisions = {request.node: decide(request, world, teller) for request in result.pending}
                 decisions, sent = (sent if rng.random() < 0.3 else {}) | decisions, sent | decisions
         assert world.dies or not world.unfinished, "a write was torn"
-        teller.may_name_audit = False
+        teller.stop_naming_audit()
         product.deploys |= {rng.choice(DEPLOYS)} if rng.random() < 0.5 else set()
 
 
