@@ -6,7 +6,7 @@ and the runs of a killed process are free at once.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Set
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -18,11 +18,9 @@ class Database(ABC):
 
     Attributes:
         name: What messages call the store. It holds no password.
-        migration: Statements that this database needs besides the common ones, by the format they lead to.
     """
 
     name: str
-    migration: Mapping[int, tuple[str, ...]] = {}
 
     @property
     @abstractmethod
@@ -66,11 +64,8 @@ class Database(ABC):
         """In the child of a fork, drop the copy of the parent's presence and leave the original alone."""
 
     @abstractmethod
-    def going_on(self, processes: Mapping[str, str]) -> set[str]:
-        """Given the process that the row of each run names, return the runs that are held.
-
-        A row that names no process may be held by planstream 0.1, which has a lock for each run.
-        """
+    def present(self, processes: Set[str]) -> set[str]:
+        """Return those of these processes that are present."""
 
     @abstractmethod
     def explain(self, error: Exception) -> str | None:

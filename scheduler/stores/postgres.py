@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import os
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Set
 from typing import Any
 
 from planstream.scheduler.errors import JournalError, NotStored
@@ -51,14 +51,13 @@ _OF_ONE_RUN = ("22", "23", "40", "54")
 class Postgres(Database):
     """A connection to the server at `url`, and another for as long as this process is present."""
 
-    migration = {2: ("ALTER TABLE planstream_runs ALTER COLUMN process DROP DEFAULT",)}  # noqa: RUF012
-
     def __init__(self, url: str) -> None:
         self.name = "postgresql://" + url.partition("://")[2].rpartition("@")[2].partition("?")[0]
         try:
             self._options: dict[str, Any] = {**_DEFAULTS, **psycopg.conninfo.conninfo_to_dict(url)}
         except psycopg.Error:  # its message may quote the password
             raise JournalError("the store's address is not a valid postgresql:// URL.") from None
+        self._options["client_encoding"] = "UTF8"  # or a database in SQL_ASCII would give bytes for text
         password = str(self._options.get("password") or "")
         self._secrets = {password, urllib.parse.quote(password, safe="")} - {""}
         self._connection: psycopg.Connection[Any] | None = None
@@ -135,13 +134,9 @@ class Postgres(Database):
                 os.dup2(nobody.fileno(), presence.fileno())
             presence.close()
 
-    def going_on(self, processes: Mapping[str, str]) -> set[str]:
+    def present(self, processes: Set[str]) -> set[str]:
         locks = {lock for (lock,) in self.execute(_ADVISORY_LOCKS).fetchall()}
-        return {
-            run_id
-            for run_id, process in processes.items()
-            if (_lock_of_process(process) if process else _lock_of(run_id)) in locks
-        }
+        return {process for process in processes if _lock_of_process(process) in locks}
 
     def explain(self, error: Exception) -> str | None:
         if not isinstance(error, psycopg.Error):
@@ -162,7 +157,7 @@ def _begin() -> str:
 
 
 def _lock_of(name: str) -> int:
-    """planstream 0.1 locks each run by its id, and the schema by the empty name."""
+    """The number of an advisory lock. The schema's has the empty name."""
     return int.from_bytes(hashlib.sha256(f"planstream:{name}".encode()).digest()[:8], signed=True)
 
 

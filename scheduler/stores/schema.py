@@ -20,8 +20,6 @@ _STEPS = {
         run_id TEXT NOT NULL, number INTEGER NOT NULL, checksum BIGINT NOT NULL, entries TEXT NOT NULL,
         PRIMARY KEY (run_id, number))""",
     ),
-    # planstream 0.1 can still append to a run that it holds. It can take no other, even if it checked the
-    # version just before this step, because its INSERT has no value for the new column.
     2: ("ALTER TABLE planstream_runs ADD COLUMN process TEXT NOT NULL DEFAULT ''",),
     3: (),  # The tables are the same. Older code would rerun these journals by other rules.
 }
@@ -48,6 +46,6 @@ def bring_up_to_date(database: Database) -> None:
         database.lock_schema()
         found = version_of(database) if database.has_tables() else 0
         for version in range(found + 1, VERSION + 1):
-            for statement in (*_STEPS[version], *database.migration.get(version, ())):
+            for statement in _STEPS[version]:
                 database.execute(statement)
             database.execute("UPDATE planstream_format SET version = ?", version)

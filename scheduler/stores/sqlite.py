@@ -6,11 +6,10 @@ that name, so removing the file cannot take a hold from anyone. SQLite does the 
 
 import contextlib
 import glob
-import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -136,19 +135,11 @@ class SQLite(Database):
         if presence:
             presence[0].close()  # a lock on a file is not inherited, so a child cannot end its parent's
 
-    def going_on(self, processes: Mapping[str, str]) -> set[str]:
-        files = {
-            run_id: self._file_of(process) if process else self._file_of_format_1(run_id)
-            for run_id, process in processes.items()
-        }
-        locked = set(filter(_is_locked, set(files.values())))
-        return {run_id for run_id, path in files.items() if path in locked}
+    def present(self, processes: Set[str]) -> set[str]:
+        return {process for process in processes if _is_locked(self._file_of(process))}
 
     def _file_of(self, process: str) -> Path:
         return Path(f"{self._path}-{process}.alive")
-
-    def _file_of_format_1(self, run_id: str) -> Path:
-        return Path(f"{self._path}-{hashlib.sha256(run_id.encode()).hexdigest()[:24]}.hold")
 
     def explain(self, error: Exception) -> str | None:
         if isinstance(error, OSError):

@@ -162,8 +162,9 @@ class Tables:
         return {row[0]: _Row(*row) for row in self.database.execute(query, *run_ids).fetchall()}
 
     def _going_on(self, rows: Iterable[_Row]) -> set[str]:
-        processes = {row.run_id: row.process for row in rows}
-        return self.database.going_on(processes) if processes else set()
+        processes = {row.run_id: row.process for row in rows if row.process}
+        present = self.database.present(set(processes.values())) if processes else set()
+        return {run_id for run_id, process in processes.items() if process in present}
 
     def _still_held(self, holds: Sequence[Hold]) -> list[Hold]:
         holders = {row.holder for row in self._rows([hold.run_id for hold in holds]).values()}

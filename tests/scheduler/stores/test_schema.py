@@ -1,15 +1,14 @@
 """A store of format 1 is read as it is, and is migrated by the first write."""
 
 import contextlib
-import hashlib
+import functools
 import sqlite3
-import zlib
+import uuid
 from pathlib import Path
 
-import psycopg
 import pytest
 
-from planstream import JournalError, Store, run_plan
+from planstream import Store, run_plan, tool
 from planstream.scheduler.journal import held
 from tests.stores import another_process, connect, is_postgres, sql
 
@@ -84,53 +83,21 @@ def test_several_processes_migrate_at_once(old):
     assert (version(old), len(Store(old).runs())) == ([(3,)], 5)
 
 
-class Released:
-    """The locks and statements of planstream 0.1, in a process that has checked the store's version."""
-
-    def __init__(self, store):
-        self.store, self.connection, self.locks = store, connect(store), []
-
-    def take(self, run_id):
-        if is_postgres(self.store):
-            lock = int.from_bytes(hashlib.sha256(f"planstream:{run_id}".encode()).digest()[:8], signed=True)
-            self.connection.execute(f"SELECT pg_advisory_lock({lock})")
-        else:
-            self.locks.append(
-                connect(f"{self.store}-{hashlib.sha256(run_id.encode()).hexdigest()[:24]}.hold")
-            )
-            self.locks[-1].executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        self.connection.execute(
-            f"INSERT INTO planstream_runs VALUES ('{run_id}', 'running', 0, 'released', 0, '\"\"') "
-            "ON CONFLICT (run_id) DO UPDATE SET holder = excluded.holder"
-        )
-
-    def append(self, run_id, text):
-        changed = self.connection.execute(
-            "UPDATE planstream_runs SET state = 'running', updated = 1, last_group = 1 "
-            f"WHERE run_id = '{run_id}' AND holder = 'released'"
-        )
-        assert changed.rowcount == 1
-        row = f"'{run_id}', 1, {zlib.crc32(text.encode())}, '{text}'"
-        self.connection.execute(f"INSERT INTO planstream_entries VALUES ({row})")
-
-    def close(self):
-        if is_postgres(self.store):
-            self.connection.execute("SELECT pg_advisory_unlock_all()")
-        for connection in (*self.locks, self.connection):
-            connection.close()
+async def test_a_run_that_format_1_left_running_is_free(old):
+    sql(old, "UPDATE planstream_runs SET state = 'running' WHERE run_id = 'paused'")
+    assert {run.run_id: run.state for run in Store(old).runs()}["paused"] == "interrupted"
+    entries = Store(old).entries("paused")
+    async with held(Store(old), "paused", "") as journal:
+        assert journal.past == entries
 
 
-async def test_a_released_process_keeps_the_run_that_it_holds_and_can_take_no_other(old):
-    with contextlib.closing(Released(old)) as released:
-        released.take("r")
-        with pytest.raises(JournalError, match="going on elsewhere"):
-            await run_plan("answer(1)", store=old, run_id="r")
-        with pytest.raises(JournalError, match="is going on"):
-            Store(old).delete("r")
-        assert (version(old), Store(old).runs()[0].state) == ([(3,)], "running")
-        released.append("r", '[{"n": 1}]')
-        for run_id in ("paused", "new"):
-            with pytest.raises((sqlite3.OperationalError, psycopg.IntegrityError), match="column"):
-                released.take(run_id)
-    async with held(Store(old), "r", "") as journal:
-        assert journal.past == [{"n": 1}]
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "UTF8"])
+async def test_a_database_of_either_encoding_keeps_any_text(postgres, encoding):
+    name = f"test_{uuid.uuid4().hex}"
+    sql(postgres, f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
+    store, text = f"{postgres.rpartition('/')[0]}/{name}", "Zoë 東京 🙂"
+    tools = [tool(lambda text: text, name="say", effect="write", approval=True)]
+    run = functools.partial(run_plan, f"answer(say('{text}'))", tools, store=store, run_id=text)
+    [request] = (await run()).pending
+    assert (await run(decisions={request.node: True})).output == text
+    assert [(r.run_id, r.state, text in r.title) for r in Store(store).runs()] == [(text, "done", True)]
