@@ -32,10 +32,11 @@ from planstream.tools.plan_tool import plan_tool
 from planstream.tools.recipes import Recipe
 from planstream.tools.sandbox import sandbox_tool
 from planstream.workers.context import Context
+from planstream.workers.declaring import tool
 from planstream.workers.images import Image
+from planstream.workers.limiter import Limiter
 from planstream.workers.mcp.server import MCPServer
-from planstream.workers.policies.limiter import Limiter
-from planstream.workers.tool import Tool, tool
+from planstream.workers.tool import Tool
 
 __all__ = [
     "Agent",

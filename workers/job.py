@@ -7,19 +7,17 @@ import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import anyio
 
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.node import Call
+from planstream.workers.callee import Callee
 from planstream.workers.context import Context
 from planstream.workers.identity import Identities
 from planstream.workers.isolation import IMMUTABLE, detach
 from planstream.workers.running import RUNNING
-
-if TYPE_CHECKING:
-    from planstream.workers.tool import AnyTool
 
 
 class Host(Protocol):
@@ -36,7 +34,7 @@ class Job:
     current try.
     """
 
-    tool: AnyTool
+    tool: Callee[..., Any]
     arguments: Mapping[str, Any]
     call: Call
     host: Host

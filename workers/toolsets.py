@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Seque
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, Protocol, TypeAlias
 
+from planstream.workers.declaring import as_tool, is_foreign
 from planstream.workers.frameworks import is_instance
-from planstream.workers.tool import AnyTool, as_tool, is_foreign
+from planstream.workers.tool import AnyTool
 
 
 class Toolset(Protocol):
@@ -56,7 +57,7 @@ def split(given: Tools) -> tuple[list[AnyTool], list[Toolset]]:
 def _unpacked(item: Any) -> Sequence[Any]:
     if not is_instance(item, "pydantic_ai", "AbstractToolset"):
         return [item]
-    from planstream.workers.frameworks import pydantic_ai
+    from planstream.workers.adapters import pydantic_ai
 
     if is_instance(item, "pydantic_ai", "FunctionToolset"):
         return pydantic_ai.tools_in(item)

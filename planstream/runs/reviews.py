@@ -26,9 +26,9 @@ from planstream.runs.inner import caller_of, run_within
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import ContractError, LimitExceeded, ModelError
 from planstream.scheduler.node import Node
+from planstream.workers.declaring import tool
 from planstream.workers.job import Job
-from planstream.workers.options import Nested
-from planstream.workers.tool import tool
+from planstream.workers.policies.chain import Nested
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,10 @@ from planstream.runs.inner import caller_of
 from planstream.scheduler.errors import ContractError
 from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Contract, Misfit
+from planstream.workers.declaring import tool
 from planstream.workers.images import images_in
 from planstream.workers.job import Job
 from planstream.workers.threads import on_thread
-from planstream.workers.tool import tool
 
 MAX_CHARACTERS = 200_000
 MAX_INSTRUCTION = 10_000

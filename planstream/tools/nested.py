@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from planstream.compiler.catalog import Catalog
 from planstream.workers.job import RunJob
-from planstream.workers.options import CallOptions, Effect, Nested
+from planstream.workers.options import CallOptions, Effect
+from planstream.workers.policies.chain import Nested
 from planstream.workers.tool import Tool
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from planstream.workers.backends.executors import until_done
 from planstream.workers.backends.parcels import call_to_the_end, pack_call, unpack
 from planstream.workers.backends.remote import Remote, remotes_in, replaced
+from planstream.workers.callee import Callee
 from planstream.workers.isolation import detach
 from planstream.workers.job import Job, RunJob
 from planstream.workers.threads import on_thread
@@ -70,10 +71,8 @@ def _collect(client: Any, future: Any, flag: str | None) -> Any:
 def _task(packed: bytes, flag: str | None, *inputs: Any) -> Any:
     from distributed import Event
 
-    from planstream.workers.tool import Tool
-
     function, options, arguments, unchecked, context = unpack(packed)
-    tool = function if isinstance(function, Tool) else Tool(function, **options)
+    tool = function if isinstance(function, Callee) else Callee(function, **options)
     arrived = {name: replaced(arguments[name], _Input, lambda i: inputs[i.index]) for name in unchecked}
     checked = tool.check(arrived)
     arguments |= {name: detach(checked[name]) for name in arrived}  # other tasks here share the inputs

@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from planstream.workers.backends.parcels import outcome_of, pack_call, portable, run_packed
 from planstream.workers.job import Job
-from planstream.workers.policies.limiter import Limiter
+from planstream.workers.limiter import Limiter
 from planstream.workers.threads import on_thread
 
 CORES = Limiter(

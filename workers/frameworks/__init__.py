@@ -1,4 +1,4 @@
-"""The tools of other agent frameworks, as planstream's. A module here is imported when it is needed."""
+"""Recognises the classes, contexts and exceptions of other agent frameworks, which may not be installed."""
 
 from contextvars import ContextVar
 from typing import Any

@@ -15,9 +15,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from planstream.scheduler.errors import RunFailed, describe
 from planstream.scheduler.tasks import background_tasks
-from planstream.workers.mcp.server import MCPServer
+from planstream.workers.mcp.settings import ServerSettings
 from planstream.workers.mcp.tools import mended, tools_from
-from planstream.workers.options import Policy
+from planstream.workers.policies.chain import Policy
 from planstream.workers.policies.http_errors import TurnedAway, status_of
 from planstream.workers.tool import AnyTool
 
@@ -62,7 +62,7 @@ async def _note_response(response: httpx2.Response) -> None:
 
 
 @contextmanager
-def _saying_the_status(server: MCPServer) -> Iterator[_Responses]:
+def _saying_the_status(server: ServerSettings) -> Iterator[_Responses]:
     token = _responses.set(responses := _Responses())
     try:
         yield responses
@@ -92,7 +92,7 @@ class _Connection:
     It lives in a task of its own, because the SDK cancels the task that opened a connection if that breaks.
     """
 
-    def __init__(self, server: MCPServer, tasks: TaskGroup) -> None:
+    def __init__(self, server: ServerSettings, tasks: TaskGroup) -> None:
         self._server = server
         self._tasks = tasks
         self._lock = anyio.Lock()
@@ -205,7 +205,7 @@ class _Connection:
 
 
 @asynccontextmanager
-async def tools_of(server: MCPServer, policies: dict[str, Policy]) -> AsyncIterator[list[AnyTool]]:
+async def tools_of(server: ServerSettings, policies: dict[str, Policy]) -> AsyncIterator[list[AnyTool]]:
     async with background_tasks() as tasks:
         connection = _Connection(server, tasks)
         try:
@@ -217,7 +217,7 @@ async def tools_of(server: MCPServer, policies: dict[str, Policy]) -> AsyncItera
             await connection.close()
 
 
-async def _list(server: MCPServer, connection: _Connection) -> list[mcp.types.Tool]:
+async def _list(server: ServerSettings, connection: _Connection) -> list[mcp.types.Tool]:
     found: dict[str, mcp.types.Tool] = {}
     try:
         with _saying_the_status(server), anyio.fail_after(server.startup):
@@ -233,7 +233,7 @@ async def _list(server: MCPServer, connection: _Connection) -> list[mcp.types.To
         raise RunFailed(_why_unreachable(server, error)) from cause
 
 
-def _why_unreachable(server: MCPServer, error: BaseException) -> str:
+def _why_unreachable(server: ServerSettings, error: BaseException) -> str:
     cause = _innermost(error)
     if status := status_of(cause):
         problem = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()

@@ -12,7 +12,7 @@ import mcp
 from planstream.workers.contracts.contract import Schema
 from planstream.workers.contracts.json_schema import SchemaContract
 from planstream.workers.images import Image
-from planstream.workers.mcp.server import MCPServer, plain_name
+from planstream.workers.mcp.settings import ServerSettings, plain_name
 from planstream.workers.tool import AnyTool, Tool
 
 CallTool = Callable[[str, dict[str, Any]], Awaitable[mcp.types.CallToolResult]]
@@ -22,7 +22,7 @@ _WRAPPER = "wrapper_of_result"
 ANY_OUTPUT_SINCE = "2026-07-28"  # before this version of the protocol, a structured result is an object
 
 
-def tools_from(listed: Sequence[mcp.types.Tool], server: MCPServer, call: CallTool) -> list[AnyTool]:
+def tools_from(listed: Sequence[mcp.types.Tool], server: ServerSettings, call: CallTool) -> list[AnyTool]:
     _check_names(server, [spec.name for spec in listed])
     wanted = [
         spec
@@ -44,7 +44,7 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def _check_names(server: MCPServer, names: Sequence[str]) -> None:
+def _check_names(server: ServerSettings, names: Sequence[str]) -> None:
     """A misspelt name would leave a tool without the approval, or the exclusion, that was meant for it."""
     for pattern in (*server.options, *server.include, *server.exclude):
         if pattern != "*" and not any(_matches(name, pattern) for name in names):
@@ -54,7 +54,7 @@ def _check_names(server: MCPServer, names: Sequence[str]) -> None:
             server._warn_once(problem)
 
 
-def _options(spec: mcp.types.Tool, server: MCPServer) -> dict[str, Any]:
+def _options(spec: mcp.types.Tool, server: ServerSettings) -> dict[str, Any]:
     """The server's hints, under the options for "*", under those of other patterns, under the tool's own."""
     options: dict[str, Any] = {}
     hints = spec.annotations
@@ -69,7 +69,9 @@ def _options(spec: mcp.types.Tool, server: MCPServer) -> dict[str, Any]:
     return options
 
 
-def _tool(spec: mcp.types.Tool, server: MCPServer, call_tool: CallTool, options: dict[str, Any]) -> AnyTool:
+def _tool(
+    spec: mcp.types.Tool, server: ServerSettings, call_tool: CallTool, options: dict[str, Any]
+) -> AnyTool:
     declared = spec.output_schema or {}
     # A structured result is an object, so servers wrap a list or a number as {"result": ...}.
     wrapped = isinstance(fields := declared.get("properties"), dict) and list(fields) == ["result"]
@@ -87,7 +89,7 @@ def _tool(spec: mcp.types.Tool, server: MCPServer, call_tool: CallTool, options:
     return tool
 
 
-def _contract(spec: mcp.types.Tool, returns: Schema, server: MCPServer) -> SchemaContract:
+def _contract(spec: mcp.types.Tool, returns: Schema, server: ServerSettings) -> SchemaContract:
     """A schema that cannot be read is not enforced. The server checks its own arguments in any case."""
 
     def is_readable(parameters: Schema, result: Schema) -> bool:

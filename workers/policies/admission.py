@@ -18,8 +18,8 @@ from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import LimitExceeded
 from planstream.scheduler.node import Wait
 from planstream.workers.job import Job, RunJob
+from planstream.workers.limiter import Limiter, Permit
 from planstream.workers.policies.http_errors import pause_asked_by
-from planstream.workers.policies.limiter import Limiter, Permit
 
 _REASONS: tuple[Wait, ...] = ("concurrency", "rate", "slot")
 

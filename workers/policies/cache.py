@@ -74,7 +74,8 @@ class _Entry:
 class Cache:
     """The step that answers a read from an equal one that is recent or still in flight."""
 
-    def __init__(self, run: RunJob, seconds: float) -> None:
+    def __init__(self, run: RunJob, seconds: float, *, is_nested: bool) -> None:
+        self._is_nested = is_nested
         self._run = run
         self._seconds = seconds
         self._lock = threading.Lock()
@@ -100,7 +101,7 @@ class Cache:
                 return await self._lead(job, entry)
             if signal:
                 job.host.driver.note_wait(job.call, "twin")
-                with job.host.driver.resting() if job.tool.policy.nested else nullcontext():
+                with job.host.driver.resting() if self._is_nested else nullcontext():
                     await signal.wait()
             if entry.made is not None or entry.error:  # or else its run was cancelled: try again
                 job.call.started, job.call.reused = job.host.driver.note_wait(job.call, None), True

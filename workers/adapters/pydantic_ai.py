@@ -1,6 +1,5 @@
-"""Reads pydantic-ai's tools and toolsets, and makes the `RunContext` that its functions take."""
+"""Reads pydantic-ai's tools and toolsets."""
 
-import dataclasses
 import inspect
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -8,29 +7,15 @@ from typing import Any, NoReturn
 
 import pydantic_ai
 from pydantic import ValidationError
-from pydantic_ai import AbstractToolset, FunctionToolset, RunContext, RunUsage, ToolDefinition, ToolReturn
+from pydantic_ai import AbstractToolset, FunctionToolset, RunContext, ToolDefinition, ToolReturn
 from pydantic_ai.exceptions import ApprovalRequired, ModelRetry
-from pydantic_ai.models.test import TestModel
 from pydantic_ai.toolsets import ToolsetTool
 
 from planstream.scheduler.errors import Rejected
 from planstream.workers.context import Context
-from planstream.workers.frameworks import HOST_CONTEXT
+from planstream.workers.frameworks.run_context import run_context
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import AnyTool, with_context
-
-
-def run_context(context: Context, name: str | None = None, *, approved: bool = False) -> RunContext[Any]:
-    """The host agent's own inside `plan_tool`. Elsewhere its model and its messages are placeholders."""
-    host = HOST_CONTEXT.get()
-    return dataclasses.replace(
-        host if isinstance(host, RunContext) else RunContext(deps=None, model=TestModel(), usage=RunUsage()),
-        deps=context.deps,
-        tool_name=name,
-        tool_call_id=context.idempotency_key,
-        retry=context.attempt - 1,
-        tool_call_approved=approved,
-    )
 
 
 def as_tool(given: pydantic_ai.Tool[Any]) -> AnyTool:
