@@ -1,10 +1,12 @@
 """Runs a blocking tool on a thread."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import anyio
 import anyio.to_thread
+
+from planstream.workers.generators import collected
 
 
 async def on_thread(
@@ -18,8 +20,7 @@ async def on_thread(
         try:
             for prepare in before:
                 prepare()
-            result = function()
-            return list(result) if isinstance(result, Iterator) else result  # a generator blocks too
+            return collected(function())  # a generator blocks too
         finally:
             if afterwards:
                 afterwards()

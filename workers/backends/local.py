@@ -13,6 +13,8 @@ from time import perf_counter
 from typing import Any
 
 from planstream.workers.frameworks.signals import raise_if_model_retry, raise_if_signal
+from planstream.workers.generators import collected, finished
+from planstream.workers.isolation import IMMUTABLE
 from planstream.workers.job import Job
 from planstream.workers.threads import on_thread
 
@@ -21,9 +23,12 @@ async def run_here(job: Job) -> Any:
     try:
         if job.tool.is_async:
             result = await supervised(job.bound()(), job)
+            if type(result) not in IMMUTABLE:
+                is_stream = isinstance(result, AsyncIterator)
+                result = await supervised(finished(result), job) if is_stream else collected(result)
         else:
             result = await _on_thread(job)
-            if inspect.isawaitable(result) or inspect.isasyncgen(result):
+            if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
                 result = await supervised(finished(result), job)
     except Exception as error:
         raise_if_signal(error, job.call.name, "tool")
@@ -49,11 +54,6 @@ async def _on_thread(job: Job) -> Any:
     finally:
         if len(marks) == 2:
             job.call.lag += max(job.host.driver.now() - began - (marks[1] - marks[0]), 0)
-
-
-async def finished(result: Any) -> Any:
-    """The value of an async generator, or of an async function behind a plain wrapper."""
-    return [item async for item in result] if isinstance(result, AsyncIterator) else await result
 
 
 BLOCKING_SECONDS = 0.1

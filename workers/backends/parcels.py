@@ -8,12 +8,12 @@ import asyncio
 import functools
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from planstream.scheduler.errors import describe
-from planstream.workers.backends.local import finished
 from planstream.workers.frameworks.signals import raise_if_model_retry
+from planstream.workers.generators import collected, finished
 from planstream.workers.job import Job
 
 
@@ -27,9 +27,9 @@ def call_to_the_end(function: Callable[[], Any]) -> Any:
     """On a thread that has no event loop."""
     try:
         result = function()
-        if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
             return asyncio.run(finished(result))
-        return list(result) if isinstance(result, Iterator) else result
+        return collected(result)
     except Exception as error:
         raise_if_model_retry(error)
         raise
