@@ -66,6 +66,13 @@ class Identities:
         except RecursionError:
             return _hashed(self._handle(value, likeness))
 
+    @classmethod
+    def of_content(cls, value: Any) -> str | None:
+        """An exact digest, or None if a part is known only by its address, and so may change unseen."""
+        digest = (identities := cls()).digest(value, "exact")
+        is_plain = all(isinstance(part, enum.Enum | type) for part in identities._handles.values())
+        return digest if is_plain else None
+
     def forget(self) -> None:
         self._known.clear()
 

@@ -3,6 +3,9 @@
 One plan cannot tell a parameter from a coincidence: the 2 of `round(x, 2)` may be in the task too. So a
 plan is used for new values only once the planner has written it twice, for tasks that differed in just
 those values, and the two plans differed in just the same way.
+
+That is still a guess: the planner may know a rule for other values, such as a cap on refunds. So a plan that
+writes is used again only for the very same task.
 """
 
 import re
@@ -75,7 +78,7 @@ class PlanCache:
         self._lock = threading.Lock()
 
     def find(self, context: Hashable, task: str) -> str | None:
-        words, _, values = _split(task)
+        words, values = _split(task)
         with self._lock:
             plan = None
             if wording := self._wordings.get((context, words)):
@@ -86,7 +89,7 @@ class PlanCache:
         return plan
 
     def learn(self, context: Hashable, task: str, reply: str, catalog: Catalog) -> None:
-        words, kinds, values = _split(task)
+        words, values = _split(task)
         with suppress(ValueError), self._lock:  # a plan that cannot be compared is not kept
             plan = steps_of(reply, catalog.callables)
             variables_of(plan)
@@ -97,11 +100,9 @@ class PlanCache:
                 return
             wording = self._wordings.setdefault((context, words), _Wording())
             new, only_reads = _Example(values, plan), all(tool.effect == "read" for tool in called)
-            for old in wording.examples:
+            for old in wording.examples if only_reads else ():
                 varied = [i for i, value in enumerate(values) if value != old.values[i]]
-                # A word can change what a task means. A write is not risked on that.
-                safe = only_reads or all(kinds[i] == "code" for i in varied)
-                if safe and (pattern := _common_to(old, new, varied)):
+                if pattern := _common_to(old, new, varied):
                     wording.patterns.append(pattern)
                     break
             wording.examples.append(new)
@@ -113,8 +114,8 @@ class PlanCache:
             self._wordings.pop((context, _split(task)[0]), None)
 
 
-def _split(task: str) -> tuple[tuple[str, ...], list[str], tuple[Value, ...]]:
-    """The task's wording, and the kind and the value of each number, code, capitalised word and quotation.
+def _split(task: str) -> tuple[tuple[str, ...], tuple[Value, ...]]:
+    """The task's wording, and the value of each number, code, capitalised word and quotation.
 
     The wording holds the form of each, such as 9999 or A-99: a sum ten times as large is another task.
     """
@@ -135,7 +136,7 @@ def _split(task: str) -> tuple[tuple[str, ...], list[str], tuple[Value, ...]]:
         values.append(_number_or_text(text) if kind == "code" else text)
         words += [gap, f"{type(values[-1]).__name__} {form}"]
         kinds.append(kind)
-    return (*words, task[end:]), kinds, tuple(values)
+    return (*words, task[end:]), tuple(values)
 
 
 def _number_or_text(code: str) -> Value:

@@ -10,7 +10,8 @@ from planstream.workers.identity import Identities
 class Recall:
     """One task's use of the plan cache: it looks up a plan, and later tells the cache how the plan did.
 
-    Only a task's first plan comes from the cache or goes into it.
+    Only a task's first plan comes from the cache or goes into it. The cache is not used where the planner
+    may know more than the key does: under a `wrap_model` hook, or with `deps` that have no plain content.
     """
 
     def __init__(self, cache: PlanCache | None, host: ScopeHost, conversation: Conversation) -> None:
@@ -26,9 +27,12 @@ class Recall:
             tools = workspace.catalog.tools.values()
             terms = [[t.parameters, t.contract.returns, t.effect, bool(t.approval)] for t in tools]
             told = [conversation.prompt, task.output.written, describe_tools(tools)]
-            self._context = Identities().digest([told, terms])
+            deps = Identities.of_content(host.deps)
+            self._context = Identities().digest([told, terms, deps])
+            if deps is None or any(hasattr(hook, "wrap_model") for hook in workspace.hooks):
+                self._cache = None
             # A resumed run goes on as it began, whatever the cache has learnt or lost since.
-            found = self._cache.find(self._context, self._task) or ""
+            found = (self._cache and self._cache.find(self._context, self._task)) or ""
             self._plan = workspace.journal.decide(workspace.namer.numbered("cache"), found)
 
     def take_plan(self) -> str:
