@@ -12,8 +12,10 @@ from tests.clocked import result_of
 from tests.talk import plan
 
 
-@pytest.mark.parametrize("options", [{"timeout": 2.5}, {}])
-def test_a_tool_that_swallows_every_cancellation_is_dropped(virtually, options):
+@pytest.mark.parametrize(
+    ("options", "ended"), [({"timeout": 2.5}, 2.5), ({"effect": "read"}, 5.5), ({}, 5.5 + Limits().grace)]
+)
+def test_a_tool_that_swallows_every_cancellation_is_dropped(virtually, options, ended):
     async def stubborn():
         while True:
             with contextlib.suppress(anyio.get_cancelled_exc_class()):
@@ -22,8 +24,8 @@ def test_a_tool_that_swallows_every_cancellation_is_dropped(virtually, options):
     result = result_of(
         virtually, "x = stubborn()", tools=[tool(stubborn, **options)], limits=Limits(seconds=5.5)
     )
-    assert result.nodes["x"].ended == options.get("timeout", 5.5)
-    assert isinstance(result.error, LimitExceeded) != bool(options)
+    assert result.nodes["x"].ended == ended
+    assert isinstance(result.error, LimitExceeded) != ("timeout" in options)
 
 
 def test_a_tools_own_timeouts_are_not_mistaken_for_that(virtually):

@@ -314,6 +314,7 @@ async def test_a_write_that_lands_after_its_timeout_still_ends_a_cache_entry():
             tool(late, effect="write", timeout=0.01, worker=executor),
             tool(lambda: store[0], name="get", effect="read", cache=99),
         ]
-        assert (await run_plan("attempt(late(), 0)\nanswer(get())", tools)).output == 0
+        await run_plan("attempt(late(), 0)", tools)  # a read of this run would wait for the write
+        assert (await run_plan("answer(get())", tools)).output == 0
         go.set()
     assert (await run_plan("answer(get())", tools)).output == store[0]
