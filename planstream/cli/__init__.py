@@ -5,9 +5,10 @@ import contextlib
 import importlib.metadata
 import io
 import os
+import signal
 import sys
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from planstream.cli import chat, commands, compare, stored
 from planstream.cli.files import UsageError
@@ -16,7 +17,17 @@ from planstream.report.terminal import printable
 from planstream.scheduler.errors import PlanError, PlanstreamError
 from planstream.strategies.names import STRATEGIES
 
-FAILED, BAD_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
+FAILED, BAD_USAGE, PAUSED, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """By an exception, as on Ctrl-C, so that a write which has started can finish."""
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(out, io.TextIOWrapper):
         out.reconfigure(encoding="utf-8" if out.encoding == "ascii" else None, errors="backslashreplace")
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # what a tool prints is not the answer
+        with (
+            _exiting_on_sigterm(),
+            contextlib.redirect_stdout(sys.stderr),
+        ):  # what a tool prints is not the answer
             arguments.command(arguments, out)
         out.flush()
     except (UsageError, PlanstreamError) as error:

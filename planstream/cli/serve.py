@@ -4,6 +4,7 @@ import re
 import textwrap
 from typing import Any
 
+import anyio
 import mcp
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -56,8 +57,36 @@ def help_on(catalog: Catalog, words: str) -> str:
     return paragraphs(plan_tool.describe(shown), others and f"Other tools: {others}")
 
 
+class _Plans:
+    """The plans that are running. The HTTP server runs each in a task of its own, which it leaves behind."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._running: dict[anyio.CancelScope, anyio.Event] = {}
+        self._is_stopping = False
+
+    async def run(self, plan: str) -> str:
+        if not self._is_stopping:
+            with anyio.CancelScope() as scope:
+                self._running[scope] = anyio.Event()
+                try:
+                    return await plan_tool.run_for_model(self._catalog, plan)
+                finally:
+                    self._running.pop(scope).set()
+        raise PlanstreamError("the server is stopping. A part of the plan may have run.")
+
+    async def stop(self) -> None:
+        """Cancel them, and wait for the writes that have started."""
+        self._is_stopping = True
+        for scope in self._running:
+            scope.cancel()
+        for ended in list(self._running.values()):
+            await ended.wait()
+
+
 async def serve(catalog: Catalog, port: int | None) -> None:
     """On standard input and output or, given a port, over streamable HTTP on loopback."""
+    plans = _Plans(catalog)
     only_reads = all(tool.effect == "read" for tool in catalog.tools.values())
     hints = types.ToolAnnotations(read_only_hint=only_reads)
     description = description_of(catalog)
@@ -73,7 +102,7 @@ async def serve(catalog: Catalog, port: int | None) -> None:
             if params.name == tool.name and isinstance(words, str) and not plan:
                 text, failed = help_on(catalog, words), False
             elif params.name == tool.name and isinstance(plan, str):
-                text, failed = await plan_tool.run_for_model(catalog, plan), False
+                text, failed = await plans.run(plan), False
             else:
                 raise PlanstreamError("the only tool is run_plan, and it takes `plan` or `help`, a string.")
         except PlanstreamError as error:
@@ -89,6 +118,8 @@ async def serve(catalog: Catalog, port: int | None) -> None:
     else:
         import uvicorn
 
-        await uvicorn.Server(
-            uvicorn.Config(server.streamable_http_app(), host="127.0.0.1", port=port)
-        ).serve()
+        config = uvicorn.Config(server.streamable_http_app(), host="127.0.0.1", port=port)
+        try:
+            await uvicorn.Server(config).serve()
+        finally:
+            await plans.stop()

@@ -70,6 +70,8 @@ def run_blocking(main: Callable[[], Awaitable[T]]) -> T:
         task.cancel()
         wait([outcome], timeout=SECONDS_TO_UNWIND)
         while IN_GRACE and not outcome.done():  # a second Ctrl-C ends this wait
-            wait([outcome], timeout=SECONDS_TO_UNWIND)
+            wait([outcome], timeout=SECONDS_TO_HEAR)
+            if not IN_GRACE:  # the write's outcome is yet to be stored
+                wait([outcome], timeout=SECONDS_TO_UNWIND)
         raise
     return outcome.result()
