@@ -4,6 +4,9 @@ The chat on the server is the record of the conversation, and a request adds onl
 its answers to interrupts. Every id is made from that message's, so a request that is sent again, as after a
 dropped connection, goes on with the same run and tells the client only what it lacks.
 
+The client is sent no secret that a trace would hide. A tool's result is sent once its plan has ended, since
+only then is it known whether the plan narrows it with `keep` or `extract`.
+
 This needs the `ag-ui` extra.
 """
 
@@ -20,16 +23,22 @@ from ag_ui.encoder import EventEncoder
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from planstream.chats.chat import Chat
-from planstream.compiler.text import as_json, as_text, cut, encodable, jsonable
+from planstream.compiler.runtime.nodes import Narrowed
+from planstream.compiler.text import as_json, as_text, cut, encodable
 from planstream.models.attachments import Document
 from planstream.models.protocol import text_of
+from planstream.resume.stored_trace import plain
 from planstream.runs.approval import ApprovalRequest, Decision, Done, Edited
+from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
-from planstream.runs.start import Settings
+from planstream.runs.start import Settings, result_of
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.errors import JournalError, LimitExceeded, PlanstreamError, Stop, describe
 from planstream.scheduler.events import CallEnded, CallStarted, Event, Words
-from planstream.scheduler.node import DONE
+from planstream.scheduler.limits import Budget
+from planstream.scheduler.node import DONE, call_names
+from planstream.scheduler.secrets import REDACTED, Redactor
+from planstream.traces.trace import strict
 from planstream.workers.images import Image
 from planstream.workers.threads import on_thread
 
@@ -69,8 +78,11 @@ async def stream(
     request = ag.RunAgentInput.model_validate(request)
     encode = EventEncoder().encode
     yield encode(ag.RunStartedEvent(thread_id=request.thread_id, run_id=request.run_id))
+    redactor, client = Redactor(), None
     try:
-        state = await on_thread(chat._current)
+        with Budget(settings.get("limits") or chat._limits).waiting_for_store():
+            state = await on_thread(chat._current)
+        redactor.learn(state.messages, [plain(variable.value) for variable in state.variables.values()])
         ending: Iterable[ag.BaseEvent] = ()
         for run_id, task, decisions in _read(
             request, chat.name, state.open.run_id if state.open else state.last_run
@@ -78,7 +90,7 @@ async def stream(
             for told in ending:
                 if not isinstance(told, ag.RunFinishedEvent):
                     yield encode(told)
-            client = _Client(request, run_id)
+            client = _Client(request, run_id, redactor)
             if run_id == state.last_run and not state.open:  # only its response was lost
                 answer = next(m for m in reversed(state.messages) if m["role"] == "assistant")
                 ending = client.finish(text_of(answer))
@@ -97,14 +109,19 @@ async def stream(
         for told in ending:
             yield encode(told)
     except Exception as error:
-        yield encode(ag.RunErrorEvent(message=encodable(_for_client(error)), code=type(error).__name__))
+        for told in client.results() if client else ():
+            yield encode(told)
+        message = encodable(_for_client(error, redactor))
+        yield encode(ag.RunErrorEvent(message=message, code=type(error).__name__))
 
 
-def _for_client(error: Exception) -> str:
+def _for_client(error: Exception, redactor: Redactor) -> str:
     """Any other error may quote a plan, a provider or a server, which the user is not to see."""
+    redactor.learn(describe(error))
+    problem: str = redactor.hide(describe(error))
     if isinstance(error, _BadRequest | Stop | LimitExceeded):
-        return describe(error)
-    logging.getLogger("planstream").error("an AG-UI run failed: %s", describe(error))
+        return problem
+    logging.getLogger("planstream").error("an AG-UI run failed: %s", problem)
     if isinstance(error, JournalError):
         return "The chat could not take this now. It may be answering, or waiting for a decision."
     return "The agent could not answer."
@@ -157,8 +174,16 @@ def _decision(entry: ag.ResumeEntry) -> Decision:
     except ValidationError:
         raise _BadRequest('Answer an interrupt with {"approved": true} or {"approved": false}.') from None
     if answer.approved:
-        return True if answer.edited_args is None else Edited(answer.edited_args)
+        return True if answer.edited_args is None else _edited(answer.edited_args)
     return Done(answer.result) if "result" in answer.model_fields_set else answer.reason or False
+
+
+def _edited(args: dict[str, Any]) -> Decision:
+    """A client may send back the arguments that it was shown. A hidden one then keeps its value."""
+    args = {name: value for name, value in args.items() if value != REDACTED}
+    if REDACTED in as_json(args):
+        raise _BadRequest(f"An edited argument holds {REDACTED}. Give all of its value, or leave it out.")
+    return Edited(args) if args else True
 
 
 @dataclasses.dataclass
@@ -168,13 +193,17 @@ class _Message:
     id: str
     text: str = ""
     is_open: bool = False
+    unsaid: str = ""  # its end, while that may be the start of a secret
 
 
 class _Client:
     """What one client knows of one run, and the events that tell it the rest."""
 
-    def __init__(self, request: ag.RunAgentInput, run_id: str) -> None:
+    def __init__(self, request: ag.RunAgentInput, run_id: str, redactor: Redactor) -> None:
         self._request = request
+        self._redactor = redactor
+        self._host: ScopeHost | None = None
+        self._ended: list[CallEnded] = []  # the calls whose results have not been sent
         self._run_id = run_id
         said = [message for message in request.messages if isinstance(message, ag.AssistantMessage)]
         self._texts = {message.id: message.content or "" for message in said}
@@ -184,20 +213,33 @@ class _Client:
         self._number = 0
 
     def tell(self, event: Event, run: Run[Any]) -> Iterator[ag.BaseEvent]:
+        host = self._host = run._watcher.host
+        assert host is not None
         match event:
             case Words():
                 if event.message != self._number:
                     yield from self._begin(str(event.message))
                     self._number = event.message
-                yield from self._say(event.text)
+                said, self._message.unsaid = self._redactor.hide_so_far(self._message.unsaid + event.text)
+                yield from self._say(said)
+            case CallStarted(tool="model") if "/" not in event.node:
+                yield from self.results()
             case CallStarted(kind="tool"):
                 yield from self._call(event.node, event.tool, event.args)
             case CallEnded(kind="tool") if event.state == DONE or self._id(event.node) in self._calls:
-                assert run._watcher.host is not None
-                yield from self._call(event.node, event.tool, run._watcher.host.driver.find(event.node).args)
-                yield from self._result(event)
+                yield from self._call(event.node, event.tool, host.driver.find(event.node).args)
+                self._redactor.learn(strict(event.value), event.error and describe(event.error))
+                self._ended.append(event)
+
+    def results(self) -> Iterator[ag.BaseEvent]:
+        """Of a result that the plan has narrowed, the client gets only what was kept."""
+        ended, self._ended = self._ended, []
+        kept = _kept(self._host) if ended and self._host else {}
+        for event in ended:
+            yield from self._result(event, kept.get(event.node, event.value))
 
     def pause(self, result: Result[Any]) -> Iterator[ag.BaseEvent]:
+        yield from self.results()
         for request in result.pending:
             yield from self._call(_node_of(request), request.tool, request.args)
         interrupts = list(map(self._interrupt, result.pending))
@@ -205,22 +247,35 @@ class _Client:
 
     def finish(self, output: Any) -> Iterator[ag.BaseEvent]:
         """An answer that a plan built has had no words."""
-        text = as_text(output)
+        yield from self.results()
+        yield from self._say_the_rest()
+        text = as_text(output := self._shown(output))
         earlier = (said for name, said in self._texts.items() if name.startswith(self._id("")))
         if text.strip() not in map(str.strip, itertools.chain([self._message.text], earlier)):
             yield from self._begin("answer")
             yield from self._say(text)
-        yield from self._end(result=jsonable(output))
+        yield from self._end(result=output)
+
+    def _shown(self, value: Any) -> Any:
+        self._redactor.learn(data := strict(value))
+        return encodable(self._redactor.hide(data))
 
     def _id(self, name: str) -> str:
         return f"{self._run_id}:{name}"
 
     def _begin(self, name: str) -> Iterator[ag.BaseEvent]:
+        yield from self._say_the_rest()
         if self._message.is_open:
             yield ag.TextMessageEndEvent(message_id=self._message.id)
         self._message = _Message(self._id(f"<{name}>"))
 
+    def _say_the_rest(self) -> Iterator[ag.BaseEvent]:
+        rest, self._message.unsaid = self._message.unsaid, ""
+        yield from self._say(self._redactor.hide(rest))
+
     def _say(self, text: str) -> Iterator[ag.BaseEvent]:
+        if not text:
+            return
         message = self._message
         message.text += text
         if not message.is_open:
@@ -237,32 +292,50 @@ class _Client:
         yield ag.TextMessageContentEvent(message_id=message.id, delta=encodable(text))
 
     def _call(self, node: str, tool: str, args: dict[str, Any]) -> Iterator[ag.BaseEvent]:
+        shown = self._shown(args)
         if (call := self._id(node)) not in self._calls:
             self._calls.add(call)
             yield ag.ToolCallStartEvent(tool_call_id=call, tool_call_name=tool)
-            yield ag.ToolCallArgsEvent(tool_call_id=call, delta=encodable(as_json(args)))
+            yield ag.ToolCallArgsEvent(tool_call_id=call, delta=as_json(shown))
             yield ag.ToolCallEndEvent(tool_call_id=call)
 
-    def _result(self, event: CallEnded) -> Iterator[ag.BaseEvent]:
+    def _result(self, event: CallEnded, value: Any) -> Iterator[ag.BaseEvent]:
         call = self._id(event.node)
         if call not in self._results and (event.state == DONE or event.error):
-            text = as_text(event.value) if event.state == DONE else f"Error: {type(event.error).__name__}"
-            content = encodable(cut(text, LONGEST_RESULT))
+            text = (
+                as_text(self._shown(value)) if event.state == DONE else f"Error: {type(event.error).__name__}"
+            )
+            content = cut(text, LONGEST_RESULT)
             yield ag.ToolCallResultEvent(message_id=f"{call}<result>", tool_call_id=call, content=content)
 
     def _interrupt(self, request: ApprovalRequest) -> ag.Interrupt:
         return ag.Interrupt(
             id=self._id(request.node),
             reason="tool_call",
-            message=f"{request.tool}: {request.reason}",
+            message=self._shown(f"{request.tool}: {request.reason}"),
             tool_call_id=self._id(_node_of(request)),
             response_schema=_Answer.model_json_schema(),
-            metadata={"kind": request.kind, "tool": request.tool, "args": encodable(jsonable(request.args))},
+            metadata={"kind": request.kind, "tool": request.tool, "args": self._shown(request.args)},
         )
 
     def _end(self, **ending: Any) -> Iterator[ag.BaseEvent]:
         yield from self._begin("")
         yield ag.RunFinishedEvent(thread_id=self._request.thread_id, run_id=self._request.run_id, **ending)
+
+
+def _kept(host: ScopeHost) -> dict[str, Any]:
+    """What may be shown of each call whose result was narrowed, of its equals and of the calls inside it."""
+    origins = [origin for workspace in host.workspace.family() for origin in workspace.bindings.narrowed]
+    if not (names := call_names(origins, Narrowed)):
+        return {}
+    records = result_of(host, None)._records
+    written = {name: (node.tool, as_json(node.args)) for name, node in records.nodes.items()}
+    hidden = {written[name] for name in names}
+    return {
+        name: records.details.get(name, {}).get("narrowed", REDACTED)
+        for name in records.nodes
+        if any(written[each] in hidden for each in (name, *records.enclosing(name)))
+    }
 
 
 def _node_of(request: ApprovalRequest) -> str:

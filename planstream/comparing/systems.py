@@ -17,8 +17,10 @@ from planstream.runs.approval import ApprovalRequest, Approver, Verdict
 from planstream.runs.result import Result
 from planstream.runs.scope import Strategy
 from planstream.scheduler.errors import PlanstreamError, describe
-from planstream.scheduler.secrets import without_keys
+from planstream.scheduler.secrets import Redactor
 from planstream.strategies.names import name_of
+from planstream.traces.redaction import learn_from
+from planstream.traces.trace import strict
 from planstream.workers.threads import on_thread
 
 Entrant: TypeAlias = str | Strategy | Agent[Any]
@@ -89,13 +91,16 @@ class System:
             right = error is None and await case.is_right(output, world)
         except Exception as failure:
             right, error = False, f"the check raised {describe(failure)}"
+        redactor = Redactor()
+        for result in results:
+            learn_from(result._trace(), redactor)
         measured = Try(
             task=case.name,
             system=self.name,
             repeat=repeat,
             right=right,
-            output="" if output is None else without_keys(as_text(output)),
-            error=error,
+            output="" if output is None else as_text(redactor.hide(strict(output))),
+            error=redactor.hide(error),
             seconds=seconds,
             approvals=len(asked) + sum(len(result.pending) for result in results),
             **spent_by(results),

@@ -1,21 +1,14 @@
 """Takes values out of a trace, and leaves its calls, times and edges."""
 
-import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from typing import Any
 
-from planstream.scheduler.secrets import REDACTED, Secrets, keys_in_environment
+from planstream.scheduler.secrets import REDACTED, Redactor
 from planstream.traces.trace import Trace
 
-_KEY_LIKE = re.compile(
-    r"(?:api|access|private)_?key|secret(?!ar)|pass(?:word|wd|phrase)|authorization|credential|cookie|token$",
-    re.IGNORECASE,
-)
 _OF_RUN = ("task", "output", "pending")
-_QUOTED_FIELD = re.compile(r'\b([\w-]{1,64})(?:": |=)"((?:[^"\\]|\\.){1,4096})"')
 _SAID = ("messages", "chat")
 _OF_NODE = ("args", "checked_args", "raw", "value", "narrowed", "error", "reply", "source", "why")
 
@@ -27,30 +20,15 @@ def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
     """
     if redact is True:
         return _each_value(trace, _hide_all)
-    names = {name.casefold() for name in ([redact] if isinstance(redact, str) else redact or ())}
+    learn_from(trace, redactor := Redactor([redact] if isinstance(redact, str) else redact or ()))
+    return _each_value(trace, lambda field, value: redactor.hide(value))
 
-    def is_hidden(field: str, value: Any) -> bool:
-        may_be_key = not isinstance(value, bool | None)  # as in has_password
-        return field.casefold() in names or (may_be_key and bool(_KEY_LIKE.search(field.replace("-", "_"))))
 
-    secrets = {key for name, key in os.environ.items() if name.endswith("_API_KEY")} | keys_in_environment()
-    _each_value(trace, lambda field, value: secrets.update(_hidden_in(value, is_hidden, False)))
-    known = Secrets(secrets)
-
-    def hide(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                hide(key): REDACTED if is_hidden(key, item) else hide(item) for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return list(map(hide, value))
-        if isinstance(value, str):
-            return known.hidden(value)
-        return (
-            REDACTED if known.texts and type(value) in (int, float) and str(value) in known.texts else value
-        )
-
-    return _each_value(trace, lambda field, value: hide(value))
+def learn_from(trace: Trace, redactor: Redactor) -> None:
+    """Teach it the secrets of a run. A trace is passed on, so even a short key in the environment counts."""
+    values: list[Any] = [{name: key for name, key in os.environ.items() if name.endswith("_API_KEY")}]
+    _each_value(trace, lambda field, value: values.append(value))
+    redactor.learn(*values)
 
 
 def _hide_all(field: str, value: Any) -> Any:
@@ -60,22 +38,6 @@ def _hide_all(field: str, value: Any) -> Any:
         kind = re.match(r"[A-Z]\w+(?:: |$)", value)
         return (kind[0] if kind else "") + REDACTED
     return dict.fromkeys(value, REDACTED) if field.endswith("args") else REDACTED
-
-
-def _hidden_in(value: Any, is_hidden: Callable[[str, Any], bool], inside: bool) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _hidden_in(item, is_hidden, inside or is_hidden(key, item))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _hidden_in(item, is_hidden, inside)
-    elif inside and type(value) in (str, int, float):
-        yield str(value)
-    elif isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # a body that nobody parsed
-        with suppress(ValueError, RecursionError):
-            yield from _hidden_in(json.loads(value), is_hidden, inside)
-    if isinstance(value, str):  # a message may quote a result of an earlier run, which no node here has
-        yield from (text for name, text in _QUOTED_FIELD.findall(value) if is_hidden(name, text))
 
 
 def _each_value(trace: Trace, change: Callable[[str, Any], Any]) -> Trace:
