@@ -187,7 +187,7 @@ class Agent(Generic[Output]):
             name: With a `store`, the chat of this name goes on, in any process. A random one by default.
             state: What `Chat.state` gave, for a chat that you keep yourself. No store is then used.
         """
-        return Chat(self._run, self._store, name, state)
+        return Chat(self._run, self._store, name, state, self.limits)
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[CallOptions]

@@ -3,6 +3,7 @@
 Adding an entry never waits. Entries gather while the group before them is with the store's writer, so a crash
 loses only the newest, and never one from the middle. The journal has no task of its own: it moves by
 callbacks of the event loop, which nothing cancels. A task only waits to hear, and may stop at any time.
+It does stop when the run's time is up, and the writer then goes on alone.
 """
 
 import json
@@ -14,6 +15,7 @@ from typing import Literal
 import anyio
 
 from planstream.scheduler.errors import JournalError
+from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry, Group, Hold, RunState, first_state
 from planstream.scheduler.stores.writer import Request, Writer
@@ -29,12 +31,13 @@ class Journal:
         on_error: Told when a commit fails. Nothing is committed after that.
     """
 
-    def __init__(self, writer: Writer, hold: Hold) -> None:
+    def __init__(self, writer: Writer, hold: Hold, budget: Budget) -> None:
         self.past: list[Entry] = []
         self.state: RunState = first_state(hold.run_id)
         self.on_error: Callable[[JournalError], object] = lambda error: None
         self._writer = writer
         self._hold = hold
+        self._budget = budget
         self._soon, self._post = loop_callbacks()
         self._error: JournalError | None = None
         self._busy = False  # a group is with the writer, or is about to be sent
@@ -61,7 +64,8 @@ class Journal:
         self._durable |= durable
         self._waiters.append(stored := anyio.Event())
         self._send_soon()
-        await stored.wait()
+        with self._budget.waiting_for_store(with_grace=True):
+            await stored.wait()
         if self._error:
             raise self._error
 
@@ -115,7 +119,8 @@ class Journal:
 
     async def _take(self) -> None:
         self._submit("take", [taken := anyio.Event()])
-        await taken.wait()
+        with self._budget.waiting_for_store():
+            await taken.wait()
         if self._error:
             raise self._error
         self.past = self._hold.past
@@ -127,14 +132,16 @@ class Journal:
 
 
 @asynccontextmanager
-async def held(store: Store, run_id: str, title: str) -> AsyncIterator[Journal]:
+async def held(store: Store, run_id: str, title: str, budget: Budget | None = None) -> AsyncIterator[Journal]:
     """The run's journal, which nobody else can have meanwhile. The rest is committed at the end."""
-    journal = Journal(store.writer(), Hold(run_id, title))
-    can_wait, cancelled = True, False
+    budget = budget or Budget(Limits())
+    journal = Journal(store.writer(), Hold(run_id, title), budget)
+    can_wait, cancelled, is_taken = True, False, False
     ended = anyio.Event()
     cancellation = anyio.get_cancelled_exc_class()
     try:
         await journal._take()
+        is_taken = True
         yield journal
     except BaseException as error:
         can_wait = not isinstance(error, GeneratorExit)  # a task that is being collected has no loop
@@ -143,4 +150,5 @@ async def held(store: Store, run_id: str, title: str) -> AsyncIterator[Journal]:
     finally:
         journal._end(ended)
         if can_wait:
-            await wait_through_cancellation(ended, already_cancelled=cancelled)
+            deadline = budget.store_deadline(with_grace=is_taken)
+            await wait_through_cancellation(ended, already_cancelled=cancelled, deadline=deadline)

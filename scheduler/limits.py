@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 
 import anyio
 
 from planstream.scheduler.errors import LimitExceeded, PlanstreamError
+
+SHORTEST_STORE_WAIT = 0.25  # seconds, so that a store which works can still hear how a late run ended
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,7 +86,7 @@ class Budget:
         self._priced = 0.0  # the known part of the cost: an old journal's calls have none
         self._error: LimitExceeded | None = None
         self._abort: PlanstreamError | None = None
-        self.deadline: float | None = None  # for `Limits.seconds`, on the event loop's clock
+        self.began: float | None = None  # when `Limits.seconds` began to count, on the event loop's clock
         self._chain: tuple[Budget, ...] = (*(outer._chain if outer else ()), self)
         for levels, budget in enumerate(reversed(self._chain)):
             if levels > budget.limits.depth:
@@ -105,10 +110,30 @@ class Budget:
         self._chain[0]._abort = self.aborted or error
         return error
 
+    def deadline(self) -> float:
+        """When `Limits.seconds` are up. They count from the first time that this is asked."""
+        if self.limits.seconds is None:
+            return math.inf
+        self.began = anyio.current_time() if self.began is None else self.began
+        return self.began + self.limits.seconds
+
+    def store_deadline(self, *, with_grace: bool) -> float:
+        """When to stop waiting for the store. What records an outcome has the grace too."""
+        return max(self.deadline() + self.grace * with_grace, anyio.current_time() + SHORTEST_STORE_WAIT)
+
+    @contextmanager
+    def waiting_for_store(self, *, with_grace: bool = False) -> Iterator[None]:
+        with anyio.CancelScope(deadline=self.store_deadline(with_grace=with_grace)) as timer:
+            yield
+        if timer.cancelled_caught:
+            error = self.exceed("seconds")
+            error.args = (f"the store did not answer, and may be locked. Meanwhile {error}",)
+            raise error
+
     def overtime(self) -> LimitExceeded | None:
         """The error of a run whose `Limits.seconds` are up, for work that keeps the timer from firing."""
         for budget in self._chain:
-            if budget.deadline is not None and anyio.current_time() > budget.deadline:
+            if budget.began is not None and anyio.current_time() > budget.deadline():
                 return budget.exceed("seconds")
         return None
 

@@ -1,6 +1,7 @@
 """What the scheduler needs of an event loop beyond anyio, in a form that is the same on asyncio and trio."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -37,13 +38,15 @@ def loop_callbacks() -> tuple[Schedule, Schedule]:
     return loop.run_sync_soon, loop.run_sync_soon
 
 
-async def wait_through_cancellation(event: anyio.Event, *, already_cancelled: bool) -> None:
+async def wait_through_cancellation(
+    event: anyio.Event, *, already_cancelled: bool, deadline: float = math.inf
+) -> None:
     """Wait for the end of some cleaning up, and only then let a cancellation go on.
 
     anyio's shield does not stop asyncio's own `Task.cancel`, so that is caught here. A task that is
     cancelled for the second time stops waiting, as is the custom in asyncio.
     """
-    with anyio.CancelScope(shield=True):
+    with anyio.CancelScope(shield=True, deadline=deadline):
         try:
             await event.wait()
         except asyncio.CancelledError:

@@ -31,6 +31,7 @@ from planstream.runs.start import RunOptions, Settings, check_settings, check_ta
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.journal import held
+from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.stores.store import Store
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.threads import on_thread
@@ -51,6 +52,7 @@ class Chat(Generic[Output]):
         store: Store | None,
         name: str | None,
         state: object,
+        limits: Limits,
     ) -> None:
         if not isinstance(name, str | None) or name == "":
             raise TypeError(f'a chat\'s name must be text, such as "user-7", not {name!r:.60}')
@@ -59,6 +61,7 @@ class Chat(Generic[Output]):
                 "a chat is kept in the store under its name, or by you as its state. Give only one."
             )
         self._start = start
+        self._limits = limits
         self._store = store if state is None else None
         if state is None:
             self._state = ChatState(version=VERSION, name=name or uuid.uuid4().hex[:12])
@@ -144,7 +147,16 @@ class Chat(Generic[Output]):
         """Answer a new message or, if there are `decisions`, go on with the open one."""
         check_settings(settings)
         earlier = check_task("" if task is None and decisions is not None else task, history)
-        async with self._held() as log:
+        clock = Budget(
+            settings.get("limits") or self._limits
+        )  # the chat's waits count towards the run's time
+
+        def attach_timed(host: ScopeHost) -> None:
+            host.budget.began = clock.began
+            if attach:
+                attach(host)
+
+        async with self._held(clock) as log:
             state = self._state
             message = state.open
             goes_on = message and (
@@ -154,6 +166,7 @@ class Chat(Generic[Output]):
                 if message is None or not _is_about(message, task, run_id):
                     raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
                 settings = self._settings.get(message.run_id, Settings()) | settings
+                clock.limits = settings.get("limits") or self._limits
             else:
                 if run_id in state.runs:
                     raise JournalError(
@@ -167,7 +180,7 @@ class Chat(Generic[Output]):
             carrier = Carrier(state, message)
             storage = Storage(self._store, decisions, entries=message.journal)
             try:
-                result = await self._run(message, carrier, storage, deps, settings, attach)
+                result = await self._run(message, carrier, storage, deps, settings, attach_timed)
             finally:
                 if carrier.host:  # settings with which no run could begin would fail every later message
                     self._settings = {message.run_id: settings}
@@ -234,7 +247,7 @@ class Chat(Generic[Output]):
         await log.commit({"type": "closed", **closed.model_dump()}, durable=True)
 
     @asynccontextmanager
-    async def _held(self) -> AsyncIterator[Log]:
+    async def _held(self, clock: Budget) -> AsyncIterator[Log]:
         """The chat's own journal, which nobody else can have meanwhile, with the state brought up to date."""
         if not self._busy.acquire(blocking=False):
             raise JournalError(f"chat {self.name!r} takes one message at a time. Wait for the last to end.")
@@ -242,7 +255,7 @@ class Chat(Generic[Output]):
             if self._store is None:
                 yield ListLog([])
                 return
-            async with held(self._store, f"chat:{self.name}", self.name) as journal:
+            async with held(self._store, f"chat:{self.name}", self.name, clock) as journal:
                 self._state, journal.state = ChatState.from_entries(self.name, journal.past), "chat"
                 if (version := {"type": "chat", "version": VERSION}) not in journal.past:
                     journal.add(version)

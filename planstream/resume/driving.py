@@ -106,7 +106,7 @@ async def run_stored(
             journal.add(_output_entry(result))
         try:
             await journal.flush(durable=True)
-        except JournalError as error:
+        except PlanstreamError as error:
             error.result = result
             raise
         return result

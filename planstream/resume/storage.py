@@ -9,6 +9,7 @@ from planstream.resume.doubts import Doubt
 from planstream.resume.driving import run_recorded, run_stored
 from planstream.resume.logs import ListLog, Log
 from planstream.runs.approval import Decision
+from planstream.runs.host import ScopeHost
 from planstream.runs.start import Drive, run_to_end
 from planstream.scheduler.journal import held
 from planstream.scheduler.stores.store import Store
@@ -49,16 +50,16 @@ class Storage:
         described = {**header(), **self.about, "command": self.command}
         title = described.get("task") or described.get("plan") or ""
 
-        def opened(run_id: str) -> AbstractAsyncContextManager[Log]:
+        def opened(host: ScopeHost) -> AbstractAsyncContextManager[Log]:
             if self.store:
-                return held(self.store, run_id, title)
+                return held(self.store, host.run_id, title, host.budget)
             assert self.entries is not None
             return nullcontext(ListLog(self.entries))
 
         return lambda host, main: run_stored(
             host,
             main,
-            opened(host.run_id),
+            opened(host),
             described,
             self.decisions or {},
             output_type,

@@ -104,10 +104,9 @@ class ScopeHost:
     async def with_deadline(self, main: Callable[[], Awaitable[T]]) -> T:
         """Await `main` for at most `Limits.seconds`."""
         workspace, seconds = self.workspace, self.budget.limits.seconds
-        with anyio.move_on_after(seconds) as timer:
+        with anyio.CancelScope(deadline=self.budget.deadline()) as timer:
             is_remembered = workspace.outer and seconds is not None  # a resumed run's own time starts afresh
             key = f"{workspace.namer.prefix}<seconds>"
-            self.budget.deadline = None if seconds is None else timer.deadline
             with workspace.journal.timing(key, timer if is_remembered else None):
                 return await main()
         raise self.budget.exceed("seconds")
