@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 from planstream import Agent, Tool, run_plan, tool
 from planstream.compiler.text import as_json
 from planstream.resume.encoding import decode, digest, encode
-from planstream.scheduler.secrets import Secrets
+from planstream.scheduler.secrets import Redactor
 from planstream.scheduler.stores.store import Store
 from planstream.testing import ScriptedModel
 
@@ -219,6 +219,6 @@ async def test_a_key_that_an_error_quotes_reaches_neither_journal_nor_model(
 
 
 def test_the_longest_secret_is_hidden_and_so_is_the_start_of_a_long_one():
-    secrets = Secrets(["abcd", "abcdef", "x", "^]-\\z", KEY])
+    (redactor := Redactor()).learn({"secrets": ["abcd", "abcdef", "x", "^]-\\z", KEY]})
     text = f"aabcdefg abcde x ^]-\\z '{KEY[:15]}...' abc"
-    assert secrets.hidden(text) == "a[redacted]g [redacted]e x [redacted] '[redacted]' abc"
+    assert redactor.hide(text) == "a[redacted]g [redacted]e x [redacted] '[redacted]' abc"
