@@ -61,11 +61,26 @@ class Restating:
         if not (last and is_equal(call, last) and words_of(call) == words_of(last)):
             return None
         is_another = variable_of(call) != variable_of(last) and variable_of(call) in self._unmade(call, last)
-        if is_another or (call.site.again and not last.site.again):
+        if is_another or self._may_be_what_remains(call, last) or (call.site.again and not last.site.again):
             return None
         self._has_begun = True
         self._place(call, self._due.pop())
         return _as_made(last)
+
+    def _may_be_what_remains(self, call: ToolCall, made: ToolCall) -> bool:
+        """After `pay(5); broken(); pay(5)`, a repair with one `pay(5)` may mean either line."""
+        if variable_of(call) not in self._unmade(call, made):
+            return False
+
+        def alike(plan: Order) -> list[ToolCall]:
+            planned = (write for _, write in sorted(self._plans[plan], key=lambda each: each[0]))
+            return [
+                w for w in planned if (words_of(w), variable_of(w)) == (words_of(call), variable_of(call))
+            ]
+
+        earlier = alike(made.order)
+        later = earlier[earlier.index(made) + 1 :] if made in earlier else []
+        return bool(words_of(call)) and len(alike(call.order)) <= sum(write.state != DONE for write in later)
 
     def fill(self, call: ToolCall) -> bool:
         """Let a new write take a gap, unless it would undo a finished write that the plan has after it."""

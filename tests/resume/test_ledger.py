@@ -12,8 +12,10 @@ async def test_no_write_is_lost_or_doubled_whatever_befalls_a_run():
 @pytest.mark.parametrize(
     "seed",
     [
-        pytest.param(256, id="a loop whose items its own writes have changed"),
-        pytest.param(1464, id="a rewording that an earlier repair never reached"),
+        pytest.param(416, id="a nested agent's loop whose items its own writes have changed"),
+        pytest.param(2192, id="a recipe's write that another recipe has overwritten"),
+        pytest.param(3307, id="a decision stored by a process that then went astray"),
+        pytest.param(20850, id="one of two equal lines"),
     ],
 )
 async def test_a_rare_case(seed):
