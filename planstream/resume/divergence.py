@@ -48,11 +48,12 @@ class Divergence:
         """Returns whether the run has just done so."""
         past = self._past
         asked = {node for node, of_call in past.unreached if (node, of_call) not in past.trails}
+        may_skip = not past.settled.isdisjoint(past.holding)  # as a denial does to the calls after it
         for call in self._host.driver.calls if asked else ():  # a person is asked ahead of a call's turn
             if (
                 call.name in asked
                 and isinstance(call, ToolCall)
-                and (call.checked is not None or call.settled)
+                and (may_skip if call.settled else call.checked is not None)
             ):
                 past.unreached.pop(past.key_of(call), None)
         if self.caught_up.settled or past.unreached or self._stray():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from planstream import Agent, Context, Done, Edited, JournalError, ModelError, Stop, tool
+from planstream import Agent, Context, Conversation, Done, Edited, JournalError, ModelError, Stop, tool
 from planstream.models.protocol import text_of
 from planstream.strategies import Compiler
 from planstream.testing import ScriptedModel, replay
@@ -180,3 +180,20 @@ async def test_a_stored_plan_is_not_the_answer_of_a_joiner_that_a_deploy_has_add
     with pytest.raises(Stop):
         await run(Compiler(), plan("look()"), plan("answer(look() + 1)"))
     assert (await run(Compiler(joiner_prompt="Answer."), "answer('Anew.')")).output == "Anew."
+
+
+async def test_an_approved_call_that_the_rerun_skips_has_not_been_reached(store):
+    def strategy(check):
+        async def settle(scope, task):
+            steps = f"sent = ship(1)\nassert sent {check}\npaid = refund(1, 50)\nanswer(paid)"
+            return (
+                await scope.turn(Conversation(task, "Plan.", style="plan"), written=plan(steps))
+            ).answer or "Settled."
+
+        return settle
+
+    yes = {(await (desk := Desk(store)).run(strategy=strategy("> 0"))).pending[0].node: True}
+    with pytest.raises(JournalError, match="no longer comes to paid"):
+        await desk.run(decisions=yes, strategy=strategy("< 0"))
+    assert (await desk.run(decisions=yes, strategy=strategy("> 0"))).output == "50"
+    assert desk.made == ["ship 1", "refund 50"]
