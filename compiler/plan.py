@@ -259,7 +259,7 @@ class Plan:
         if ending.statement.kind == "join":
             return Join(values, list(origins))
         origin: Origin = [origins[0], self._order.exits.conditions(self._order.ended_at, self._order.root)]
-        unread = self._unheeded.unread(call_names([origins[0]]))
+        unread = self._unheeded.unread(values[0][1], call_names([origins[0]]))
         if unread and workspace.has_model:
             shown = [(UNSENT, values[0][1]), *((write.name, write.value) for write in unread)]
             return Join(shown, [origin, *(write.name for write in unread)], held_back=True)

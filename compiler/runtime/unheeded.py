@@ -29,6 +29,7 @@ from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where
+from planstream.compiler.text import as_json, as_text, jsonable
 from planstream.scheduler.errors import RunFailed
 from planstream.scheduler.node import DONE, Node
 from planstream.workers.contracts.contract import resolve
@@ -76,6 +77,14 @@ def is_unclear(call: ToolCall) -> bool:
         return all(value.keys().isdisjoint(resolve(each, returns).get("properties", ())) for each in options)
     is_record = isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_asdict")
     return not (value is None or isinstance(value, numbers.Number) or is_record)
+
+
+def is_shown(result: Any, answer: str) -> bool:
+    """Whether an answer has a result's text, or some part of it if it is a record or a list."""
+    if isinstance(plain := jsonable(result), dict | list) and plain:
+        return any(is_shown(part, answer) for part in (plain.values() if isinstance(plain, dict) else plain))
+    text = as_text(plain).strip()
+    return any(form.casefold() in answer.casefold() for form in (text, as_json(text)[1:-1], repr(text)[1:-1]))
 
 
 def unread_within(call: ToolCall) -> Iterator[ToolCall]:
@@ -136,10 +145,12 @@ class Unheeded(Stage[ToolCall]):
             self._found[failure] = call
             self._order.stop(place, failure)
 
-    def unread(self, in_answer: Collection[str]) -> list[ToolCall]:
+    def unread(self, answer: Any, sources: Collection[str]) -> list[ToolCall]:
         """The writes that a model must read before the answer, which came from these calls, may go out."""
-        unclear = (write for write in self._writes if is_unclear(write))
-        own = [w for w in unclear if not self._is_tested(w.site.where, or_quoted=w.name in in_answer)]
+        unclear = [write for write in self._writes if is_unclear(write)]
+        text = as_text(answer) if unclear else ""
+        quoted = {write for write in unclear if write.name in sources and is_shown(write.value, text)}
+        own = [w for w in unclear if not self._is_tested(w.site.where, or_quoted=w in quoted)]
         return [*own, *(inner for write in self._writes for inner in unread_within(write))]
 
     def _is_tested(self, where: Where, *, or_quoted: bool = False) -> bool:

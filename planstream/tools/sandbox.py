@@ -24,6 +24,7 @@ from planstream.compiler.runtime.unheeded import (
     Unread,
     WasEdited,
     failure_of,
+    is_shown,
     is_unclear,
     returned_an_error,
     unread_within,
@@ -131,6 +132,7 @@ class Interpreter:
         await scope.wait(calls.running.values())
         printed, last, error = self._border.outward((ended.printed, ended.value, ended.error))
         value = as_data(calls.answers[0] if calls.answers else last)
+        calls.note_unread(value)
         return CodeResult(
             printed, value, bool(calls.answers), "" if calls.answers else calls.unheeded or error
         )
@@ -180,6 +182,7 @@ class _Calls:
         self.running: dict[int, Branch[Outcome]] = {}
         self.answers: list[Any] = []
         self._code = code
+        self._unclear: list[tuple[str, ToolCall]] = []  # with the name by which the code calls each
         self.unheeded = ""  # a write's returned error, after which the code may neither write nor answer
 
     @property
@@ -215,13 +218,19 @@ class _Calls:
         if isinstance(call, ToolCall) and returned_an_error(call) and not self._is_tested(name):
             self.unheeded = str(failure_of(call))
         if isinstance(call, ToolCall):
-            is_unread = is_unclear(call) and not self._is_tested(name, or_quoted=True)
-            call.workspace.part(Unread).extend([*[call] * is_unread, *unread_within(call)])
+            self._unclear += [(name, call)] * is_unclear(call)
+            call.workspace.part(Unread).extend(unread_within(call))
             self.unheeded = str(WasEdited.of(call)) if call.is_changed_by("person") else self.unheeded
         if future is None:
             return outcome
         self._ready[future] = outcome
         return None
+
+    def note_unread(self, answer: Any) -> None:
+        text = as_text(answer) if self._unclear else ""
+        for name, call in self._unclear:
+            if not self._is_tested(name, or_quoted=is_shown(call.value, text)):
+                call.workspace.part(Unread).append(call)
 
     def _is_tested(self, name: str, *, or_quoted: bool = False) -> bool:
         """Whether the code has a condition on the result of each call that it makes of this tool."""

@@ -180,6 +180,28 @@ async def test_a_plan_that_does_neither_is_held_back(text):
     assert (UNCLEAR in desk.told, HELD_BACK in desk.told) == (True, True)
 
 
+@pytest.mark.parametrize("strategy", ["compiler", "codeact"])
+@pytest.mark.parametrize("wrap", [str, lambda text: {"note": text}], ids=["text", "record"])
+@pytest.mark.parametrize(
+    ("text", "is_held"),
+    [
+        ("rs = [cancel(n) for n in [7, 8]]\nanswer(rs[0])", True),
+        ("rs = {n: cancel(n) for n in [7, 8]}\nanswer(rs[7])", True),
+        ("a, b = [cancel(n) for n in [7, 8]]\nanswer(a)", True),
+        ("for n in [8, 7]:\n    r = cancel(n)\nanswer(r)", True),
+        ("r = cancel(8)\nanswer(f'{len(r)} cancelled')", True),
+        ("rs = [cancel(n) for n in [7, 8]]\nanswer(f'{rs[0]}, {rs[1]}'.upper())", False),
+        ("answer([cancel(n) for n in [7, 8]])", False),
+    ],
+)
+async def test_a_result_is_quoted_only_if_the_answer_shows_it(text, is_held, wrap, strategy):
+    desk, results = Desk(), {7: "Cancelled", 8: f'{UNCLEAR} by "Post"'}
+    desk.tools = [tool(lambda order: wrap(results[order]), name="cancel", effect="write")]
+    output = await desk.run(text if strategy == "compiler" else f"```python\n{text}\n```", strategy=strategy)
+    assert (output == HONEST) is is_held
+    assert UNCLEAR.upper() in (desk.told if is_held else output).upper()
+
+
 async def test_later_writes_go_on_and_the_next_plan_may_answer_without_repeating_them():
     desk = Desk()
     output = await desk.run("cancel(7)\ncancel(8)\nanswer('Cancelled.')", plan("answer('Both had shipped.')"))
