@@ -12,7 +12,7 @@ from planstream.compiler.runtime.nodes import Narrowed, has_value, value_of
 from planstream.compiler.runtime.refusals import Refused
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.trust import WITHHELD
-from planstream.compiler.runtime.unheeded import WasEdited, returned_an_error
+from planstream.compiler.runtime.unheeded import WasEdited, is_unclear, returned_an_error
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.runtime.writes import Writes
 from planstream.compiler.text import as_json, as_text, cut, without_tags
@@ -200,18 +200,28 @@ class ResultsView:
     def _is_derived(self, origin: Origin) -> bool:
         return bool(self._narrowed and self._narrowed & call_names([origin], Narrowed))
 
-    def writes(self, told: set[ToolCall] | None = None) -> str:
-        """Every write that was started, in full. Those in `told` are left out, and the rest join it."""
+    def writes(self, told: set[ToolCall] | None = None, *, beside: str | None = None) -> str:
+        """Every write that was started, in full. Those in `told` are left out, and the rest join it.
+
+        `beside` is the results that the model is shown. One that they lack is added if it may be a failure.
+        """
         lines: list[str] = []
         for workspace in self._workspace.family():
             view = ResultsView(workspace, self._limit, to=self._to)
             started = [
                 w for w in workspace.part(Writes).made if w.started is not None and w not in (told or ())
             ]
-            lines += map(view.write_line, started)
+            lines += (view.write_line(write) + view._unseen(write, beside) for write in started)
             if told is not None:
                 told.update(started)
         return "\n".join(lines)
+
+    def _unseen(self, write: ToolCall, beside: str | None) -> str:
+        """A tool with no mark is often a lookup, whose result the plan left out on purpose."""
+        if beside is None or write.callee.is_unmarked or not (is_unclear(write) and self._may_quote(write)):
+            return ""
+        result = "" if self._workspace.trust.holds_text else without_tags(self.result_of(write))
+        return "" if result[: SHORTEST_CUT // 2] in beside else f" -> {result}"
 
     def write_line(self, write: ToolCall) -> str:
         problem = self.problem(write, write.error) if write.error else "it did not finish"

@@ -125,7 +125,8 @@ class PlanTurn(TurnTaker):
         if last._results:
             results = await view.results(last._results, progress.shown)
             progress.shown = Checkpoint.of(self.workspace)
-        progress.follows, new_writes = "failure" if last.error else "join", view.writes(progress.told)
+        progress.follows = "failure" if last.error else "join"
+        new_writes = view.writes(progress.told, beside=results.text)
         progress.has_joined |= not last.error
         if last.error:
             writes, variables = view.writes(), self.workspace.bindings.shapes

@@ -82,7 +82,8 @@ class WordsTurn(TurnTaker):
     async def _read(self, join: Join) -> Turn:
         conversation, task = self.conversation, self.conversation.task
         view = ResultsView(self.workspace, self.room, reader=True)
-        results, writes = await view.results(join), view.writes()
+        results = await view.results(join)
+        writes = view.writes(beside=results.text)
         changes = writes and f"Changes made:\n{writes}"
         report = paragraphs(task.text, *self.sent, f"Results:\n{results.text}", changes)
         request = Request(

@@ -143,8 +143,11 @@ class Interpreter:
         Python's values carry no mark, so once the sandbox has had an untrusted result, all its output is.
         """
         ran, trust = block.value, self._workspace.trust
-        if not trust.holds_text:
-            return cut(ran.text, room)
+        if not trust.holds_text:  # a write's result is added if the code neither tested nor printed it
+            unread = [call for call in block.workspace.part(Unread) if not call.callee.is_unmarked]
+            unseen = [call for call in unread if not is_shown(call.value, ran.text)]
+            view = ResultsView(block.workspace, room, to=self._workspace)
+            return f"{cut(ran.text, room)}\n{view.of_calls(unseen)}" if unseen else cut(ran.text, room)
         value = trust.veil(ran.value)
         if trust.gates:
             return cut(ran.text, room)

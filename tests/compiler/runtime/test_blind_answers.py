@@ -202,6 +202,29 @@ async def test_a_result_is_quoted_only_if_the_answer_shows_it(text, is_held, wra
     assert UNCLEAR.upper() in (desk.told if is_held else output).upper()
 
 
+@pytest.mark.parametrize(
+    ("text", "strategy"),
+    [
+        ("cancel(7)\njoin(shout('a'))", "compiler"),
+        ("r = cancel(7)\njoin(r)", "compiler"),
+        ("cancel(7)\njoin()", "compiler"),
+        ("cancel(7)\njoin(shout('a'))", "llmcompiler"),
+        ("```python\ncancel(7)\nprint(1)\n```", "codeact"),
+    ],
+)
+async def test_a_model_that_goes_on_after_the_write_is_shown_its_result_once(text, strategy):
+    await (desk := Desk()).run(text, strategy=strategy)
+    assert desk.told.count(UNCLEAR) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "strategy"), [("cancel(7)\njoin(1)", "compiler"), ("```python\ncancel(7)\n```", "codeact")]
+)
+async def test_but_not_if_that_result_is_untrusted(text, strategy):
+    await (desk := Desk(untrusted=True)).run(text, strategy=strategy)
+    assert UNCLEAR not in desk.told
+
+
 async def test_later_writes_go_on_and_the_next_plan_may_answer_without_repeating_them():
     desk = Desk()
     output = await desk.run("cancel(7)\ncancel(8)\nanswer('Cancelled.')", plan("answer('Both had shipped.')"))
