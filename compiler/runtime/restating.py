@@ -58,7 +58,9 @@ class Restating:
     def restate(self, call: ToolCall) -> ToolCall | None:
         """The next finished write, if this call has its words and its arguments. It is then restated."""
         last = self.writes[self._due[-1]] if self._due else None
-        if not (last and is_equal(call, last) and words_of(call) == words_of(last)):
+        if not (last and is_equal(call, last)):
+            return None
+        if words_of(call) != words_of(last) and not _as_made(last).is_changed_by("person"):
             return None
         is_another = variable_of(call) != variable_of(last) and variable_of(call) in self._unmade(call, last)
         if is_another or self._may_be_what_remains(call, last) or (call.site.again and not last.site.again):

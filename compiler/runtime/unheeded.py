@@ -28,6 +28,7 @@ from planstream.compiler.runtime.refusals import Excused
 from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.runtime.writes import writes_within
 from planstream.compiler.source import Line, Where
 from planstream.compiler.text import as_json, as_text, jsonable
 from planstream.scheduler.errors import RunFailed
@@ -137,8 +138,9 @@ class Unheeded(Stage[ToolCall]):
             return
         self._writes += [call] if _is_heeded(call) else []
         failure = Node(origin=call.name)  # so that its text is withheld if the result's would be
-        if call.is_changed_by("person"):
-            failure.error = WasEdited.of(call)
+        made = [call, *writes_within(call.inner[-1:])] if call.inner else [call]
+        if edited := next((each for each in made if each.is_changed_by("person")), None):
+            failure.error = WasEdited.of(edited)
         elif returned_an_error(call) and not self._is_tested(place.where):
             failure.error = failure_of(call)
         if failure.error:

@@ -159,7 +159,7 @@ async def test_writes_after_a_denial_are_remembered_with_their_arguments(reopen)
 
 async def cancelled_midway(chat, shop):
     shop.hanging = anyio.Event()
-    async with chat.stream("Cancel B"):
+    async with chat.stream("Cancel B", limits=Limits(grace=0)):
         await shop.hanging.wait()
     shop.hanging = None
 

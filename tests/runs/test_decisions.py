@@ -139,6 +139,24 @@ async def test_after_an_edit_the_plan_stops_and_the_model_is_shown_it(tmp_path, 
     assert "amount=50)" in model.requests[1].messages[-1]["content"]
 
 
+async def test_a_repair_may_restate_the_call_as_it_was_edited():
+    bank, replies = (
+        Bank(),
+        [plan("pay(500)", "mail('500')"), plan("pay(50)", "mail('50')", "answer('Paid.')")],
+    )
+    await talk(replies, bank.tools, approve=bank.saying(Edited({"amount": 50})))
+    assert (bank.asked, bank.paid, bank.mails) == ([500], [50], ["50"])
+
+
+async def test_an_edit_inside_a_nested_agent_stops_its_caller_s_plan_too():
+    bank = Bank()
+    clerk = Agent(ScriptedModel([plan("pay(500)"), "ok"]), bank.tools).as_tool("clerk")
+    replies = [plan("clerk('Pay 500')", "mail('Paid 500')"), "Paid 50."]
+    _, told = await talk(replies, [*bank.tools, clerk], approve=bank.saying(Edited({"amount": 50})))
+    assert (bank.paid, bank.mails) == ([50], [])
+    assert "pay(amount=50): done, with the arguments as a person edited them" in told[1]
+
+
 async def test_an_edit_stops_a_plan_that_has_no_model():
     bank = Bank()
     with pytest.raises(RunFailed, match="a person changed the arguments"):

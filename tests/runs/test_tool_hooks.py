@@ -146,8 +146,15 @@ async def test_hooks_change_arguments_before_approval_and_the_model_is_told():
     assert 'pay(to="a", amount=25): done' in sent[1]
 
 
-@pytest.mark.parametrize(("amount", "output"), [(100, "paid 50"), (50, "Refused.")])
-@pytest.mark.parametrize("by", ["hook", "person"])
+@pytest.mark.parametrize(
+    ("by", "amount", "output"),
+    [
+        ("hook", 100, "paid 50"),
+        ("hook", 50, "Refused."),
+        ("person", 100, "paid 50"),
+        ("person", 50, "paid 50"),
+    ],
+)
 async def test_a_changed_write_is_known_by_both_its_arguments_also_after_a_resume(by, amount, output, db):
     bank = Bank(approval=by == "person")
     confirm = tool(lambda: None, name="confirm", effect="write", approval=True)
