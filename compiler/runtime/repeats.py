@@ -283,17 +283,22 @@ class Repeats(Stage[ToolCall]):
         """An idempotent write takes the key of its failed try. A recipe or an agent repairs that try."""
         if not call.callee.policy.nested:
             call.key, call.is_retry = failed.idempotency_key, True
-        elif self._is_overwritten(failed):
-            return
+        elif self._is_overwritten(
+            failed
+        ):  # going on could leave a write undone, and starting anew double one
+            if call.site.again and failed.name in self._refused:
+                return
+            raise self._refusal(call, failed.name, ALIKE.format(failed.name) + AGAIN)
         call.inner = failed.inner
         self._log.superseded.add(failed)
 
     def _is_overwritten(self, failed: ToolCall) -> bool:
         """Whether a later write may have undone one that was made inside this call."""
-        tools = {write.tool for write in writes_within(failed.inner) if write.state == DONE}
+        own = writes_within(failed.inner)
+        tools = {write.tool for write in own if write.state == DONE}
         since = self._log.made[self._log.made.index(failed) + 1 :] if failed in self._log.made else []
         since += writes_within([inner for write in since for inner in write.inner])
-        return any(write.tool in tools and write.started is not None for write in since)
+        return any(write.tool in tools and write.started is not None and write not in own for write in since)
 
     def _refusal(
         self, stopped: ToolCall | None, name: str, problem: str, twin: ToolCall | None = None

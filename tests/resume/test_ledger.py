@@ -13,6 +13,8 @@ async def test_no_write_is_lost_or_doubled_whatever_befalls_a_run():
     "seed",
     [
         pytest.param(416, id="a nested agent's loop whose items its own writes have changed"),
+        pytest.param(534, id="a failed recipe that is restated twice"),
+        pytest.param(1092, id="a failed recipe that another has followed"),
         pytest.param(2192, id="a recipe's write that another recipe has overwritten"),
         pytest.param(3307, id="a decision stored by a process that then went astray"),
         pytest.param(20850, id="one of two equal lines"),
