@@ -258,7 +258,7 @@ async def test_it_takes_one_message_at_a_time(store):
     shop = Orders()
     shop.hanging = anyio.Event()
     agent = Agent(ScriptedModel([CANCEL]), shop.tools, store=store)
-    async with (chat := agent.chat("c")).stream("Cancel B"):
+    async with (chat := agent.chat("c")).stream("Cancel B", limits=Limits(grace=0)):
         await shop.hanging.wait()
         for other in (chat, agent.chat("c")):
             with pytest.raises(JournalError, match=r"one message at a time|'chat:c' is going on"):
@@ -456,7 +456,7 @@ async def test_giving_up_a_message_asks_for_no_approval():
 async def test_words_that_were_sent_just_before_a_cancellation_are_kept():
     shop, model = Orders(), ScriptedModel([CANCEL, "Hello."])
     shop.hanging, chat = anyio.Event(), Agent(model, shop.tools).chat()
-    async with chat.stream("Cancel B") as run:
+    async with chat.stream("Cancel B", limits=Limits(grace=0)) as run:
         await shop.hanging.wait()
         run.send("Keep A")
     await chat.run("Hi")

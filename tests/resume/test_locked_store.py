@@ -39,8 +39,11 @@ async def test_the_run_ends_in_time_and_can_go_on_afterwards(store, moment, made
     speaker = agent.chat("c") if in_chat else agent
     with contextlib.closing(connect(store)) as other:
         lock_at("opening")
-        with pytest.raises(LimitExceeded, match="seconds=1"):
-            await speaker.run("Pay.", run_id="r", limits=Limits(seconds=1, grace=0.1))
+        for seconds in (0.5, 2, 8):  # on a busy machine the time may be up before the moment has come
+            with pytest.raises(LimitExceeded, match=f"seconds={seconds}"):
+                await speaker.run("Pay.", run_id="r", limits=Limits(seconds=seconds, grace=0.1))
+            if not moments:
+                break
         assert (paid, moments) == (made, [])
     result = await speaker.run("Pay.", run_id="r", limits=Limits())
     assert (result.output, paid) == ("5", [5])

@@ -5,7 +5,7 @@ import json
 import anyio
 import pytest
 
-from planstream import Agent, tool
+from planstream import Agent, Limits, tool
 from planstream.testing import ScriptedModel
 from tests.talk import plan, talk
 
@@ -99,7 +99,7 @@ async def test_a_message_that_is_cancelled_leaves_the_changes_that_it_made():
         await anyio.sleep_forever()
 
     replies = [plan("xs = []", "xs.append(1)", "hang()", "answer(1)"), plan("answer(str(xs))")]
-    chat = Agent(ScriptedModel(replies), [tool(hang, effect="write")]).chat()
+    chat = Agent(ScriptedModel(replies), [tool(hang, effect="write")], limits=Limits(grace=0)).chat()
     with anyio.CancelScope() as scope:
         await chat.run("first")
     assert (await chat.run("second")).output == "[1]"

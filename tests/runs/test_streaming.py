@@ -4,13 +4,14 @@ import asyncio
 
 import anyio
 
-from planstream import Agent, CallStarted
+from planstream import Agent, CallStarted, tool
 from planstream.testing import ScriptedModel
 
 
 def hanging():
     ended = anyio.Event()
 
+    @tool(effect="read")
     async def hang() -> int:
         try:
             await anyio.sleep_forever()
