@@ -294,7 +294,7 @@ class Teller:
         half_done = next((job for job in jobs if job.kind == "order"), None) if takes else None
         if half_done and half_done.way == "inline":
             steps[jobs.index(half_done)] = f"ship({half_done.n})"
-        return steps
+        return [*steps, *["again(take('mug'))"] * -takes]  # a reordered repair may have shipped without it
 
     def _reword(self, job):
         """A write with other words, arguments and variable is a new one, so one of the three stays."""
