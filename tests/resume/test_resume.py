@@ -113,7 +113,7 @@ class Payments:
 
     async def interrupt(self, db, **options):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(lambda: self.run(db, **options))
+            tasks.start_soon(lambda: self.run(db, limits=Limits(grace=0), **options))
             await self.hung.wait()
             tasks.cancel_scope.cancel()
         return self
