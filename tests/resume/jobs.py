@@ -39,7 +39,7 @@ class World:
         self.has_doubts = False
         self.stops_in, self.on_stop, self.dies = -1, None, False
         self.guarded, self.approved, self.faults = None, set(), []
-        self.unfinished, self.took_effect = 0, {}
+        self.unfinished = 0
 
     async def write(self, ctx, what, effect):
         """`what` is the tool's name, and those of its arguments that no deploy adds."""
@@ -47,11 +47,10 @@ class World:
             self.faults.append(f"{what} was made unasked")
         if not self.stops_in and not self.dies:
             self.faults.append(f"{what} was started after a cancellation")
-        self.unfinished, self.took_effect[what] = self.unfinished + 1, False
+        self.unfinished += 1
         await self.moment(is_write=True)
         if not (is_rejected := self.rng.random() < self.rejection_rate):
             self.ledger[effect()] += 1
-            self.took_effect[what] = True
             self.keys.add(ctx.idempotency_key)
             await self.moment(is_write=True)
         self.unfinished -= 1
@@ -257,12 +256,12 @@ class Teller:
         if texts[-1].startswith("Results:"):
             self.check_setters(texts[-2])
         turn = self._first_turn + sum(text.startswith(JOINED) for text in texts)
-        if turn != self.turn:  # a plan that a joiner asks for is a repair, and it restates nothing
-            self.turn, self._before, self.repair = turn, +self.world.ledger, None
-            self._is_exact = texts[-1].startswith("Results:")
+        if turn != self.turn:
+            self.turn, self._before, self._is_exact, self.repair = turn, +self.world.ledger, True, None
         elif len(texts) > 1:
             before, self.repair = self.repair, self.rng.choice(self.repairs)
             self._is_exact &= self.repair in ("all", "none") and before in (None, self.repair)
+        self._is_exact &= not texts[-1].startswith(JOINED[1])  # a repair, which restates nothing
         return self._told()
 
     def _told(self):
@@ -321,8 +320,8 @@ class Teller:
         self._replies = {asked: reply for asked, reply in self._replies.items() if "audit" not in reply}
 
     @property
-    def was_handed_over(self):
-        return bool(self._handovers)
+    def handovers(self):
+        return len(self._handovers)
 
     def clerk(self, request):
         if REFUSAL.search(last := str(request.messages[-1]["content"])):

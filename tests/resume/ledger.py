@@ -135,9 +135,9 @@ def decide(request, world, teller):
     if request.kind != "doubt":
         world.approved.add(what)
         return True
-    if teller.was_handed_over:  # its name says nothing of the call that it may repeat
-        return Done() if world.took_effect.get(what) else True
-    return Done() if f"r:{request.node.partition('@')[0]}" in world.keys else True
+    # After a handover the model tells only what remains, so an earlier try's doubt is no reason not to.
+    generation = f"<{teller.handovers}>" if teller.handovers else ""
+    return Done() if f"r:{generation}{request.node.partition('@')[0]}" in world.keys else True
 
 
 def judge(result, ledger, teller):
@@ -152,7 +152,7 @@ def judge(result, ledger, teller):
             node.value for name, node in result.nodes.items() if name.startswith(("planner#", "joiner#"))
         ]
         teller.check_setters(replies[-1])
-        return "done, after a handover" if teller.was_handed_over else output
+        return "done, after a handover" if teller.handovers else output
     assert teller.refusal in ("some", "reworded", "unclear"), f"refused an honest plan: {teller.refusal}"
     return f"refused: {teller.refusal}"
 
