@@ -241,7 +241,7 @@ class Teller:
         return self._replies[key]
 
     def _steps(self, texts):
-        if not texts[0].startswith("Do the jobs") and texts[0] not in self._handovers:
+        if "was begun earlier" in texts[0] and texts[0] not in self._handovers:
             self._handovers.add(texts[0])
             self._is_exact &= self.repair in (None, "none")
             self._first_turn, self.repairs, self.repair = self.turn, ["none"], "none"
