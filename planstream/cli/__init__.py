@@ -7,6 +7,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import typing
 from collections.abc import Iterator, Sequence
 
@@ -23,6 +24,9 @@ FAILED, BAD_USAGE, PAUSED, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 @contextlib.contextmanager
 def _exiting_on_sigterm() -> Iterator[None]:
     """By an exception, as on Ctrl-C, so that a write which has started can finish."""
+    if threading.current_thread() is not threading.main_thread():  # which alone may handle a signal
+        yield
+        return
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(TERMINATED))
     try:
         yield
@@ -36,10 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(out, io.TextIOWrapper):
         out.reconfigure(encoding="utf-8" if out.encoding == "ascii" else None, errors="backslashreplace")
     try:
-        with (
-            _exiting_on_sigterm(),
-            contextlib.redirect_stdout(sys.stderr),
-        ):  # what a tool prints is not the answer
+        with _exiting_on_sigterm(), contextlib.redirect_stdout(sys.stderr):  # a tool's prints are no answer
             arguments.command(arguments, out)
         out.flush()
     except (UsageError, PlanstreamError) as error:

@@ -53,7 +53,7 @@ async def test_neither_follows_a_cancellation():
         await anyio.sleep_forever()
 
     with anyio.CancelScope() as scope:
-        await run_plan(GUARDED, guarded(step, notes := []))
+        await run_plan(GUARDED, guarded(step, notes := []), limits=Limits(grace=0))
     assert notes == []
 
 
