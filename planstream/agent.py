@@ -20,7 +20,7 @@ from planstream.chats.chat import Chat
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import jsonable
 from planstream.models.names import Models, as_model
-from planstream.models.protocol import Message, user_message
+from planstream.models.protocol import Message, staying_connected, user_message
 from planstream.resume.handover import HandedOver
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
@@ -156,7 +156,10 @@ class Agent(Generic[Output]):
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Catalog]:
-        async with self._catalog.with_toolsets(self._toolsets, self.limits) as catalog:
+        async with (
+            staying_connected(self.model),
+            self._catalog.with_toolsets(self._toolsets, self.limits) as catalog,
+        ):
             yield catalog.with_shapes(self._shapes) if self._toolsets else catalog
 
     async def run(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:

@@ -17,6 +17,8 @@ class Wire(http.server.ThreadingHTTPServer):
         self.replies = []
         self.requests = []
         self.headers = {}  # of the latest
+        self.keeps_alive = False
+        self.ports = []  # the client's, for each request
 
     def handle_error(self, request, client_address):
         pass  # a client that hangs up is part of several tests
@@ -25,8 +27,15 @@ class Wire(http.server.ThreadingHTTPServer):
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
+    def do_GET(self):
+        self.server.ports.append(self.client_address[1])
+        self.send_response(404)
+        self.send_header("content-length", "0")
+        self.end_headers()
+
     def do_POST(self):
         server = self.server
+        server.ports.append(self.client_address[1])
         server.headers = self.headers
         server.requests.append(
             {**json.loads(self.rfile.read(int(self.headers["content-length"]))), "path": self.path}
@@ -40,7 +49,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         streaming = status == 200 and server.requests[-1].get("stream")
         self.send_response(status)
         self.send_header("content-type", "text/event-stream" if streaming else "application/json")
-        for header in [("transfer-encoding", "chunked"), ("retry-after-ms", "1"), ("connection", "close")]:
+        connection = "keep-alive" if server.keeps_alive else "close"
+        for header in [("transfer-encoding", "chunked"), ("retry-after-ms", "1"), ("connection", connection)]:
             self.send_header(*header)
         self.end_headers()
         for chunk in chunks:

@@ -21,8 +21,9 @@ from planstream.models.attachments import (
     parts_of,
     url_of,
 )
+from planstream.models.connections import STALL_SECONDS, open_connection, shared_client, with_connect_timeout
 from planstream.models.endings import is_cut_off, worse
-from planstream.models.prices import Price, checked_price
+from planstream.models.prices import Price, checked_price, window_of
 from planstream.models.protocol import (
     Chunk,
     Finish,
@@ -34,13 +35,12 @@ from planstream.models.protocol import (
     text_of,
 )
 from planstream.models.schemas import portable
-from planstream.models.sdks import STALL_SECONDS, address_of, default_client, plain_errors, require
+from planstream.models.sdks import address_of, plain_errors, require
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
 
 Block = dict[str, Any]
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 _STALE_THINKING = "bound to a different conversation"
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -55,7 +55,7 @@ class AnthropicModel:
         api_key: `ANTHROPIC_API_KEY` by default.
         price: As for `OpenAIModel`.
         settings: Sent with each request, such as `thinking`. By default `max_tokens` is 8,192, and more for
-            a model that thinks.
+            a model that thinks. `cache_control` replaces the cache's marker, and None leaves it out.
     """
 
     provider = "anthropic"
@@ -77,9 +77,11 @@ class AnthropicModel:
         self._base_url = base_url
         self._api_key = api_key
         self.price = checked_price(price)
-        self._settings = completed(
-            name, {**({} if client else {"timeout": STALL_SECONDS}), **settings}, client
+        settings = with_connect_timeout(
+            self._sdk, {**({} if client else {"timeout": STALL_SECONDS}), **settings}
         )
+        self._cache = settings.pop("cache_control", {"type": "ephemeral"})
+        self._settings = completed(name, settings, client)
         self._checks_prefix = False  # whether this account has been seen to refuse stale thinking
 
     def __repr__(self) -> str:
@@ -89,12 +91,20 @@ class AnthropicModel:
     def base_url(self) -> str | None:
         return address_of("ANTHROPIC", self._client, self._base_url)
 
+    @property
+    def window(self) -> int | None:
+        return window_of(self)
+
+    async def connect(self) -> None:
+        await open_connection(self._connected)
+
+    async def _connected(self) -> Any:
+        return self._client or await shared_client(self._sdk, self._base_url, self._api_key)
+
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         subject = f"anthropic:{self.name}"
         request.tally.begin(self)
-        client = self._client or await default_client(
-            "ANTHROPIC", self._sdk.AsyncAnthropic, self._base_url, self._api_key
-        )
+        client = await self._connected()
         reply, events = _Reply(request.tally), None
         with plain_errors(subject, self._sdk, client, lambda: events is not None):
             async with await self._send(subject, client, request) as events:
@@ -117,7 +127,7 @@ class AnthropicModel:
 
         def create(settings: dict[str, Any], request: Request) -> Any:
             return client.messages.create(
-                stream=True, **{"model": self.name, **_body(subject, request), **settings}
+                stream=True, **{"model": self.name, **_body(subject, request, self._cache), **settings}
             )
 
         lenient = dropping_stale_thinking(self._settings, client) if self._checks_prefix else None
@@ -133,17 +143,19 @@ class AnthropicModel:
         return await create(self._settings, replace(request, messages=thoughtless))
 
 
-def _body(subject: str, request: Request) -> dict[str, Any]:
+def _body(subject: str, request: Request, cache: Block | None) -> dict[str, Any]:
+    """The system prompt is cached for other tasks, and the messages for the next request of this one."""
+    marker = {"cache_control": cache} if cache else {}
     body: dict[str, Any] = {"messages": _turns(subject, request.messages)}
     if system := "\n\n".join(text_of(m) for m in request.messages if m["role"] in ("system", "developer")):
-        body["system"] = [{"type": "text", "text": system, **_CACHED}]
+        body["system"] = [{"type": "text", "text": system, **marker}]
     if request.tools:
         body["tools"] = [
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
             for tool in map(portable, request.tools)
         ]
-    if len(body["messages"]) > 1:  # a conversation will probably be sent again, a little longer
-        body["messages"][-1]["content"][-1] |= _CACHED
+    for turn in [turn for turn in body["messages"] if turn["role"] == "user"][-1:]:
+        turn["content"][-1] |= marker
     return body
 
 
@@ -250,6 +262,7 @@ class _Reply:
             reasoning_tokens=counts.get("output_tokens_details", {}).get("thinking_tokens", 0),
             cache_write_tokens=counts.get("cache_creation_input_tokens", 0),
             hour_cache_write_tokens=counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens", 0),
+            tier=counts.get("speed"),
         )
 
     @property

@@ -8,7 +8,7 @@ handled as it is for a single model, and the rest of that run asks the one that 
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from planstream.models.protocol import BrokenStream, Chunk, Finish, Model, Request, closing, name_of
+from planstream.models.protocol import BrokenStream, Chunk, Finish, Model, Request, closing, connect, name_of
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
 
 
@@ -24,6 +24,14 @@ class Fallback:
 
     def __repr__(self) -> str:
         return f"<Fallback {', '.join(map(name_of, self.fallbacks))}>"
+
+    @property
+    def window(self) -> int | None:
+        """The smallest that is known, since any of the models may answer."""
+        return min(filter(None, (getattr(model, "window", None) for model in self.fallbacks)), default=None)
+
+    async def connect(self) -> None:
+        await connect(self.fallbacks[0])
 
     def avoiding(self, broken: Sequence[object]) -> "Fallback":
         """The same list, with the models that have broken off most often at its end."""

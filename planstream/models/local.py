@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Any
 
 from planstream.models.attachments import without_attachments
 from planstream.models.call_formats import CallFormat, CallReader, format_of
+from planstream.models.connections import shared_client
 from planstream.models.endings import is_cut_off
 from planstream.models.openai import OpenAIModel
 from planstream.models.protocol import Chunk, Finish, Message, Request, Tally, closing
 from planstream.models.schemas import portable
-from planstream.models.sdks import plain_errors, require, shared_client
+from planstream.models.sdks import plain_errors, require
 from planstream.scheduler.errors import ModelError
 from planstream.workers.threads import on_thread
 
@@ -75,7 +76,7 @@ class LocalModel:
         self.source = os.fspath(source)
         self.name = Path(source).name
         self.price = {"input": 0, "output": 0}
-        self.context_tokens = context
+        self.context_tokens = self.window = context
         size = re.search(r"(?<![\w.])(\d+(?:\.\d+)?)b(?![a-z])", self.source.lower().replace("_", "-"))
         self.small = (not size or float(size[1]) < LARGE_BILLIONS) if small is None else small
         self._threads = threads
@@ -117,7 +118,7 @@ class LocalModel:
                 async for chunk in replies:
                     yield chunk
             return
-        client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
+        client = await shared_client(openai, server.url, server.key)
         input_tokens, cached_tokens, output_tokens, cut_off = None, 0, 0, False
         options: dict[str, Any] = (
             {} if request.sample is None else {"temperature": SAMPLING, "seed": request.sample}

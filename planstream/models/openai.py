@@ -6,22 +6,27 @@ It serves OpenAI itself, and servers that speak its protocol.
 from __future__ import annotations
 
 import importlib
-from collections.abc import AsyncGenerator, Sequence
+import itertools
+import re
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from planstream.models.assembly import Assembler
 from planstream.models.attachments import attachments_of, parts_of, portable_parts, without_attachments
+from planstream.models.connections import STALL_SECONDS, open_connection, shared_client, with_connect_timeout
 from planstream.models.endings import is_cut_off, worse
-from planstream.models.prices import Price, checked_price
+from planstream.models.prices import Price, checked_price, window_of
 from planstream.models.protocol import Chunk, Finish, Message, Request, Tally, ToolUse, text_of
 from planstream.models.schemas import portable
-from planstream.models.sdks import STALL_SECONDS, address_of, default_client, plain_errors, require
+from planstream.models.sdks import address_of, plain_errors, require
 from planstream.scheduler.errors import ModelError
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+BREAKPOINT = "prompt_cache_breakpoint"
+_TAKES_BREAKPOINTS = r"gpt-(?:5\.(?:[6-9]|\d\d)|[6-9])"
 _OF_OTHER_PROVIDERS = ("thinking_blocks", "pydantic_ai", "openai_responses", "is_error")
 
 
@@ -52,7 +57,8 @@ class OpenAIEndpoint:
         self._api_key = api_key
         self._vision = vision
         settings = self._completed({"timeout": None if client else STALL_SECONDS, **settings})
-        self._settings = {key: value for key, value in settings.items() if value is not None}
+        self._settings = with_connect_timeout(self._sdk, {k: v for k, v in settings.items() if v is not None})
+        self._extras = {BREAKPOINT} if re.search(_TAKES_BREAKPOINTS, name) else set()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -65,9 +71,34 @@ class OpenAIEndpoint:
         """The caller's settings, with this API's defaults."""
         raise NotImplementedError
 
-    async def _connected(self) -> AsyncOpenAI:
-        make = self._sdk.AsyncOpenAI
-        return self._client or await default_client("OPENAI", make, self._base_url, self._api_key)
+    @property
+    def window(self) -> int | None:
+        return window_of(self)
+
+    async def connect(self) -> None:
+        await open_connection(self._connected)
+
+    async def _connected(self) -> Any:
+        return self._client or await shared_client(self._sdk, self._base_url, self._api_key)
+
+    async def _create(self, create: Callable[..., Any], options: Callable[[], dict[str, Any]]) -> Any:
+        """Some servers refuse what is only an optimisation. It is then left out, of later requests too."""
+        while True:
+            extras = set(self._extras)
+            try:
+                return await create(stream=True, **options())
+            except (self._sdk.BadRequestError, self._sdk.UnprocessableEntityError) as error:
+                if not (refused := {extra for extra in extras if re.search(extra, str(error))}):
+                    raise
+                self._extras -= refused
+
+    def _with_breakpoint(self, messages: list[Message], kind: str) -> list[Message]:
+        """Newer models cache a prefix only where it is marked, so tasks could not share the system prompt."""
+        prompt = list(itertools.takewhile(lambda m: m.get("role") in ("system", "developer"), messages))
+        if BREAKPOINT not in self._extras or not prompt or not isinstance(prompt[-1]["content"], str):
+            return messages
+        part = {"type": kind, "text": prompt[-1]["content"], BREAKPOINT: {"mode": "explicit"}}
+        return [*prompt[:-1], {**prompt[-1], "content": [part]}, *messages[len(prompt) :]]
 
     def _seen(self, subject: str, request: Request) -> Sequence[Message]:
         if self._vision:
@@ -98,12 +129,17 @@ class OpenAIModel(OpenAIEndpoint):
         request.tally.begin(self)
         client = await self._connected()
         messages = list(map(_as_sent, self._seen(subject, request)))
-        options = {"model": self.name, "messages": messages, **self._settings}
-        if request.tools:
-            options["tools"] = [{"type": "function", "function": portable(tool)} for tool in request.tools]
+
+        def options() -> dict[str, Any]:
+            body = {"model": self.name, "messages": self._with_breakpoint(messages, "text"), **self._settings}
+            if request.tools:
+                functions = ({"type": "function", "function": portable(tool)} for tool in request.tools)
+                body["tools"] = [*body.get("tools", ()), *functions]
+            return body
+
         reply, chunks = _Reply(subject, request.tally), None
         with plain_errors(subject, self._sdk, client, lambda: chunks is not None):
-            async with await client.chat.completions.create(stream=True, **options) as chunks:
+            async with await self._create(client.chat.completions.create, options) as chunks:
                 async for chunk in chunks:
                     for piece in reply.read(chunk):
                         if isinstance(piece, ToolUse):
@@ -140,8 +176,11 @@ class _Reply:
         return {key: value for key, value in kept.items() if value}
 
     def read(self, chunk: Any) -> list[Chunk]:
-        if chunk.usage:
-            self._tally.so_far = _counts(chunk.usage)
+        tier = getattr(chunk, "service_tier", None) or self._tally.so_far.tier
+        if chunk.usage or tier != self._tally.so_far.tier:
+            self._tally.so_far = replace(
+                _counts(chunk.usage) if chunk.usage else self._tally.so_far, tier=tier
+            )
         self.counted_last = bool(chunk.usage and not chunk.choices)
         choice = (chunk.choices or [None])[0]
         if choice is None:
@@ -208,7 +247,10 @@ def _counts(usage: Any) -> Finish:
     return Finish(
         usage.prompt_tokens,
         usage.completion_tokens,
-        cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0,
+        cached_tokens=getattr(usage.prompt_tokens_details, "cached_tokens", 0)
+        or getattr(usage, "prompt_cache_hit_tokens", 0)  # DeepSeek
+        or getattr(usage, "cached_tokens", 0)  # Moonshot
+        or 0,
         reasoning_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
         cache_write_tokens=getattr(usage.prompt_tokens_details, "cache_write_tokens", 0) or 0,
         total_tokens=usage.total_tokens or None,

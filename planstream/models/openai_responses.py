@@ -38,14 +38,18 @@ class OpenAIResponsesModel(OpenAIEndpoint):
         request.tally.begin(self)
         client = await self._connected()
         items = [item for message in self._seen(subject, request) for item in self._items(subject, message)]
-        options = {"model": self.name, "input": items, **self._settings}
-        if request.tools:
-            # Left to itself, this API makes each schema strict, and so every optional argument required.
-            functions = ({"type": "function", **portable(tool), "strict": False} for tool in request.tools)
-            options["tools"] = [*options.get("tools", ()), *functions]
+
+        def options() -> dict[str, Any]:
+            body = {"model": self.name, "input": self._with_breakpoint(items, "input_text"), **self._settings}
+            if request.tools:
+                # Left to itself, this API makes each schema strict, and so every optional argument required.
+                functions = ({"type": "function", **portable(t), "strict": False} for t in request.tools)
+                body["tools"] = [*body.get("tools", ()), *functions]
+            return body
+
         reply, events = _Reply(self.name, request.tally), None
         with plain_errors(subject, self._sdk, client, lambda: events is not None):
-            async with await client.responses.create(stream=True, **options) as events:
+            async with await self._create(client.responses.create, options) as events:
                 async for event in events:
                     for piece in reply.read(event):
                         if isinstance(piece, ToolUse):
@@ -180,4 +184,5 @@ class _Reply:
                 reasoning_tokens=getattr(usage.output_tokens_details, "reasoning_tokens", 0) or 0,
                 cache_write_tokens=getattr(usage.input_tokens_details, "cache_write_tokens", 0) or 0,
                 total_tokens=usage.total_tokens or None,
+                tier=response.service_tier,
             )

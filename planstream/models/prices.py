@@ -52,22 +52,36 @@ def cost_of(model: object, tokens: Finish) -> float | None:
         checked_price(price)
         counts = {"input": fresh, "output": output, "cache_read": read, "cache_write": written}
         return sum(count * float(price.get(kind, price["input"])) for kind, count in counts.items()) / 1e6
-    name = getattr(model, "name", None)
-    if not (isinstance(name, str) and (prices := _price_list())):
-        return None
-    usage = prices.Usage(
+    listed = _listed(
+        model,
+        tokens.tier,
         input_tokens=fresh + read + written,
         output_tokens=output,
         cache_read_tokens=read,
         cache_write_tokens=written,
         cache_write_1h_tokens=min(tokens.hour_cache_write_tokens, written),
     )
+    return float(listed.total_price) if listed else None
+
+
+def window_of(model: object) -> int | None:
+    """The model's context window in tokens, if the list has it."""
+    listed = _listed(model, None)
+    return listed.model.context_window if listed else None
+
+
+def _listed(model: object, tier: str | None, **counts: int) -> Any:
+    name = getattr(model, "name", None)
+    if not (isinstance(name, str) and (prices := _price_list())):
+        return None
+    context = {"service_tier": tier, "speed": tier} if tier else None  # OpenAI's word, and Anthropic's
+    look_up = functools.partial(prices.calc_price, prices.Usage(**counts), name, price_context=context)
     # The address tells who bills, as for OpenRouter or Bedrock. An unknown one is taken to be a proxy.
     if url := getattr(model, "base_url", None):
         with suppress(LookupError):
-            return float(prices.calc_price(usage, name, provider_api_url=str(url)).total_price)
+            return look_up(provider_api_url=str(url))
     with suppress(LookupError):
-        return float(prices.calc_price(usage, name, provider_id=getattr(model, "provider", None)).total_price)
+        return look_up(provider_id=getattr(model, "provider", None))
     return None
 
 

@@ -3,7 +3,7 @@ out.
 """
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -80,6 +80,7 @@ class Finish:
     cache_write_tokens: int = 0  # among the input
     hour_cache_write_tokens: int = 0  # among those, the ones kept for an hour, at a higher price
     total_tokens: int | None = None  # what it has beyond the input and the output counts as reasoning
+    tier: str | None = None  # the service tier or the speed at which it was served, which sets its price
 
 
 @dataclass(slots=True)
@@ -125,6 +126,22 @@ def name_of(model: object) -> str:
     if not isinstance(name, str):
         return type(model).__name__
     return f"{provider}:{name}" if isinstance(provider, str) else name
+
+
+async def connect(model: object) -> None:
+    """Have a model open its provider's connection ahead of a request, if it can. That costs no tokens."""
+    if opening := getattr(model, "connect", None):
+        await opening()
+
+
+@asynccontextmanager
+async def staying_connected(model: object) -> AsyncIterator[None]:
+    """Keeps the connection of a model that would otherwise close it after each request."""
+    async with AsyncExitStack() as stack:
+        for one in getattr(model, "fallbacks", [model]):
+            if hasattr(one, "held_open"):
+                await stack.enter_async_context(one.held_open())
+        yield
 
 
 class BrokenStream(ModelError):

@@ -1,6 +1,7 @@
 """The adapter for pydantic-ai models, which brings the providers that have no module here."""
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,15 @@ from planstream.models.attachments import (
     portable_parts,
     url_of,
 )
+from planstream.models.connections import (
+    CONNECT_SECONDS,
+    STALL_SECONDS,
+    for_this_loop,
+    open_connection,
+    pool_limits,
+)
 from planstream.models.endings import is_cut_off
-from planstream.models.prices import Price, checked_price
+from planstream.models.prices import Price, checked_price, window_of
 from planstream.models.protocol import (
     Chunk,
     Finish,
@@ -38,7 +46,7 @@ class PydanticAIModel:
     Args:
         model: A pydantic-ai model, or its name there, such as "google:gemini-2.5-flash".
         price: As for `OpenAIModel`.
-        settings: Its `ModelSettings`.
+        settings: Its `ModelSettings`. `cache` is True by default.
     """
 
     def __init__(self, model: Any, *, price: Price | None = None, **settings: Any) -> None:
@@ -50,7 +58,10 @@ class PydanticAIModel:
         except Exception as error:
             raise ModelError(f"pydantic-ai cannot make the model {model!r}: {error}") from error
         self.price = checked_price(price)
-        self._settings: Any = settings or None
+        self._named = model if isinstance(model, str) else None
+        self._settings: Any = (
+            settings if "cache" in (self._model.settings or {}) else {"cache": True, **settings}
+        )
 
     @property
     def name(self) -> str:
@@ -64,6 +75,27 @@ class PydanticAIModel:
     def base_url(self) -> str | None:
         return self._model.base_url
 
+    @property
+    def window(self) -> int | None:
+        return self._model.context_window or window_of(self)
+
+    def held_open(self) -> AbstractAsyncContextManager[Any]:
+        """A model closes its HTTP client when the last `async with` of it ends."""
+        return nullcontext() if self._named else self._model
+
+    async def connect(self) -> None:
+        async def client() -> Any:
+            return (await self._connected()).client
+
+        await open_connection(client)
+
+    async def _connected(self) -> Any:
+        """A model that was given by name is made anew for each event loop, and keeps its connections."""
+        if not (name := self._named):
+            return self._model
+        key = getattr(getattr(self._model, "client", None), "api_key", None) or self
+        return await for_this_loop((name, self.base_url, key), lambda stack: _opened(name, stack))
+
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         from pydantic_ai import ToolDefinition, direct, messages, models
 
@@ -75,11 +107,11 @@ class PydanticAIModel:
         ]
         calls, tally = Assembler(), request.tally
         tally.begin(self)
-        # Entering the model closes its HTTP client afterwards, unless the user has entered it too.
+        model = await self._connected()
         async with (
-            self._model,
+            model,
             direct.model_request_stream(
-                self._model,
+                model,
                 _history(name_of(self), request.messages),
                 model_settings=self._settings,
                 model_request_parameters=models.ModelRequestParameters(function_tools=tools),
@@ -90,12 +122,32 @@ class PydanticAIModel:
                 for piece in _pieces(event, calls):
                     yield piece
             response = events.get()
-        tally.so_far = _counts(response.usage)
+        details = response.provider_details or {}
+        tally.so_far = replace(
+            _counts(response.usage), tier=details.get("speed") or details.get("service_tier")
+        )
         cut_off = is_cut_off(name_of(self), _reason(response))
         for use in () if cut_off else calls.rest():
             yield use
         kept = {"pydantic_ai": messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")}
         yield replace(tally.so_far, cut_off=cut_off, kept=kept)
+
+
+async def _opened(name: str, stack: AsyncExitStack) -> Any:
+    import httpx2
+    from pydantic_ai import models, providers
+
+    timeout = httpx2.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS)
+    http = await stack.enter_async_context(httpx2.AsyncClient(timeout=timeout, limits=pool_limits()))
+
+    def provider(kind: str) -> Any:
+        if not kind.startswith("gateway/"):
+            with suppress(TypeError):  # its SDK takes no such client
+                make: Any = providers.infer_provider_class(kind)
+                return make(http_client=http)
+        return providers.infer_provider(kind)
+
+    return await stack.enter_async_context(models.infer_model(name, provider))
 
 
 def _reason(response: Any) -> str:

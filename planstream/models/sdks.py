@@ -1,21 +1,15 @@
-"""The code that the OpenAI and Anthropic adapters share: how their clients live, and how they fail."""
+"""The code that the OpenAI and Anthropic adapters share: what they need, and how they fail."""
 
 import importlib.util
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, TypeVar
-
-from anyio.lowlevel import current_token
+from typing import Any
 
 from planstream.models.protocol import BrokenStream
 from planstream.scheduler.errors import ModelError
-
-C = TypeVar("C")
-
-STALL_SECONDS = 300.0  # a reasoning model may be silent for minutes
 
 
 def require(extra: str, *modules: str) -> None:
@@ -25,40 +19,6 @@ def require(extra: str, *modules: str) -> None:
                 f"this needs planstream's `{extra}` extra, for the package {module}. "
                 f'In a clone of planstream, run: pip install ".[{extra}]"'
             )
-
-
-_clients: dict[Hashable, tuple[Any, AsyncIterator[None]]] = {}
-
-
-async def shared_client(make: Callable[..., C], base_url: str | None, key: str) -> C:
-    """One client for each event loop, so that connections are reused, but never on another loop."""
-    identity = (current_token(), make, base_url, key)
-    if identity not in _clients:
-        client: Any = make(base_url=base_url, api_key=key.strip())
-
-        async def lifetime() -> AsyncIterator[None]:
-            # A loop finalises its suspended generators as it shuts down. It has no other such hook.
-            try:
-                yield
-            finally:
-                del _clients[identity]
-                await client.close()
-
-        _clients[identity] = client, (alive := lifetime())
-        await anext(alive)
-    shared: C = _clients[identity][0]
-    return shared
-
-
-async def default_client(prefix: str, make: Callable[..., C], base_url: str | None, key: str | None) -> C:
-    """What is not given comes from the environment. A server of the user's own may need no key."""
-    base_url = base_url or os.environ.get(f"{prefix}_BASE_URL") or None
-    key = key or os.environ.get(f"{prefix}_API_KEY")
-    if not (key or base_url):
-        raise ModelError(
-            f"this model needs a key. Set {prefix}_API_KEY, or {prefix}_BASE_URL for a server of your own."
-        )
-    return await shared_client(make, base_url, key or "no-key")
 
 
 @contextmanager
@@ -91,7 +51,7 @@ def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[],
 
 
 def without_key(text: str, client: Any) -> str:
-    key = getattr(client, "api_key", None)
+    key = getattr(client, "api_key", None) or getattr(client, "auth_token", None)
     return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
 
 

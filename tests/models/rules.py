@@ -90,7 +90,16 @@ def _openai_schema(schema):
         yield "array schema missing items"
 
 
+def _breakpoints(request):
+    # openai, types/responses/response_create_params.py: "Supported for `gpt-5.6` and later models".
+    if "prompt_cache_breakpoint" in json.dumps(request) and not request["model"].startswith(
+        ("gpt-5.6", "gpt-6")
+    ):
+        yield "prompt_cache_breakpoint is not supported on this model"
+
+
 def _chat(request, headers):
+    yield from _breakpoints(request)
     # pydantic-ai, profiles/openai.py: openai_chat_function_tools_require_reasoning_off.
     reasons = request["model"].startswith("gpt-6") and request.get("reasoning_effort") != "none"
     if reasons and request.get("tools"):
@@ -104,6 +113,7 @@ def _chat(request, headers):
 
 
 def _responses(request, headers):
+    yield from _breakpoints(request)
     # openai, types/responses/function_tool_param.py: these are required, and not under "function".
     for tool in request.get("tools", ()):
         if not {"type", "name", "parameters", "strict"} <= tool.keys():
@@ -129,6 +139,11 @@ def _responses(request, headers):
 
 def _messages(request, headers):
     thinking = request.get("thinking", {})
+    # Anthropic's guide to prompt caching: at most four markers, and the longer lives come first.
+    marked = [*_nodes([request.get("system"), request["messages"]]), request]
+    lives = [node["cache_control"].get("ttl", "5m") for node in marked if "cache_control" in node]
+    if lives != sorted(lives) or len(lives) > 4:
+        yield "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block"
     # anthropic, types/thinking_config_enabled_param.py: the budget must be less than max_tokens.
     if thinking.get("budget_tokens", 0) >= request["max_tokens"]:
         yield "`max_tokens` must be greater than `thinking.budget_tokens`"
