@@ -95,6 +95,9 @@ class Catalog:
             raise ValueError(f"there is no tool {unknown[0]!r}. The tools are: {', '.join(self.tools)}")
         return self._with_tools([self.tools[name] for name in names])
 
+    def with_tool(self, tool: AnyTool) -> Catalog:
+        return self._with_tools([*self.tools.values(), tool])
+
     def _with_tools(self, tools: Tools) -> Catalog:
         other = Catalog(tools, self.supplied.values())
         other._warned = self._warned

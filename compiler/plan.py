@@ -1,21 +1,24 @@
 """One plan, from its first character to its outcome."""
 
 import ast
+import dataclasses
+import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from planstream.compiler import ir
 from planstream.compiler.check.parser import Parser
-from planstream.compiler.check.symbols import Symbols
+from planstream.compiler.check.symbols import Namer, Symbols
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.lower.leaving import mark_decided, rewind, settle
 from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
+from planstream.compiler.runtime.bindings import Bindings
 from planstream.compiler.runtime.frames import Frame
-from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.nodes import has_value, pending, value_of
 from planstream.compiler.runtime.order import Order
 from planstream.compiler.runtime.reads import Reads
 from planstream.compiler.runtime.refusals import Refused
@@ -26,6 +29,7 @@ from planstream.compiler.runtime.turn_order import stages_of
 from planstream.compiler.runtime.unheeded import Unheeded, Unread
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Line, Where, suggest
+from planstream.compiler.streamed_answer import CutShort, StreamedAnswer
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 
@@ -78,7 +82,8 @@ class Plan:
 
     Feed it text, and its calls start. Then `close` or `abandon` it, and await its `outcome`. What it
     `follows` decides what becomes of a call that an earlier plan has made. In a `batch`, the author has said
-    that the calls are independent. A recipe's `inputs` are a part of the words of its writes.
+    that the calls are independent. A recipe's `inputs` are a part of the words of its writes. An `offer`
+    is the text that `on_yes()` stands for.
     """
 
     def __init__(
@@ -92,15 +97,13 @@ class Plan:
         batch: bool = False,
         inputs: tuple[Any, ...] = (),
         stages: Sequence[Stage[ToolCall]] = (),
+        offer: str | None = None,
     ) -> None:
         self._workspace = workspace
         self._driver = workspace.driver
         bindings = workspace.bindings
-        symbols = Symbols(workspace.catalog, bindings.shapes, workspace.namer)
-        symbols.lost, symbols.definitions = bindings.lost, bindings.definitions
-        symbols.kinship.earlier_value = lambda name: value_of(bindings.variables[name])
         workspace.arguments.forget()
-        self.parser = Parser(symbols, dialect)
+        self.parser = Parser(_symbols_of(workspace, bindings), dialect, offer)
         self._order = Order(self._driver, has_writes=workspace.catalog.has_writes)
         self._order.is_batch = batch
         self._repeats = workspace.part(Repeats)
@@ -115,6 +118,7 @@ class Plan:
         self._unfinished: set[str] = set()
         self.passed = True  # if not, none of its writes runs
         self._actions = 0
+        self.streamed: StreamedAnswer | None = None
 
     @property
     def complete(self) -> bool:
@@ -127,6 +131,11 @@ class Plan:
         failures = sorted(f for f in self._order.root.failures if f[0] < self._order.ended_at)
         return Failed([(node, where) for _, node, where in failures]) if failures else None
 
+    @property
+    def has_passed(self) -> bool:
+        """Whether all its steps have come and are right, so that its writes may start."""
+        return self._order.arrived.state == DONE
+
     def written_by(self, planner: str | None) -> None:
         self._order.arrived.origin = planner
 
@@ -136,6 +145,30 @@ class Plan:
     def close(self, last_text: str = "") -> None:
         self.feed(last_text)
         self._lower(self.parser.close())
+
+    def open_answer(self, opener: str, say: Callable[[str], None]) -> None:
+        """End the steps at an `answer(` whose string is yet to be written. `add_to_answer` takes that."""
+        line = Line(self.parser.lines_read + 1, "", " ".join(opener.split()))
+        self._lower(self.parser.close(is_answered=True))
+        parts = self.parser, self._blocks, self._order, self._unheeded
+        self.streamed = StreamedAnswer(line, *parts, self._goes_well, say)
+        self._driver.unit.wait(self.streamed, [self._order.finished], tolerant=True)
+
+    def add_to_answer(self, part: str | None) -> None:
+        """Take the next part of that string or, with None, its end."""
+        if (streamed := self.streamed) and streamed.is_open:
+            if part is None:
+                streamed.end()
+            else:
+                streamed.add(part)
+            self._driver.advance()
+            streamed.speak()
+
+    def _goes_well(self) -> bool:
+        ending = self._blocks.ending
+        has_left = ending is not None and ending.statement.rewind is not None
+        is_stopped = self.failed or self._repeats.restating.left_out or self._workspace.budget.exceeded
+        return self.has_passed and not (has_left or is_stopped)
 
     def add_calls(self, calls: Iterable[tuple[Line, ast.stmt, tuple[str, ...]]]) -> None:
         """Take assignments of calls made without text, each with the variables that it must follow."""
@@ -210,6 +243,8 @@ class Plan:
 
     def abandon(self) -> None:
         """No more text will come. The steps so far go on, except for writes."""
+        if self.streamed:
+            self.streamed.fail(CutShort("the reply was cut short in this answer. The steps above have run."))
         if not self._order.arrived.settled:
             self._unfinished = self.parser.symbols.abandon()
             self._blocks.abandon()
@@ -239,7 +274,7 @@ class Plan:
 
     async def outcome(self) -> Answer | Join | Failed:
         """What Python would have come to first, once all that matters has settled."""
-        await self._driver.wait(self._order.finished)
+        await self._driver.wait(self._order.finished, *pending(self.streamed.parts if self.streamed else ()))
         if exceeded := self._workspace.budget.exceeded:  # even inside an attempt()
             raise exceeded
         ending = self._blocks.ending
@@ -249,9 +284,11 @@ class Plan:
             self._unheeded.excuse(list(map(value_of, operands)), is_answer=is_answer)
         if failed := self.failed or self._left_unrestated():
             return failed
+        if self.streamed and self.streamed.failure and not ending:
+            return Failed([self.streamed.failure])
         workspace = self._workspace
         has_steps = bool(ending or self.parser.begun or self._actions)
-        self._repeats.has_ended_well = has_steps and self._order.arrived.state == DONE
+        self._repeats.has_ended_well = has_steps and self.has_passed
         if ending is None:
             return Join([])
         values = [(label, value_of(operand)) for label, operand in ending.values]
@@ -270,7 +307,7 @@ class Plan:
 
     def _left_unrestated(self) -> Failed | None:
         try:
-            if self._order.arrived.state == DONE:
+            if self.has_passed:
                 self._repeats.check_restated()
         except Refused as refusal:
             (failure := Node()).error = refusal
@@ -295,6 +332,25 @@ class Plan:
         settle(bindings, self.parser.symbols, self._lowering, self._unfinished)
         mark_decided(bindings, self.parser.symbols, self._lowering, self._workspace.trust)
         self._driver.advance()
+
+
+def check_only(workspace: Workspace, text: str) -> Parser:
+    """Check a plan as the next one of this workspace, and run nothing of it. Raises `PlanError`."""
+    bindings = workspace.bindings
+    copied = dataclasses.replace(
+        bindings, shapes=dict(bindings.shapes), definitions=dict(bindings.definitions)
+    )
+    parser = Parser(_symbols_of(workspace, copied, Namer()))
+    for _ in itertools.chain(parser.feed(text), parser.close()):
+        pass
+    return parser
+
+
+def _symbols_of(workspace: Workspace, bindings: Bindings, namer: Namer | None = None) -> Symbols:
+    symbols = Symbols(workspace.catalog, bindings.shapes, namer or workspace.namer)
+    symbols.lost, symbols.definitions = bindings.lost, bindings.definitions
+    symbols.kinship.earlier_value = lambda name: value_of(bindings.variables[name])
+    return symbols
 
 
 def explain_failure(node: Node, where: Where, *, quote: bool = True) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
@@ -119,5 +120,5 @@ def cut(text: str, limit: int) -> str:
 
 
 def without_tags(text: str) -> str:
-    """Data with its plan tags escaped as JSON would, so that a model which quotes it runs nothing."""
-    return text.replace("<plan>", "\\u003cplan>").replace("</plan>", "\\u003c/plan>")
+    """Data with the tags of plans and offers escaped as JSON would, so that quoting it runs nothing."""
+    return re.sub(r"<(?=/?(?:plan|on_yes)>)", r"\\u003c", text)

@@ -5,6 +5,7 @@ from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
 from planstream.chats.chat import Chat
+from planstream.chats.drafts import Draft
 from planstream.comparing.cases import Case
 from planstream.comparing.comparison import Comparison
 from planstream.comparing.running import compare
@@ -12,6 +13,7 @@ from planstream.execute import run_plan
 from planstream.models.attachments import Document
 from planstream.report.watching import watch
 from planstream.runs.approval import ApprovalRequest, Done, Edited
+from planstream.runs.offers import Offer
 from planstream.runs.result import Result
 from planstream.runs.scope import Scope
 from planstream.scheduler.errors import (
@@ -52,6 +54,7 @@ __all__ = [
     "Conversation",
     "Document",
     "Done",
+    "Draft",
     "Edited",
     "Event",
     "Image",
@@ -61,6 +64,7 @@ __all__ = [
     "Limits",
     "MCPServer",
     "ModelError",
+    "Offer",
     "PlanCache",
     "PlanError",
     "PlanText",

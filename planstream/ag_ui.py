@@ -80,12 +80,12 @@ async def stream(
     yield encode(ag.RunStartedEvent(thread_id=request.thread_id, run_id=request.run_id))
     redactor, client = Redactor(), None
     try:
-        with Budget(settings.get("limits") or chat._limits).waiting_for_store():
-            state = await on_thread(chat._current)
+        with Budget(settings.get("limits") or chat._home.first.limits).waiting_for_store():
+            state = await on_thread(chat._keeper.read)
         redactor.learn(state.messages, [plain(variable.value) for variable in state.variables.values()])
         ending: Iterable[ag.BaseEvent] = ()
         for run_id, task, decisions in _read(
-            request, chat.name, state.open.run_id if state.open else state.last_run
+            request, chat.name, state.open.id if state.open else state.last_run
         ):
             for told in ending:
                 if not isinstance(told, ag.RunFinishedEvent):

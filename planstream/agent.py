@@ -52,10 +52,13 @@ from planstream.tools.nested import check_effect, effect_of, nested_tool
 from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.shape_file import read_shapes
-from planstream.workers.tool import Tool
+from planstream.workers.tool import AnyTool, Tool
 from planstream.workers.toolsets import Tools, split
 
 Output = TypeVar("Output", default=str)
+T = TypeVar("T")
+
+CHARACTERS_IN_A_TOKEN = 4
 
 
 class Agent(Generic[Output]):
@@ -80,6 +83,10 @@ class Agent(Generic[Output]):
             or both. They see every call of its runs, and the first in the list is the outermost.
         untrusted: With "withhold", no model that chooses actions reads an `untrusted` tool's text. With
             "gate" it does, and from then on its writes and its calls of such tools need approval.
+        handoffs: By name, the agents to which its model may pass a chat on. The attribute is a dict, so two
+            agents can be given each other.
+        context_tokens: The size past which a conversation is shortened. By default it is half of the model's
+            window or, where that is not known, about 40,000.
     """
 
     def __init__(
@@ -98,10 +105,23 @@ class Agent(Generic[Output]):
         shapes: str | os.PathLike[str] | None = None,
         hooks: Iterable[object] = (),
         untrusted: Literal["withhold", "gate"] = "withhold",
+        handoffs: Mapping[str, Agent[Any]] | None = None,
+        context_tokens: int | None = None,
     ) -> None:
         check_options(limits, approve)
         if untrusted not in ("withhold", "gate"):
             raise ValueError(f'untrusted must be "withhold" or "gate", not {untrusted!r:.60}')
+        if context_tokens is not None and not (isinstance(context_tokens, int) and context_tokens >= 100):
+            raise ValueError(
+                f"context_tokens must be a whole number, 100 or more, not {context_tokens!r:.60}"
+            )
+        named = handoffs.items() if isinstance(handoffs, Mapping) else [(None, None)] * bool(handoffs)
+        if not all(isinstance(key, str) and isinstance(agent, Agent) for key, agent in named):
+            raise TypeError(
+                f'handoffs must be agents by name, such as {{"billing": agent}}, not {handoffs!r:.60}'
+            )
+        self.handoffs = dict(handoffs or {})
+        self._context = context_tokens and context_tokens * CHARACTERS_IN_A_TOKEN
         self._gates = untrusted == "gate"
         self.model = as_model(model)
         self.instructions = instructions
@@ -190,7 +210,7 @@ class Agent(Generic[Output]):
             name: With a `store`, the chat of this name goes on, in any process. A random one by default.
             state: What `Chat.state` gave, for a chat that you keep yourself. No store is then used.
         """
-        return Chat(self._run, self._store, name, state, self.limits)
+        return Chat(self, self._store, name, state)
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[CallOptions]
@@ -237,6 +257,7 @@ class Agent(Generic[Output]):
         run_id: str | None = None,
         decisions: Mapping[str, Decision] | None = None,
         storage: Storage | None = None,
+        handoff: AnyTool | None = None,
         **settings: Unpack[Settings],
     ) -> Result[Output]:
         agent = self._with(settings)
@@ -256,7 +277,7 @@ class Agent(Generic[Output]):
             while True:
                 with suppress(HandedOver):
                     return await start_run(
-                        catalog,
+                        catalog.with_tool(handoff) if handoff else catalog,
                         lambda scope: agent._work(scope, task, turns),
                         limits=agent.limits,
                         agent=self.name,
@@ -267,14 +288,38 @@ class Agent(Generic[Output]):
                         drive=drive,
                     )
 
-    async def _work(self, scope: Scope, task: Asked, history: list[Message]) -> Any:
+    async def _aside(
+        self,
+        work: Callable[[ScopeHost], Awaitable[T]],
+        attach: Callable[[ScopeHost], None] | None,
+        deps: Any,
+        settings: Settings,
+    ) -> Result[T]:
+        """A run that is not stored and has no strategy, for what a chat does between messages."""
+        agent = self._with(settings)
+        async with agent._connected() as catalog:
+            return await start_run(
+                catalog,
+                lambda scope: work(agent._set_up(scope)),
+                limits=agent.limits,
+                agent=self.name,
+                deps=deps,
+                attach=attach,
+            )
+
+    def _set_up(self, scope: Scope) -> ScopeHost:
         host = host_of(scope)
+        host.workspace.context = self._context
         host.own_model, host.extractor = self.model, None
         host.workspace.approve = self._approve or host.workspace.approve
         host.workspace.heeds_results = True
         host.workspace.trust.gates = self._gates
         attach_hooks(self._hooks, host.workspace)
         review_marked_tools(scope)
+        return host
+
+    async def _work(self, scope: Scope, task: Asked, history: list[Message]) -> Any:
+        host = self._set_up(scope)
         instructions = await instructions_for(self.instructions, host.deps)
         if host.handover:
             history = [*history, noted(user_message(host.handover), kind="work", writes=host.handover)]

@@ -48,6 +48,14 @@ class JournalError(PlanstreamError):
     """The error raised when the store cannot be used, or the run does not match what it holds."""
 
 
+class Busy(JournalError):
+    """The run, or the chat, is held by someone else."""
+
+
+class Replaced(JournalError):
+    """A chat's message has given way to a later one."""
+
+
 class NotStored(JournalError):
     """The store, or the run that was asked for, does not exist."""
 

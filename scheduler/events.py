@@ -58,7 +58,7 @@ class AnswerText:
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """Some more of a model's words for the user. They may be the answer, or a remark before more calls.
+    """Some more words for the user, from a model or a plan. They are the answer, or a remark on the way.
 
     `message` numbers the messages of a run from 1. Joined, the texts of one number are that message.
     """

@@ -10,7 +10,7 @@ import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import anyio
 
@@ -36,7 +36,7 @@ class Journal:
         self.state: RunState = first_state(hold.run_id)
         self.on_error: Callable[[JournalError], object] = lambda error: None
         self._writer = writer
-        self._hold = hold
+        self.hold = hold
         self._budget = budget
         self._soon, self._post = loop_callbacks()
         self._error: JournalError | None = None
@@ -60,7 +60,7 @@ class Journal:
     async def flush(self, *, durable: bool = False) -> None:
         """Return once every entry so far is stored and, if `durable`, is on the disk."""
         if self._ended:
-            raise JournalError(f"run {self._hold.run_id!r} is no longer held, so nothing more can be stored.")
+            raise JournalError(f"run {self.hold.run_id!r} is no longer held, so nothing more can be stored.")
         self._durable |= durable
         self._waiters.append(stored := anyio.Event())
         self._send_soon()
@@ -93,15 +93,15 @@ class Journal:
         try:
             text = json.dumps(entries, separators=(",", ":"))
         except (TypeError, ValueError, RecursionError) as error:
-            self._fail(JournalError(f"an entry of run {self._hold.run_id!r} cannot be stored: {error}"))
+            self._fail(JournalError(f"an entry of run {self.hold.run_id!r} cannot be stored: {error}"))
             return None
         self._unsynced = not durable
-        return Group(self._hold, text, self.state, durable)
+        return Group(self.hold, text, self.state, durable)
 
     def _submit(
         self, action: Literal["take", "append", "end"], waiters: list[anyio.Event], group: Group | None = None
     ) -> None:
-        self._writer.submit(Request(action, self._hold, self._post, partial(self._served, waiters), group))
+        self._writer.submit(Request(action, self.hold, self._post, partial(self._served, waiters), group))
 
     def _served(self, waiters: list[anyio.Event]) -> None:
         self._busy = False
@@ -109,8 +109,8 @@ class Journal:
             waiter.set()
         if self._entries or self._waiters:
             self._send_soon()
-        if self._hold.error:
-            self._fail(self._hold.error)
+        if self.hold.error:
+            self._fail(self.hold.error)
 
     def _fail(self, error: JournalError) -> None:
         if self._error is None:
@@ -123,7 +123,7 @@ class Journal:
             await taken.wait()
         if self._error:
             raise self._error
-        self.past = self._hold.past
+        self.past, self.hold.past = self.hold.past, []
 
     def _end(self, *waiters: anyio.Event) -> None:
         """Hand over the rest, and the hold. The writer sees to both, whatever becomes of this task."""
@@ -132,10 +132,15 @@ class Journal:
 
 
 @asynccontextmanager
-async def held(store: Store, run_id: str, title: str, budget: Budget | None = None) -> AsyncIterator[Journal]:
-    """The run's journal, which nobody else can have meanwhile. The rest is committed at the end."""
+async def held(
+    store: Store, run_id: str, title: str, budget: Budget | None = None, **options: Any
+) -> AsyncIterator[Journal]:
+    """The run's journal, which nobody else can have meanwhile. The rest is committed at the end.
+
+    The `options` are those of `Hold`.
+    """
     budget = budget or Budget(Limits())
-    journal = Journal(store.writer(), Hold(run_id, title), budget)
+    journal = Journal(store.writer(), Hold(run_id, title, **options), budget)
     can_wait, cancelled, is_taken = True, False, False
     ended = anyio.Event()
     cancellation = anyio.get_cancelled_exc_class()

@@ -11,6 +11,7 @@ from planstream.compiler.ir import End
 from planstream.compiler.read.dialects import Dialects
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.read.reader import Break, Reader
+from planstream.compiler.read.syntax import dotted_name
 from planstream.compiler.source import Line, Where
 
 _OTHER_ARM = re.compile(r"(elif|else|except|finally)\b")
@@ -19,23 +20,44 @@ _NO_BODY = "this block has no body. Indent its steps below it."
 
 
 class Parser:
-    """An incremental parser that is fed a plan's text and grows a tree of checked statements."""
+    """An incremental parser that is fed a plan's text and grows a tree of checked statements.
 
-    def __init__(self, symbols: Symbols, dialect: Dialect = "auto") -> None:
+    Args:
+        offer: The steps that `on_yes()` stands for: "" if no offer stands, and None outside a chat.
+    """
+
+    def __init__(self, symbols: Symbols, dialect: Dialect = "auto", offer: str | None = None) -> None:
         self.symbols = symbols
+        self._offer = offer
+        self.has_taken_offer = False
+        self._offers_ending: tuple[Line, ast.stmt] | None = None  # which counts only if no step follows
         self.syntax: list[tuple[Line, ast.stmt]] | None = None  # each statement and header, if wanted
         self._reader = Reader(symbols.catalog.callables, dialect)
         self.dialects = Dialects(symbols.catalog, symbols.shapes)
-        self._builder = Builder(symbols, Expressions(symbols, self.dialects.syntax))
+        self.expressions = Expressions(symbols, self.dialects.syntax)
+        self._builder = Builder(symbols, self.expressions)
         self.root = self._builder.root
         self.open = self._builder.open
         self._indent: str | None = None
+        self._has_other_style = False  # than Python, so that a string may refer to a step
         self._function: list[Line] = []  # the lines of a def, which is taken once it is whole
 
     @property
     def begun(self) -> bool:
         """Whether the text has held a step."""
         return self._reader.begun
+
+    @property
+    def lines_read(self) -> int:
+        return self._reader.lines_read
+
+    def may_answer_at(self, indent: str) -> bool:
+        """Whether an `answer(` that begins the next line, with this indent, ends the plan's top level."""
+        outermost = self.open[0].header if self.open else self._function[0] if self._function else None
+        fits = (self._indent if outermost is None else outermost.indent) or ""
+        is_shadowed = self.symbols.catalog.find("answer") or "answer" in self.symbols.definitions
+        is_free = not (self.root.closed or self._reader.mid_step or self._has_other_style or is_shadowed)
+        return is_free and (fits.startswith(indent) or not self.begun)
 
     def feed(self, text: str) -> Iterator[None]:
         """Yields each time that the blocks have changed. Raises `PlanError`."""
@@ -44,14 +66,18 @@ class Parser:
             if self._reader.ended:
                 yield from self._finish()
 
-    def close(self) -> Iterator[None]:
+    def close(self, *, is_answered: bool = False) -> Iterator[None]:
+        """If the plan `is_answered`, its answer is read elsewhere."""
         if not self.root.closed:
             yield from self._take(self._reader.close())
+            self._offers_ending = None if is_answered else self._offers_ending
             yield from self._finish()
 
     def _finish(self) -> Iterator[None]:
         self.dialects.close()
         self._close_blocks_from(None)
+        if self._offers_ending:
+            self.add(*self._offers_ending)
         self._end()
         yield
 
@@ -59,7 +85,7 @@ class Parser:
         self._reader.check_prose(self.symbols.called)
         self.root.closed = True
 
-    def _take(self, lines: Iterable[Line | Break]) -> Iterator[None]:
+    def _take(self, lines: Iterable[Line | Break], *, is_offer: bool = False) -> Iterator[None]:
         for line in lines:
             if isinstance(line, Break):
                 self._close_blocks_from(None)
@@ -74,11 +100,32 @@ class Parser:
                     self._close_blocks_from(line.indent)
                     yield  # what waited for those blocks to end goes on, even if this line is wrong
                 self._check_indent(line)
+                self._has_other_style |= line.style != "python"
                 for statement in self.dialects.translate(line):
-                    self.add(line, statement)
+                    self._offers_ending = None
+                    if self._offer is None:
+                        self.add(line, statement)
+                    elif _callee(statement) == "on_yes":
+                        yield from self._take_offer(line, statement)
+                    elif is_offer and not self.open and _callee(statement) in ("answer", "join"):
+                        self._offers_ending = line, statement
+                        return
+                    else:
+                        self.add(line, statement)
             yield
             if self.root.closed:
                 return
+
+    def _take_offer(self, line: Line, call: ast.stmt) -> Iterator[None]:
+        if not self._offer or self.has_taken_offer:
+            raise Where(line).error("no offer stands: it has lapsed, or has been run. Write out the steps.")
+        if self.open or ast.unparse(call) != "on_yes()":
+            raise Where(line).error("on_yes() takes nothing, and stands alone, in no block.")
+        self.has_taken_offer, reader = True, Reader(self.symbols.catalog.callables)
+        indent, self._indent = self._indent, None
+        yield from self._take([*reader.feed(self._offer), *reader.close()], is_offer=True)
+        self._close_blocks_from(None)
+        self._indent = indent
 
     def add_action(self, line: Line, node: ast.expr, variable: str) -> None:
         """Take an expression that is no part of the text, and so of no block."""
@@ -160,6 +207,13 @@ class Parser:
         if not getattr(function, "body", None):
             raise Where(lines[-1]).error(_NO_BODY)
         self.add(whole, function)
+
+
+def _callee(node: ast.stmt) -> str:
+    match node:
+        case ast.Expr(ast.Call(callee)):
+            return dotted_name(callee)
+    return ""
 
 
 def _is_bare_def(node: ast.stmt) -> bool:

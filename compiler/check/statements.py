@@ -189,6 +189,7 @@ class Statements:
         named = [(None, value) for value in node.args] + [(k.arg, k.value) for k in node.keywords]
         values = [(label, source, self._expressions.check(source)) for label, source in named]
         symbols.uses.ends = True
+        symbols.endings += 1
         if context.in_try:
             self._leave_by(ir.Exit.END)
         labelled = [(label or (_text_of(source) if kind == "join" else ""), v) for label, source, v in values]

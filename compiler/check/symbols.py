@@ -82,6 +82,7 @@ class Symbols:
         definitions: The same, for the plans before and after this one.
         lost: The variables that an earlier plan left without a value.
         passage: Counts the runs of steps that prose or fences separate.
+        endings: Counts the places at which the text may answer or join.
         may_retry: Whether the text is inside a try or a while.
     """
 
@@ -98,14 +99,14 @@ class Symbols:
         self.lost: set[str] = set()
         self.called: set[str] = set(RESERVED)
         self.passage = 0
+        self.endings = 0
         self.writes_by_text: dict[str, int] = {}  # the passage in which each first appeared
         self.may_retry = False
         self._regions: list[_Region] = []
         self._temporaries = 0
         self._undo: list[tuple[dict[str, Any], str, Any]] = []
-        self._touched: list[
-            str | Kin
-        ] = []  # each variable assigned and each kin changed, in the text's order
+        # Each variable that is assigned and each kin that is changed, in the text's order.
+        self._touched: list[str | Kin] = []
 
     def where(self, node: ast.expr | ast.stmt | ast.keyword) -> Where:
         return Where.of(self.line, node)

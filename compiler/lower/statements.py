@@ -9,6 +9,7 @@ from typing import Any, assert_never
 from planstream.compiler import ir
 from planstream.compiler.compute.cost import Cost, check_exportable
 from planstream.compiler.compute.errors import throw
+from planstream.compiler.compute.operators import concatenate
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.lower.jumps import Ending, Returned, jump_of
 from planstream.compiler.lower.loops import Loops
@@ -19,6 +20,7 @@ from planstream.compiler.runtime.guards import NEVER, Position, Trail
 from planstream.compiler.runtime.nodes import Expand
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.source import Where
 from planstream.scheduler.node import Node
 
 
@@ -35,6 +37,7 @@ class Blocks:
         self._tries = Tries(lowering, self._regions, self._block, self._unit)
         self._trail: Trail = []
         self._trail_start: Position = ()
+        self._frame = frame
         self._walker = self._top_level(root, frame)
         lowering.inline = self._inline
 
@@ -42,6 +45,15 @@ class Blocks:
         """Lower whatever has arrived since the last time."""
         self._regions.resume()
         next(self._walker, None)
+
+    def lower_last(self, expression: ir.Expr) -> Any:
+        """The operand of an expression that follows all the plan's statements."""
+        return self._lowering.lower(expression, self._frame)
+
+    def answer_with(self, texts: list[Any], where: Where) -> None:
+        """End the plan with these operands, joined, unless it has ended earlier."""
+        answer = self._lowering.apply(concatenate, texts, self._frame, where)
+        self._reach(Ending(ir.End("answer", [], where), [("", answer)]), self._frame)
 
     def abandon(self) -> None:
         """Give up on the open blocks, because the rest of their text will never come."""

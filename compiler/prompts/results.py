@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from planstream.compiler.plan import Action, Failed, Join, explain_failure
+from planstream.compiler.prompts.values import NULLS, SHORTEST_CUT, ValueWriter, share_of
 from planstream.compiler.runtime.cluster import fetched
 from planstream.compiler.runtime.frames import UNBOUND
 from planstream.compiler.runtime.nodes import Narrowed, has_value, value_of
@@ -15,14 +16,13 @@ from planstream.compiler.runtime.trust import WITHHELD
 from planstream.compiler.runtime.unheeded import WasEdited, is_unclear, returned_an_error
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.runtime.writes import Writes
-from planstream.compiler.text import as_json, as_text, cut, without_tags
+from planstream.compiler.text import as_json, as_text, cut, jsonable, without_tags
 from planstream.scheduler.errors import Stop, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 from planstream.workers.backends.remote import as_fetched
 from planstream.workers.images import Image, images_in
 
 MAX_FAILURES = 5
-SHORTEST_CUT = 80
 LONGEST_LABEL = 500
 ARGUMENT_LIMIT = 100
 
@@ -144,7 +144,9 @@ class ResultsView:
         if has_value(action.operand):
             value, name = as_fetched(value_of(action.operand)), action.variable
             if not self._workspace.trust.is_marked(_origin(action.operand)):
-                return cut(as_text(value) or '""', self._limit)
+                text = as_text(value) or '""'
+                is_long_data = len(text) > self._limit and not isinstance(data := jsonable(value), str)
+                return ValueWriter().within(data, self._limit) if is_long_data else cut(text, self._limit)
             text = cut(as_json(self._trust.veil(value, name)), self._limit)
             return text if self._trust.gates else f"{name} = {text}\n{VEILED} {REFER.format(name)}"
         for node, where in failed.failures if failed else ():
@@ -253,26 +255,27 @@ class ResultsView:
         return name.removeprefix(self._workspace.namer.prefix)
 
     def _fit(self, entries: list[tuple[str, Any]]) -> list[str]:
-        """Short values stay whole, and the long ones share what room is left."""
-        texts = [as_json(value) for _, value in entries]
-        room = self._limit - sum(len(label) for label, _ in entries)
-        share = room
-        for rank, length in enumerate(sorted(map(len, texts))):
-            share = room // (len(texts) - rank)
-            if length > share:
-                break
-            room -= length
+        """A line for each. Short values stay whole, the long ones share the room, and none is shown twice."""
+        writer, first = ValueWriter(), dict[str, str]()
+        data = [jsonable(value) for _, value in entries]
+        texts = list(map(writer.whole, data))
+        long = {text for text in texts if len(text) > SHORTEST_CUT}
+        lengths = [*map(len, long), *(len(text) for text in texts if text not in long)]
+        share = share_of(lengths, self._limit - sum(len(label) for label, _ in entries))
         lines: list[str] = []
         used = 0
-        for (label, _), text in zip(entries, texts, strict=True):
+        for (label, _), value, text in zip(entries, data, texts, strict=True):
             if used > self._limit * 1.25:
                 lines.append(f"[cut: {len(entries) - len(lines):,} more results]")
                 break
-            lines.append(
-                without_tags(f"{cut(label, LONGEST_LABEL)} -> {cut(text, max(share, SHORTEST_CUT))}")
-            )
+            if text in first:
+                text = f"the same as {cut(first[text], SHORTEST_CUT)}"
+            elif text in long:
+                first[text] = label.partition(" = ")[0]
+                text = text if len(text) <= share else writer.within(value, share)
+            lines.append(without_tags(f"{cut(label, LONGEST_LABEL)} -> {text}"))
             used += len(lines[-1])
-        return lines
+        return [*lines, NULLS] if writer.has_left_out_nulls else lines
 
 
 def _origin(operand: Any) -> Origin:

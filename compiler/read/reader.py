@@ -54,6 +54,10 @@ class Reader:
         return self._steps.begun
 
     @property
+    def lines_read(self) -> int:
+        return self._number
+
+    @property
     def ended(self) -> bool:
         """Whether the text has said that the plan is over."""
         return self._steps.ended

@@ -26,6 +26,10 @@ class Reasoning:
         self._searched = 0
         self._tail: str | None = "\n"  # of the reply, for as long as a closing tag may yet disown it
 
+    @property
+    def is_inside(self) -> bool:
+        return bool(self._held and _OPENING.match(self._held))
+
     def feed(self, text: str) -> str:
         """What this chunk adds to the reply proper."""
         self.restarted = False

@@ -115,6 +115,10 @@ class Unheeded(Stage[ToolCall]):
 
     Args:
         statements: Those of the plan, which grow as it arrives. No write starts until they are all there.
+
+    Attributes:
+        answer: The call of a streamed answer, as far as it has come. It is written while the writes run, so
+            it counts only for whether the answer is blind, and cannot let the plan go on past an error.
     """
 
     rank = Rank.RESULT
@@ -126,7 +130,8 @@ class Unheeded(Stage[ToolCall]):
         self._order = order
         self._root = order.root
         self._statements = statements
-        self._tested: dict[tuple[Where, bool], bool] = {}
+        self._tested: dict[tuple[Where, bool, int], bool] = {}
+        self.answer: tuple[Line, ast.Call] | None = None
         self._writes: list[ToolCall] = []
         self._found: dict[Node, ToolCall] = {}  # by the node that stands for its failure
 
@@ -152,18 +157,21 @@ class Unheeded(Stage[ToolCall]):
         unclear = [write for write in self._writes if is_unclear(write)]
         text = as_text(answer) if unclear else ""
         quoted = {write for write in unclear if write.name in sources and is_shown(write.value, text)}
-        own = [w for w in unclear if not self._is_tested(w.site.where, or_quoted=w in quoted)]
+        own = [w for w in unclear if not self._is_tested(w.site.where, self.answer, or_quoted=w in quoted)]
         return [*own, *(inner for write in self._writes for inner in unread_within(write))]
 
-    def _is_tested(self, where: Where, *, or_quoted: bool = False) -> bool:
-        if (where, or_quoted) not in self._tested:
-            placed = [(line, each) for line, node in self._statements for each in _statements_in(line, node)]
+    def _is_tested(
+        self, where: Where, answer: tuple[Line, ast.Call] | None = None, *, or_quoted: bool = False
+    ) -> bool:
+        if (key := (where, or_quoted, len(answer[1].args) if answer else 0)) not in self._tested:
+            written = [*self._statements, *([(answer[0], ast.Expr(answer[1]))] if answer else ())]
+            placed = [(line, each) for line, node in written for each in _statements_in(line, node)]
             nodes = (node for line, each in placed if line == where.line for node in own_nodes(each.node))
             calls = [n for n in nodes if isinstance(n, ast.Call) and Where.of(where.line, n) == where]
             statements, tools = [each for _, each in placed], self._workspace.catalog.tools
             tested = (is_tested(call, statements, tools, or_quoted=or_quoted) for call in calls)
-            self._tested[where, or_quoted] = bool(calls) and all(tested)
-        return self._tested[where, or_quoted]
+            self._tested[key] = bool(calls) and all(tested)
+        return self._tested[key]
 
     def excuse(self, joined: Sequence[Any], *, is_answer: bool) -> None:
         """The plan ends with these values. A `join` with none shows a model all its results.

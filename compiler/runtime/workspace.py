@@ -31,6 +31,7 @@ class Workspace:
         caller: For a nested agent's workspace, the call that started it.
         after: What its strategy last waited for, which its next call follows in the graph.
         has_model: Whether a model writes its plans and reads their results. That of a recipe has none.
+        context: The characters past which a conversation is shortened, if its agent has said.
         heeds_results: Whether a plan may neither go on nor answer past a write's result that nothing reads.
         stages: Those that the layers above have added for its calls, and for those of all inside it.
         hooks: Those that the user gave to this agent and to the agents outside it, the outermost first.
@@ -61,6 +62,7 @@ class Workspace:
         self.approve: Callable[..., Any] | None = outer.approve if outer else None
         self.heeds_results: bool = bool(outer and outer.heeds_results)
         self.has_model = True
+        self.context: int | None = outer.context if outer else None
         self.trust: Trust = Trust(outer.trust if outer else None)
 
         self.outer = outer

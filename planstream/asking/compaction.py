@@ -3,7 +3,7 @@
 The conversation itself only grows. What is sent of it is worked out afresh for each request, by going through
 it from the start and shrinking it wherever a request outgrew the room. That depends only on what came before,
 so each request begins with the whole of the last one until the next such point, and a provider's cache hits.
-Each shrinking frees at least half of the room, so there are few.
+Each shrinking frees at least a fifth of the room, and most far more, so there are few.
 
 Old results are shortened first, since their variables still hold them. If that is not enough, the oldest
 turns leave, and only their writes are still told. The latest turn and the task stay whole, as do the words
@@ -57,7 +57,7 @@ def compacted(messages: Sequence[Message], room: int) -> list[Message]:
         if ends_request and size > limit:
             sent = _shrunk(sent, room, pressed=pressed)
             size = size_of(sent)
-            limit = max(room, size + room // 2)
+            limit = max(room, size + room // 5)
     return sent
 
 
@@ -75,10 +75,10 @@ def _shrunk(sent: list[Message], room: int, *, pressed: bool) -> list[Message]:
     size = size_of(sent)
     for i, message in enumerate(sent[:latest]):
         if size > room // 3 and _is_result(message):
-            brief = note_of(message).get("brief") or cut(text_of(message), BRIEF)
-            sent[i] = noted(_shortened(message, brief), brief=brief)
+            sent[i] = _brief(message)
             size -= _size(message) - _size(sent[i])
-    sent = _without_oldest(sent, latest, room, pressed=pressed)
+    if pressed or size > room - room // 5:
+        sent = _without_oldest(sent, latest, room, pressed=pressed)
     if pressed and size_of(sent) > room:
         long = [m for m in sent if _is_result(m) and _size(m) > 2 * BRIEF]
         share = max((room - size_of(sent) + size_of(long)) // max(len(long), 1), BRIEF)
@@ -94,7 +94,9 @@ def _without_oldest(sent: list[Message], latest: int, room: int, *, pressed: boo
     may_go = {
         i
         for i, message in enumerate(sent)
-        if i != tasks[-1] and _size(message) and (pressed or "kind" in note_of(message))
+        if i != tasks[-1]
+        and _size(message)
+        and (pressed or note_of(message).get("kind", "summary") != "summary")
     }
     size = size_of([sent[i] for i in may_go])
     target = max(room // 2 - (size_of(sent) - size), 0 if pressed else room // 4)
@@ -112,6 +114,18 @@ def _without_oldest(sent: list[Message], latest: int, room: int, *, pressed: boo
     told = user_message(f"{LEFT_OUT}\nThey made these changes:\n{writes}" if writes else LEFT_OUT)
     kept = [message for i, message in enumerate(sent[: gone[-1]]) if i not in may_go]
     return [*kept, noted(told, kind="work", writes=writes), *sent[gone[-1] + 1 :]]
+
+
+def least_size(message: Message) -> int:
+    """What a message takes of the room once it is old."""
+    if (sent := note_of(message).get("sent", "")) is None:
+        return 0
+    return _size(_brief(message) if _is_result(message) else with_text(message, sent) if sent else message)
+
+
+def _brief(message: Message) -> Message:
+    brief = note_of(message).get("brief") or cut(text_of(message), BRIEF)
+    return noted(_shortened(message, brief), brief=brief)
 
 
 def _is_result(message: Message) -> bool:

@@ -51,6 +51,7 @@ class Turn:
     plan: str = ""
     excused: bool = False
     _results: Join | None = None  # those that a model is to be shown
+    _is_whole: bool = True  # its plan was read to the end
     _author: str | None = None  # the node of its model call
     _malformed: PlanstreamError | None = None  # the first thing that was wrong with the reply itself
 

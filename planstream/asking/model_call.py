@@ -148,6 +148,14 @@ class _Planner(ModelCall):
         ordered = (chunk if isinstance(chunk, str) else next(uses, None) for chunk in super().said)
         return [chunk for chunk in ordered if chunk is not None]
 
+    async def work(self) -> str:
+        try:
+            return await super().work()
+        except BrokenStream:
+            if not self._reply.stands:
+                raise
+            return self.end(Finish(cut_off=True))
+
     def hear(self, chunk: str | ToolUse) -> bool:
         driver, reply = self.workspace.driver, self._reply
         self._chunks.append(chunk)

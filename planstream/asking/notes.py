@@ -16,6 +16,7 @@ class Note(TypedDict, total=False):
 
     Attributes:
         kind: A "task" of the user's; a "turn", which `Result.messages` holds; or "work", which it does not.
+            Nor does it hold a chat's "summary", which stays when old turns leave.
             A message that the caller gave as `history` has none.
         sent: What a model is sent in place of the content. None leaves the message out.
         brief: What stands for the message once it is old and room is short.
@@ -24,7 +25,7 @@ class Note(TypedDict, total=False):
         attached: It holds images or documents of the caller's, which no model may be sent it without.
     """
 
-    kind: Literal["task", "turn", "work"]
+    kind: Literal["task", "turn", "work", "summary"]
     sent: str | None
     brief: str
     writes: str
@@ -45,4 +46,4 @@ def bare(message: Message) -> Message:
 
 
 def for_caller(messages: Iterable[Message]) -> list[Message]:
-    return [bare(message) for message in messages if note_of(message).get("kind") != "work"]
+    return [bare(message) for message in messages if note_of(message).get("kind") not in ("work", "summary")]

@@ -59,6 +59,11 @@ class PlanReply:
     def plan_text(self) -> str:
         return self.text
 
+    @property
+    def stands(self) -> bool:
+        """Whether all that it does is known, so that a stream which breaks now takes nothing back."""
+        return self.plan.complete
+
     def as_message(self) -> str:
         """The reply as a later request tells it, with any native calls as text."""
         calls = (f"{step.use.name}(**{step.use.arguments})" for step in self.steps if step.use)
@@ -91,7 +96,9 @@ class PlanReply:
         for step in self.steps:
             if isinstance(step.outcome, PlanError):
                 raise step.outcome
-        self.words = None if self.steps or self.plan.parser.begun else words_in(self.text)
+        self.words = (
+            None if self.steps or self.plan.parser.begun or self.plan.streamed else words_in(self.text)
+        )
 
     def close(self, finish: Finish) -> None:
         self.finish = finish

@@ -50,7 +50,7 @@ async def read_reply(
     If the model `acts`, the request is veiled. A stream that breaks before it has said anything is asked for
     again, and any other raises.
     """
-    room = profile_of(model).context
+    room = workspace.context or profile_of(model).context
     delays, begun = list(RETRY_DELAYS), False
 
     def note(chunk: str | ToolUse) -> bool | None:

@@ -16,15 +16,19 @@ from planstream.models.attachments import (
     as_part,
     attachments_of,
     from_part,
+    inline,
     parts_of,
     with_text,
 )
 from planstream.models.protocol import Message, text_of, user_message
+from planstream.scheduler.errors import LimitExceeded
 from planstream.workers.images import Image
 
 Asked: TypeAlias = str | Sequence[str | Image | Document]  # a task as a caller gives it
 Content: TypeAlias = str | list[Part]  # the same as JSON
 
+MOST_CHARACTERS = 4_000_000  # of one message, which is about the largest window that a model has
+MOST_BYTES = 50_000_000  # of its files together, which is the most that a provider takes
 IMAGES_OF_RESULTS = "The images of those results, in order:"
 
 
@@ -100,6 +104,21 @@ def content_of(asked: object) -> Content:
         raise ValueError("the task is an empty list. Put a str, an Image or a Document in it.")
     content = [as_part(item) for item in items if item != ""]
     return content if attachments_of({"content": content}) else text_of({"content": content})
+
+
+def check_size(content: Content) -> None:
+    """Refuse a message that no model could read, before it is stored or sent."""
+    files = sum(
+        len(file.encoded) * 3 // 4 for part in attachments_of({"content": content}) if (file := inline(part))
+    )
+    for size, most, what in (
+        (len(text_of({"content": content})), MOST_CHARACTERS, "characters"),
+        (files, MOST_BYTES, "bytes of files"),
+    ):
+        if size > most:
+            raise LimitExceeded(
+                f"this message has {size:,} {what}, and one may have {most:,}. Send a part of it."
+            )
 
 
 def asked_in(content: Content) -> Asked:

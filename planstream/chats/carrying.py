@@ -1,24 +1,19 @@
 """Carries a chat's state into the run of one message, and what that run added back out of it."""
 
-from collections import Counter, defaultdict
-from contextlib import suppress
-from types import GenericAlias
+import re
+import uuid
 from typing import Any
 
 from planstream.asking.compaction import BRIEF
 from planstream.asking.messages import paragraphs
-from planstream.asking.notes import noted
+from planstream.asking.notes import note_of, noted
 from planstream.asking.requests import EARLIER, UNTRUSTED
 from planstream.asking.task import Task, asked_in
-from planstream.chats.state import ChatState, Closed, OpenMessage, Variable
-from planstream.compiler.compute.changes import Default
+from planstream.chats.state import ChatState, Closed, OpenMessage, StoredOffer
+from planstream.chats.variables import Variables
 from planstream.compiler.prompts.results import ResultsView
-from planstream.compiler.runtime.frames import UNBOUND
-from planstream.compiler.runtime.leaks import EARLIER_RESULT, Leaks
-from planstream.compiler.runtime.nodes import has_value, value_of
 from planstream.compiler.runtime.repeats import Repeats
 from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
-from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.writes import (
     Carried,
     Writes,
@@ -27,27 +22,32 @@ from planstream.compiler.runtime.writes import (
     may_have_taken_effect,
 )
 from planstream.compiler.text import cut, jsonable, without_tags
-from planstream.models.protocol import Message, user_message
+from planstream.models.attachments import attachments_of
+from planstream.models.profile import CAPABLE, profile_of
+from planstream.models.protocol import Message, text_of, user_message
 from planstream.resume.doubts import Doubt
-from planstream.resume.encoding import Unstorable, decode, encode
+from planstream.resume.driving import output_entry
 from planstream.resume.handover import Account
 from planstream.resume.recorder import Recorder
 from planstream.runs.host import ScopeHost
-from planstream.scheduler.node import DONE, Node
-from planstream.workers.backends.remote import as_fetched
+from planstream.runs.offers import Offers
+from planstream.scheduler.node import DONE
 
-UNASKED_RESULTS = 4_000  # characters of the results that a plan used without showing them to its model
+UNASKED_RESULTS = 24_000  # characters of the results that a plan used without showing them to its model
 UNFINISHED = "That message was not answered: its run stopped part way. No change was made but those listed."
+REFUSED = f"{UNFINISHED}\nIts last request was refused, so what was new in that is left out."
+HANDED_ON = "The chat has been passed on to you, {}. The user's message follows again. Do what remains of it."
+DROPPED = "Your offer was dropped, so write out its steps if the user agrees: {}"
+SUMMARY = "A summary of this conversation's earlier messages, which are left out:"
 _EARLIER_CALLS = "<an earlier message>"
 
 
 class Carrier:
-    """The link between a chat and the run that answers its open message."""
+    """The link between a chat and the run that answers its open message or, with none, prepares for one."""
 
-    def __init__(self, state: ChatState, message: OpenMessage) -> None:
+    def __init__(self, state: ChatState, message: OpenMessage | None) -> None:
         self._state = state
         self._message = message
-        self._restored: dict[str, Any] = {}  # the operand of each variable
         self.host: ScopeHost | None = None
 
     def attach(self, host: ScopeHost) -> None:
@@ -62,66 +62,90 @@ class Carrier:
             workspace.trust.read()
         if state.exposed or any(variable.untrusted for variable in state.variables.values()):
             workspace.trust.mark(_EARLIER_CALLS, None)
-        types = [getattr(tool.contract, "result_type", None) for tool in workspace.catalog.tools.values()]
-        for name, variable in state.variables.items():
-            try:
-                value = _restored(variable, GenericAlias(tuple, tuple(types)))
-            except Unstorable:  # its class has gone, and the model is told so if it uses the name
-                workspace.bindings.lost.add(name)
-                continue
-            origin = EARLIER_RESULT if variable.private else None
-            workspace.define_result(name, value, origin, untrusted=variable.untrusted)
-            if variable.untrusted and not variable.private:
-                Leaks.of(workspace).earlier.append(value)
-            self._restored[name] = workspace.bindings.variables[name]
+        self._variables = Variables(workspace, state.variables)
+        if message := self._message:
+            host.offers = Offers(message.offer, message.accepts)
 
-    def closed(self, *, answered: bool) -> Closed:
-        """What the run has added to the chat. It must have ended, or been stopped."""
+    @property
+    def history(self) -> list[Message]:
+        """What its model is sent before the message."""
+        text = self._state.summary.text
+        summary = [noted(user_message(f"{SUMMARY}\n{text}"), kind="summary")] if text else []
+        return [*summary, *self._state.recent]
+
+    def closed(self, *, answered: bool, handed_to: str | None = None, output: Any = None) -> Closed:
+        """What the message's run has added to the chat. It must have ended, or been stopped."""
         assert self.host is not None
-        host, state = self.host, self._state
+        assert self._message is not None
+        host, message = self.host, self._message
         if settle := host.workspace.bindings.settle:  # it was stopped in the middle of a plan
             settle()
-        trust, journal = host.workspace.trust, host.workspace.journal
+        journal = host.workspace.journal
         assert isinstance(journal, Recorder)
         account = Account(host, journal.past)
         unreplayed = list(account.writes(journal.unreached))  # only the journal knows of these
         lines = [line for line, _, _ in unreplayed]
         lines += account.decisions(only_denials=True) if journal.past.unreached else ()
         doubts = [*journal.doubts, *(doubt for _, _, doubt in unreplayed if doubt)]
-        task = Task.of(asked_in(self._message.task), self._message.history)
-        asked = [*task.history, task.message()]
-        messages = host.messages[len(state.messages) :] or asked
-        messages = [*messages, *(noted(user_message(text), kind="turn") for text in host.inbox.unheard)]
-        return Closed(
-            messages=jsonable(_with_report(host, messages, lines, answered=answered)),
-            variables=self._variables(host),
-            definitions=host.workspace.bindings.definitions,
+        task = Task.of(asked_in(message.task), message.history)
+        messages = host.messages[len(self.history) :] or [*task.history, task.message()]
+        refused: list[Message] = []
+        if message.refused_by and not answered:
+            accepted = max((i for i, m in enumerate(messages, 1) if m["role"] == "assistant"), default=0)
+            messages, refused = messages[:accepted], messages[accepted:]
+            lines[:0] = filter(None, (note_of(each).get("writes") for each in refused))
+        if handed_to:  # the next agent is given the message itself
+            messages = [noted(each, kind="work") for each in messages]
+        messages += (noted(user_message(text), kind="turn") for text in host.inbox.unheard)
+        ending = HANDED_ON.format(handed_to) if handed_to else REFUSED if refused else UNFINISHED
+        writes = [*_carried(host), *(made for _, made, _ in unreplayed)]
+        outcome = {"run_id": message.run_id, **(output_entry(output) if answered else {})}
+        return self._changes(
+            _with_report(host, messages, lines, "" if answered else ending),
             doubts=_doubts(host, doubts),
-            carried=[] if answered else [*_carried(host), *(made for _, made, _ in unreplayed)],
-            safe_words=sorted(trust.words.difference(state.safe_words)) if trust.marked else [],
-            exposed=trust.saw_numbers,  # only now, since the report may have shown some
+            writes=writes,
+            carried=[] if answered else writes,
             asked=list(journal.past.requests),
-            has_read=trust.has_read,
-            results=host.workspace.namer.results,
+            offer=self._offer(host) if answered else None,
+            agent=handed_to,
+            steered=dict.fromkeys([*message.steered, *host.inbox.ids], outcome),
+            drops_files=message.refused_by == "provider"
+            and bool(refused)
+            and not any(map(attachments_of, refused)),
         )
 
-    def _variables(self, host: ScopeHost) -> dict[str, Variable | None]:
-        variables, trust = host.workspace.bindings.variables, host.workspace.trust
-        changed: dict[str, Variable | None] = {name: None for name in self._restored if name not in variables}
-        for name, operand in variables.items():
-            if operand is self._restored.get(name, UNBOUND):
-                continue
-            changed[name] = None
-            if has_value(operand) and name in host.workspace.bindings.shapes:
-                origin = operand.origin if isinstance(operand, Node) else None
-                with suppress(Unstorable):
-                    changed[name] = variable = _stored(as_fetched(value_of(operand)))
-                    variable.untrusted = trust.is_marked(origin)
-                    is_as_returned = isinstance(operand, ToolCall) and operand.callee.untrusted
-                    variable.private = not is_as_returned and (
-                        trust.has_read or Leaks.of(host.workspace).is_private(origin)
-                    )
-        return changed
+    def prepared(self, report: str) -> Closed:
+        """What a run of `prepare` has added. An offer lapses if a variable that it names has changed."""
+        state = self._state
+        brief = cut(report, BRIEF)
+        closed = self._changes(
+            [noted(user_message(report), kind="work", brief=brief)],
+            doubts=state.doubts,
+            carried=state.carried,
+        )
+        if state.offer and closed.variables.keys().isdisjoint(re.findall(r"\w+", state.offer.plan)):
+            closed.offer = state.offer
+        return closed
+
+    def _changes(self, messages: list[Message], **rest: Any) -> Closed:
+        assert self.host is not None
+        workspace, trust = self.host.workspace, self.host.workspace.trust
+        return Closed(
+            messages=jsonable(messages),
+            variables=self._variables.changed(),
+            definitions=workspace.bindings.definitions,
+            safe_words=sorted(trust.words.difference(self._state.safe_words)) if trust.marked else [],
+            exposed=trust.saw_numbers,  # only now, since the report may have shown some
+            has_read=trust.has_read,
+            results=workspace.namer.results,
+            **rest,
+        )
+
+    def _offer(self, host: ScopeHost) -> StoredOffer | None:
+        if not (host.offers and host.offers.made):
+            return None
+        is_plain = not host.workspace.trust.holds_text
+        return StoredOffer(id=uuid.uuid4().hex, plan=host.offers.made, is_plain=is_plain)
 
 
 def _doubts(host: ScopeHost, doubts: list[Doubt]) -> list[Doubt]:
@@ -156,50 +180,37 @@ def _carried(host: ScopeHost) -> list[Carried]:
     return carried
 
 
-def _stored(value: Any) -> Variable:
-    variable = Variable(value=encode(value))
-    if type(value) is Counter:
-        variable.kind = "Counter"
-    elif type(value) is defaultdict and isinstance(value.default_factory, Default):
-        variable.kind, variable.default = "defaultdict", _stored(value.default_factory.template)
-    return variable
-
-
-def _restored(variable: Variable, hint: Any) -> Any:
-    return _with_kind(decode(variable.value, hint), variable, hint)
-
-
-def _with_kind(value: Any, variable: Variable, hint: Any) -> Any:
-    if variable.kind == "Counter" and isinstance(value, dict):
-        return Counter(value)
-    if variable.default and isinstance(value, dict):
-        items = {key: _with_kind(item, variable.default, hint) for key, item in value.items()}
-        return defaultdict(Default(_restored(variable.default, hint)), items)
-    return value
-
-
 def _with_report(
-    host: ScopeHost, messages: list[Message], unreplayed: list[str], *, answered: bool
+    host: ScopeHost, messages: list[Message], unreplayed: list[str], ending: str
 ) -> list[Message]:
-    """The messages, and one more that tells the model whatever it does not yet know of how they ended."""
-    view, progress = ResultsView(host.workspace, UNASKED_RESULTS), host.progress
+    """The messages, and one more that tells the model whatever it does not yet know of how they ended.
+
+    Only those that were not answered have an `ending`.
+    """
+    view, progress = ResultsView(host.workspace, unasked_room(host)), host.progress
     writes = "\n".join(filter(None, [view.writes(progress.told), *unreplayed]))
     changes = writes and f"Changes made:\n{writes}"
     results = view.trusted_results(progress.shown) if progress.shown else ""
-    ending = "" if answered else UNFINISHED
-    if answered and len(messages) > 1 and messages[-2]["role"] == "assistant":
+    if not ending and len(messages) > 1 and messages[-2]["role"] == "assistant":
         # A plan gave the answer, so the model never wrote it, and is not to think that it did.
         *messages, answer = messages
+        is_as_written = f'"{answer["content"]}"' in text_of(messages[-1])
         messages.append(noted(answer, sent=None))
         trust = host.workspace.trust
         if answer.get(UNTRUSTED) and trust.gates:
             trust.read()
-        is_withheld = answer.get(UNTRUSTED) and not trust.gates
-        ending = EARLIER if is_withheld else f"The user was answered:\n{without_tags(answer['content'])}"
-    if not (ending or changes or results):
+        said = " as your plan has it." if is_as_written else f"\n{without_tags(answer['content'])}"
+        ending = EARLIER if answer.get(UNTRUSTED) and not trust.gates else f"The user was answered:{said}"
+    dropped = DROPPED.format(host.offers.problem) if host.offers and host.offers.problem else ""
+    if not (ending or changes or results or dropped):
         return messages
-    report = user_message(paragraphs(results and f"Results:\n{results}", changes, ending))
+    report = user_message(paragraphs(results and f"Results:\n{results}", changes, ending, dropped))
     return [
         *messages,
         noted(report, kind="work", brief=paragraphs(changes, cut(ending, BRIEF)), writes=writes),
     ]
+
+
+def unasked_room(host: ScopeHost) -> int:
+    profile = profile_of(host.model) if host.own_model else CAPABLE
+    return min(profile.room(UNASKED_RESULTS), (host.workspace.context or profile.context) // 6)

@@ -1,114 +1,149 @@
-"""A conversation between a user and an agent, one message at a time.
-
-Each message is a run with a journal. The chat notes that the message is open before that run begins, and
-closes it once it is answered. A message that fails, is cancelled or loses its process stays open, so `resume`
-can go on with it. If another message comes instead, the open one is replayed from its journal, calling
-nothing, to learn what it had read and written. So no way of stopping makes a chat forget a write.
-"""
+"""The `Chat` class: a conversation between a user and an agent, one message at a time."""
 
 from __future__ import annotations
 
-import dataclasses
-import threading
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Generic, Unpack
 
 from planstream.asking.notes import for_caller
-from planstream.asking.task import Asked, asked_in, content_of
+from planstream.asking.task import Asked
 from planstream.chats.carrying import Carrier
-from planstream.chats.state import VERSION, ChatState, OpenMessage
-from planstream.compiler.text import jsonable
+from planstream.chats.drafts import Draft
+from planstream.chats.handoffs import ChatAgent, agent_named
+from planstream.chats.keeping import Held, Keeper
+from planstream.chats.messages import Attach, Home, closed_entry
+from planstream.chats.preparing import prepare
+from planstream.chats.sending import MessageOptions, Sending, check_not_paused
+from planstream.chats.state import VERSION, ChatState
 from planstream.models.protocol import Message
-from planstream.resume.logs import ListLog, Log
-from planstream.resume.storage import Storage
-from planstream.runs.approval import Decision
+from planstream.resume.encoding import Unstorable, decode
+from planstream.resume.stored_trace import plain
+from planstream.runs.approval import ApprovalRequest, Decision
 from planstream.runs.blocking import run_blocking
-from planstream.runs.host import ScopeHost
+from planstream.runs.offers import Offer
 from planstream.runs.result import Output, Result
-from planstream.runs.start import RunOptions, Settings, check_settings, check_task
+from planstream.runs.start import Settings, check_settings
 from planstream.runs.streaming import Run, Streamed
-from planstream.scheduler.errors import JournalError, NotStored
-from planstream.scheduler.journal import held
-from planstream.scheduler.limits import Budget, Limits
+from planstream.scheduler.errors import JournalError
+from planstream.scheduler.limits import Budget
 from planstream.scheduler.stores.store import Store
-from planstream.scheduler.stores.tables import Entry
-from planstream.workers.threads import on_thread
-
-Attach = Callable[[ScopeHost], None]
 
 
 class Chat(Generic[Output]):
     """A conversation that remembers its plans, results, variables and writes. `Agent.chat` makes one.
 
+    For a stored chat, each property blocks while it reads the store.
+
     Attributes:
         name: What it is kept under.
     """
 
-    def __init__(
-        self,
-        start: Callable[..., Awaitable[Result[Output]]],
-        store: Store | None,
-        name: str | None,
-        state: object,
-        limits: Limits,
-    ) -> None:
-        if not isinstance(name, str | None) or name == "":
-            raise TypeError(f'a chat\'s name must be text, such as "user-7", not {name!r:.60}')
+    def __init__(self, agent: ChatAgent, store: Store | None, name: str | None, state: object) -> None:
+        _check_name(name)
         if state is not None and name is not None and store:
             raise ValueError(
                 "a chat is kept in the store under its name, or by you as its state. Give only one."
             )
-        self._start = start
-        self._limits = limits
-        self._store = store if state is None else None
+        if state is None and name is not None and not store:
+            raise ValueError(
+                f"chat {name!r} cannot be found again by its name without a store. "
+                'Pass Agent(store="chats.db"), or call agent.chat() with no name and keep that object.'
+            )
         if state is None:
-            self._state = ChatState(version=VERSION, name=name or uuid.uuid4().hex[:12])
+            kept = ChatState(version=VERSION, name=name or uuid.uuid4().hex[:12])
         else:
-            self._state = ChatState.from_json(state)
-        self.name = name or self._state.name
-        self._state.rename(self.name)
-        self._settings: dict[str, Settings] = {}  # of the open message, by its run, if it was sent from here
-        self._busy = threading.Lock()
+            kept = ChatState.from_json(state)
+        self.name = name or kept.name
+        kept.rename(self.name)
+        self._keeper = Keeper(store if state is None else None, kept)
+        self._home = Home(agent, self._keeper)
 
     def __repr__(self) -> str:
         return f"<Chat {self.name!r}>"
 
     @property
     def state(self) -> dict[str, Any]:
-        """All of the chat as JSON, for `agent.chat(state=...)`. For a stored chat, this blocks to read it."""
-        state = self._current().model_copy(deep=True)
-        if state.open and self._store:
-            state.open.journal = _stored(self._store, state.open.run_id)
+        """All of the chat as JSON, for `agent.chat(state=...)`."""
+        state = self._keeper.read(whole=True).model_copy(deep=True)
+        if state.open:
+            state.open.journal = self._keeper.journal_of(state)
         data: dict[str, Any] = state.model_dump()
         return data
 
     @property
     def messages(self) -> list[Message]:
-        """What has been said, as `Result.messages` gives it. For a stored chat, this blocks to read it."""
-        return for_caller(self._current().model_copy(deep=True).messages)
+        """All that has been said, as `Result.messages` gives it, with a message that is not yet answered."""
+        state = self._keeper.read(whole=True).model_copy(deep=True)
+        unanswered = [*state.open.history, {"role": "user", "content": state.open.task}] if state.open else []
+        return for_caller([*state.messages, *unanswered])
 
     @property
     def unfinished(self) -> bool:
-        """Whether the last message paused or stopped, so that `resume` can go on. This may block too."""
-        return self._current().open is not None
+        """Whether the last message paused or stopped, so that `resume` can go on."""
+        return self._keeper.read().open is not None
 
-    async def run(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
+    @property
+    def pending(self) -> list[ApprovalRequest]:
+        """The requests at which it is paused."""
+        state = self._keeper.read()
+        if not (state.open and state.open.paused):
+            return []
+        if not (stored := state.open.pending):  # format 1 has them only in its run's trace
+            traces = [entry["trace"] for entry in self._keeper.journal_of(state) if entry["type"] == "trace"]
+            stored = traces[-1].get("pending", []) if traces else []
+        return [ApprovalRequest(**{**request, "args": _decoded(request["args"])}) for request in stored]
+
+    @property
+    def offer(self) -> Offer | None:
+        """What the last reply offers to do on a yes."""
+        state = self._keeper.read()
+        return Offer(state.offer.id, state.offer.plan) if state.offer and not state.open else None
+
+    @property
+    def agent(self) -> str:
+        """Who has the chat: the name in `handoffs` that it was last passed to, or the first agent's own."""
+        return self._keeper.read().agent or self._home.first.name
+
+    async def run(self, task: Asked, **options: Unpack[MessageOptions]) -> Result[Output]:
         """Answer a message, with the options of `Agent.run`. With `decisions`, it resumes that message.
 
+        Args:
+            if_busy: What to do if the chat is answering or paused: "refuse", "queue", "steer" or "replace".
+            accept: The id of the offer to which this message is a yes.
+
         Raises:
-            JournalError: The chat is answering another message, or its last one is paused.
+            JournalError: It was refused, or a later message has replaced it.
         """
         return await self._send(task, None, **options)
 
-    def run_sync(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
+    def run_sync(self, task: Asked, **options: Unpack[MessageOptions]) -> Result[Output]:
         """`run`, for code that is not async."""
         return run_blocking(lambda: self.run(task, **options))
 
-    def stream(self, task: Asked, **options: Unpack[RunOptions]) -> AbstractAsyncContextManager[Run[Output]]:
-        """`run`, with its events as they happen. Leaving the block cancels it."""
+    def stream(
+        self, task: Asked | None = None, **options: Unpack[MessageOptions]
+    ) -> AbstractAsyncContextManager[Run[Output]]:
+        """`run`, with its events as they happen. Leaving the block cancels it.
+
+        With `accept` or with `decisions`, it needs no `task`.
+        """
         return Streamed(lambda watcher: self._send(task, watcher.attach, **options))
+
+    async def accept(self, offer: str, **options: Unpack[MessageOptions]) -> Result[Output]:
+        """Run the offer that has this id, with no model call, as if the user had said yes.
+
+        Raises:
+            JournalError: It has lapsed, or has been run.
+        """
+        return await self._send(None, None, **{**options, "accept": "" if offer is None else offer})
+
+    def draft(self, text: Asked, **options: Unpack[MessageOptions]) -> Draft[Output]:
+        """Begin on a message that may yet be sent, in an `async with`. The options are those of `run`."""
+        if options.get("decisions") is not None:
+            raise ValueError("a draft is a new message, so it takes no `decisions`. Use `resume`.")
+        return Draft(lambda task: Sending.of(self._home, task, options), text)
 
     async def resume(
         self,
@@ -133,147 +168,96 @@ class Chat(Generic[Output]):
         """`resume`, for code that is not async."""
         return run_blocking(lambda: self.resume(decisions, deps=deps, **settings))
 
-    async def _send(
+    async def prepare(
         self,
-        task: Asked | None,
-        attach: Attach | None,
+        plan: str,
         *,
-        history: Sequence[Message] = (),
+        inputs: Mapping[str, Any] | None = None,
         deps: Any = None,
-        run_id: str | None = None,
-        decisions: Mapping[str, Decision] | None = None,
         **settings: Unpack[Settings],
-    ) -> Result[Output]:
-        """Answer a new message or, if there are `decisions`, go on with the open one."""
-        check_settings(settings)
-        earlier = check_task("" if task is None and decisions is not None else task, history)
-        clock = Budget(
-            settings.get("limits") or self._limits
-        )  # the chat's waits count towards the run's time
+    ) -> Result[Any]:
+        """Run a plan of reads with no model call, so that the model has its results with the next message.
 
-        def attach_timed(host: ScopeHost) -> None:
-            host.budget.began = clock.began
-            if attach:
-                attach(host)
-
-        async with self._held(clock) as log:
-            state = self._state
-            message = state.open
-            goes_on = message and (
-                run_id == message.run_id or (decisions is not None and _is_about(message, task, run_id))
+        It also opens the provider's connection. If it fails, the chat gains nothing from it.
+        """
+        if not isinstance(plan, str):
+            raise TypeError(
+                f'prepare() takes a plan as text, such as "user = get_user(id)", not {plan!r:.60}'
             )
-            if task is None or decisions or goes_on:
-                if message is None or not _is_about(message, task, run_id):
-                    raise JournalError(f"chat {self.name!r} has no such unfinished message. Send a new one.")
-                settings = self._settings.get(message.run_id, Settings()) | settings
-                clock.limits = settings.get("limits") or self._limits
-            else:
-                if run_id in state.runs:
-                    raise JournalError(
-                        f"chat {self.name!r} has already had the message {run_id!r}. Use another run_id."
-                    )
-                if message:
-                    await self._give_up(message, log, deps, self._settings.get(message.run_id, settings))
-                run_id = run_id or f"{self.name}/{uuid.uuid4().hex[:12]}"
-                message = OpenMessage(task=content_of(task), run_id=run_id, history=jsonable(earlier))
-            await self._note_open(message, log, paused=False)
-            carrier = Carrier(state, message)
-            storage = Storage(self._store, decisions, entries=message.journal)
-            try:
-                result = await self._run(message, carrier, storage, deps, settings, attach_timed)
-            finally:
-                if carrier.host:  # settings with which no run could begin would fail every later message
-                    self._settings = {message.run_id: settings}
-            if result.pending:
-                await self._note_open(message, log, paused=True)
-            else:
-                await self._close(carrier, log, answered=True)
+        async with self._between_messages(settings) as held:
+            check_not_paused(held.state)
+            await self._give_up(held, deps, settings)
+            carrier, agent = Carrier(held.state, None), agent_named(self._home.first, held.state.agent)
+            result: Result[Any] = await agent._aside(
+                lambda host: prepare(host, plan, inputs or {}), carrier.attach, deps, settings
+            )
+            result._output, report = result.output
+            await held.commit(closed_entry(carrier.prepared(report)))
             return result
 
-    async def _run(
-        self,
-        message: OpenMessage,
-        carrier: Carrier,
-        storage: Storage,
-        deps: Any,
-        settings: Settings,
-        attach: Attach | None = None,
-    ) -> Result[Output]:
-        def attach_all(host: ScopeHost) -> None:
-            carrier.attach(host)
-            if attach:
-                attach(host)
+    async def rewind(self, n: int = 1, *, deps: Any = None, **settings: Unpack[Settings]) -> None:
+        """Take back the user's last `n` messages and their replies, and withdraw what is pending.
 
-        state = self._state
-        about = {"chat": [self.name, state.answered], "history": message.history}
-        return await self._start(
-            asked_in(message.task),
-            attach_all,
-            history=[*state.messages, *message.history],
-            deps=deps,
-            run_id=message.run_id,
-            storage=dataclasses.replace(storage, about=about, doubts=state.doubts, label_for=state.label_for),
-            **settings,
-        )
+        Writes, doubts and marks stay, and the model is told of the writes. `deps` and the settings are those
+        of an unfinished message, whose run is replayed to find its writes.
+        """
+        if type(n) is not int or n < 1:
+            raise ValueError(f"rewind() takes how many messages to take back, 1 or more, not {n!r:.60}")
+        async with self._between_messages(settings) as held:
+            state = held.state = await self._keeper.copy(whole=True) if self._keeper.store else held.state
+            sent = sum(bool(turn.id) for turn in state.turns) + bool(state.open and not state.open.sent_as)
+            if n > sent:
+                raise ValueError(
+                    f"chat {self.name!r} has {sent} of the user's messages, so it cannot take back {n}."
+                )
+            await self._give_up(held, deps, settings)
+            await held.log.flush()  # a snapshot begins its group
+            state.rewind(n)
+            await held.log.commit(state.snapshot() | {"rewound": n}, durable=True)
 
-    async def _give_up(self, message: OpenMessage, log: Log, deps: Any, settings: Settings) -> None:
-        """Close a message that was never answered, with all that its run had done."""
-        if message.paused:
-            raise JournalError(
-                f"chat {self.name!r} is paused, and takes one message at a time. `chat.resume()` shows what "
-                "it waits for, and `chat.resume({node: True or False})` decides it."
-            )
-        entries = message.journal
-        if store := self._store:
-            entries = await on_thread(lambda: _stored(store, message.run_id))
-        if entries and entries[0].get("chat") != [self.name, self._state.answered]:
-            entries = []  # its run_id was another run's, so it never began
-        carrier, answered = Carrier(self._state, message), False
-        try:
-            await self._run(message, carrier, Storage(recording=entries), deps, settings)
-            answered = True
-        except Exception:  # the replay ends as the run did, or where its journal does
-            if carrier.host is None:
-                raise
-        await self._close(carrier, log, answered=answered)
+    async def fork(
+        self, name: str | None = None, *, deps: Any = None, **settings: Unpack[Settings]
+    ) -> Chat[Output]:
+        """A copy, in the same store. Pending requests and offers stay here. Options are as for `rewind`."""
+        _check_name(name)
+        async with self._between_messages(settings):
+            copy = Held(await self._keeper.copy(whole=True))
+            await self._give_up(copy, deps, settings)
+        state, store = copy.state, self._keeper.store
+        state.name, state.offer, state.steered = name or uuid.uuid4().hex[:12], None, {}
+        if store is None:
+            return Chat(self._home.first, None, None, state.model_dump())
+        fork: Chat[Output] = Chat(self._home.first, store, state.name, None)
+        async with fork._between_messages({}) as held:
+            if held.state.changes or held.state.open:
+                raise JournalError(f"there is already a chat {state.name!r}. Give the fork another name.")
+            await held.log.commit({"type": "copy", "state": state.model_dump()}, durable=True)
+        return fork
 
-    async def _note_open(self, message: OpenMessage, log: Log, *, paused: bool) -> None:
-        message.paused, self._state.open = paused, message
-        await log.commit({"type": "open", **message.model_dump(exclude={"journal"})}, durable=True)
-
-    async def _close(self, carrier: Carrier, log: Log, *, answered: bool) -> None:
-        closed = carrier.closed(answered=answered)
-        self._state.close(closed)
-        await log.commit({"type": "closed", **closed.model_dump()}, durable=True)
+    async def _send(self, task: Asked | None, attach: Attach | None, **options: Any) -> Result[Output]:
+        return await Sending.of(self._home, task, options).send(attach)
 
     @asynccontextmanager
-    async def _held(self, clock: Budget) -> AsyncIterator[Log]:
-        """The chat's own journal, which nobody else can have meanwhile, with the state brought up to date."""
-        if not self._busy.acquire(blocking=False):
-            raise JournalError(f"chat {self.name!r} takes one message at a time. Wait for the last to end.")
-        try:
-            if self._store is None:
-                yield ListLog([])
-                return
-            async with held(self._store, f"chat:{self.name}", self.name, clock) as journal:
-                self._state, journal.state = ChatState.from_entries(self.name, journal.past), "chat"
-                if (version := {"type": "chat", "version": VERSION}) not in journal.past:
-                    journal.add(version)
-                yield journal
-        finally:
-            self._busy.release()
+    async def _between_messages(self, settings: Settings) -> AsyncIterator[Held]:
+        check_settings(settings)
+        async with self._keeper.held(Budget(settings.get("limits") or self._home.first.limits)) as held:
+            if held.was_busy and not held.state.open:  # a rewind would take back a message that it never saw
+                raise self._keeper.busy()
+            yield held
 
-    def _current(self) -> ChatState:
-        if self._store is None:
-            return self._state
-        return ChatState.from_entries(self.name, _stored(self._store, f"chat:{self.name}"))
+    async def _give_up(self, held: Held, deps: Any, settings: Settings) -> None:
+        if held.state.open:
+            giving_up = Sending(self._home, None, settings, deps=deps).giving_up(held.state)
+            await held.commit(closed_entry(await giving_up.given_up()))
 
 
-def _is_about(message: OpenMessage, task: Asked | None, run_id: str | None) -> bool:
-    return run_id in (None, message.run_id) if task is None else content_of(task) == message.task
+def _check_name(name: object) -> None:
+    if not isinstance(name, str | None) or name == "":
+        raise TypeError(f'a chat\'s name must be text, such as "user-7", not {name!r:.60}')
 
 
-def _stored(store: Store, name: str) -> list[Entry]:
-    with suppress(NotStored):
-        return store.entries(name)
-    return []
+def _decoded(args: Any) -> Any:
+    """Without its tool, a record's class may not be found."""
+    with suppress(Unstorable):
+        return decode(args)
+    return plain(args)

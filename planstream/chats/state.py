@@ -2,10 +2,15 @@
 
 A store holds the changes, so that it grows by one message at a time, and the state is their sum:
 
-    type     says
-    chat     the format's version
-    open     that a message is being answered, or with `paused`, is waiting for a person
-    closed   what that message added: messages, variables, writes in doubt and untrusted marks
+    type      says
+    chat      the format's version
+    open      that a message is being answered, or with `paused`, is waiting for a person
+    closed    what that message added: messages, variables, writes in doubt and untrusted marks
+    summary   what stands for the oldest messages in a request
+    copy      all that a fork began with
+    snapshot  the sum so far, without the messages that a summary stands for. It may also record a rewind.
+
+A message needs only the last snapshot and what follows it, so its cost does not grow with the chat.
 """
 
 from __future__ import annotations
@@ -14,13 +19,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
+from planstream.asking.messages import paragraphs
+from planstream.asking.notes import note_of, noted
 from planstream.compiler.check.symbols import Definition
 from planstream.compiler.runtime.writes import Carried
+from planstream.models.attachments import attachments_of
+from planstream.models.protocol import Message, text_of, user_message
 from planstream.resume.doubts import Doubt
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 
 VERSION = 2
+MOST_UNDONE = (
+    1_000_000  # characters of overwritten values that are kept for a rewind, besides the last turn's
+)
+MOST_REWOUND = 50  # turns for which any are
+MOST_STEERED = 20  # messages whose senders may still be waiting to hear what came of them
+TAKEN_BACK = "The user took back what they last said, and its replies."
 
 
 def _with_role(message: dict[str, Any]) -> dict[str, Any]:
@@ -39,6 +54,7 @@ class Variable(BaseModel):
         kind: For a dict that the journal's encoding would make a plain one.
         default: For a defaultdict, what a missing key is given.
         private: Whether it may hold what a tool that is not `untrusted` has returned.
+        size: About how many characters it takes.
     """
 
     value: Any
@@ -46,6 +62,21 @@ class Variable(BaseModel):
     default: Variable | None = None
     untrusted: bool = False
     private: bool = True
+    size: int = 0
+
+
+class StoredOffer(BaseModel):
+    """The offer of the last reply.
+
+    Attributes:
+        own_tools: Whether its message was given its own `tools`, without which it does not run.
+        is_plain: Whether no outsider's text can have shaped the question, so that a typed yes may accept it.
+    """
+
+    id: str
+    plan: str
+    own_tools: bool = False
+    is_plain: bool = True
 
 
 class OpenMessage(BaseModel):
@@ -53,15 +84,57 @@ class OpenMessage(BaseModel):
 
     Attributes:
         task: Its text or, if it has images or documents, its content parts.
+        sent_as: The run_id that it was sent with, if it has since been handed on and has another.
+        steered: The ids of the messages that were sent into it before then.
         history: Messages that the caller put before it.
+        offer: The plan that it may run, which it does at once if it `accepts`.
+        pending: The requests at which it is paused, with their arguments as the journal encodes them.
+        refused_by: Who would not take its last request to the model.
         journal: Its run's entries, where no store has them.
     """
 
     task: str | list[dict[str, Any]]
     run_id: str
+    sent_as: str | None = None
+    steered: list[str] = []
     history: list[StoredMessage] = []
+    offer: str = ""
+    accepts: bool = False
     paused: bool = False
+    pending: list[dict[str, Any]] = []
+    refused_by: Literal["hook", "provider"] | None = None
     journal: list[Entry] = []
+
+    @property
+    def id(self) -> str:
+        return self.sent_as or self.run_id
+
+
+class Summary(BaseModel):
+    """What a model wrote of the chat's first so many messages."""
+
+    text: str = ""
+    covers: int = 0
+
+
+class Turn(BaseModel):
+    """What a rewind needs to know of one message, or of one `prepare`. Most of it is how things stood before.
+
+    Attributes:
+        id: The run_id that a user's message was sent with. A `prepare`, or a message handed on, has none.
+        start: How many messages came before it.
+        undo: The value that each variable had before it assigned that, or None for one that is not to be
+            kept. All of it is None if that was never recorded.
+        writes: Those of its task, which no rewind takes back.
+    """
+
+    id: str | None = None
+    start: int
+    agent: str | None = None
+    undo: dict[str, Variable | None] | None = None
+    definitions: dict[str, Definition] | None = None
+    summary: Summary | None = None
+    writes: list[Carried] = []
 
 
 class Closed(BaseModel):
@@ -72,7 +145,11 @@ class Closed(BaseModel):
         definitions: All the functions and imports that its plans now have.
         doubts: All the writes that are now in doubt.
         asked: The labels of its requests. Format 1 did not keep them.
-        carried: The writes of the messages since the last that was answered.
+        writes: Those of its task: its own, and any that were carried into it.
+        carried: The same, unless it was answered.
+        agent: The agent to which it has passed the chat.
+        steered: By id, the outcome for each message that was sent into its run.
+        drops_files: Whether a file of an earlier message may be what a provider refused.
         safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
         exposed: Whether the model has been shown numbers of an untrusted value.
         has_read: Whether it has been shown the text.
@@ -88,11 +165,21 @@ class Closed(BaseModel):
     results: int
     definitions: dict[str, Definition] = {}
     carried: list[Carried] = []
+    writes: list[Carried] = []
     asked: list[str] | None = None
+    offer: StoredOffer | None = None
+    agent: str | None = None
+    steered: dict[str, dict[str, Any]] = {}
+    drops_files: bool = False
 
 
 class ChatState(BaseModel):
-    """The sum of a chat's messages. The fields are those of `Closed`, and `answered` counts them."""
+    """The sum of a chat's messages. The fields are those of `Closed`, and `answered` counts them.
+
+    Attributes:
+        skipped: How many of the first messages it lacks, because it was read from a snapshot.
+        changes: Counts all that has changed it, so that a draft can tell whether the chat has moved on.
+    """
 
     version: int
     name: str
@@ -110,6 +197,13 @@ class ChatState(BaseModel):
     runs: list[str] = []  # the run ids of the messages that were closed
     last_run: str | None = None  # of the last of those
     open: OpenMessage | None = None
+    offer: StoredOffer | None = None
+    agent: str | None = None
+    steered: dict[str, dict[str, Any]] = {}
+    turns: list[Turn] = []
+    summary: Summary = Summary()
+    skipped: int = 0
+    changes: int = 0
 
     @classmethod
     def from_json(cls, data: object) -> ChatState:
@@ -118,7 +212,7 @@ class ChatState(BaseModel):
             raise TypeError(f"state must be the dict that `chat.state` gave, not {type(data).__name__}.{fix}")
         _check_version(data.get("version"))
         try:
-            return cls.model_validate(data).model_copy(update={"version": VERSION}, deep=True)
+            state = cls.model_validate(data).model_copy(update={"version": VERSION}, deep=True)
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
@@ -126,21 +220,48 @@ class ChatState(BaseModel):
                 f"this is not a chat's state, or it is damaged at {where}: {first['msg']}. "
                 "Pass all that `chat.state` gave."
             ) from None
+        if "turns" not in data:  # format 1
+            tasks = [i for i, message in enumerate(state.messages) if note_of(message).get("kind") == "task"]
+            state.turns = [Turn(id=f"<{start}>", start=start) for start in tasks]
+        return state
 
     @classmethod
     def from_entries(cls, name: str, entries: list[Entry]) -> ChatState:
         state = cls(version=VERSION, name=name)
         for entry in entries:
-            match entry["type"]:
-                case "chat":
-                    _check_version(entry["version"])
-                case "open":
-                    state.open = OpenMessage.model_validate(entry)
-                case "closed":
-                    state.close(Closed.model_validate(entry))
-                case _:
-                    raise JournalError(f"the store has a run, and not a chat, under the name of {name!r}.")
+            if entry["type"] == "copy" or (entry["type"] == "snapshot" and entry is entries[0]):
+                _check_version(entry["state"]["version"])
+                state = cls.model_validate(entry["state"])
+            else:
+                state.apply(entry)
         return state
+
+    def apply(self, entry: Entry) -> None:
+        match entry["type"]:
+            case "chat":
+                _check_version(entry["version"])
+            case "open":
+                self.open = OpenMessage.model_validate(entry)
+            case "closed":
+                self.close(Closed.model_validate(entry))
+            case "summary":
+                self.turns[-1].summary = self.turns[-1].summary or self.summary
+                self.summary, self.changes = Summary.model_validate(entry), self.changes + 1
+            case "snapshot":
+                self.rewind(entry.get("rewound", 0))
+            case _:
+                raise JournalError(f"the store has a run, and not a chat, under the name of {self.name!r}.")
+
+    def snapshot(self) -> Entry:
+        covered = self.summary.covers
+        turns = [turn for turn in self.turns[:-1] if turn.start >= covered] + self.turns[-1:]
+        live = self.model_copy(update={"messages": self.recent, "skipped": covered, "turns": turns})
+        return {"type": "snapshot", "state": live.model_dump()}
+
+    @property
+    def recent(self) -> list[Message]:
+        """The messages that no summary stands for."""
+        return self.messages[self.summary.covers - self.skipped :]
 
     def label_for(self, node: str) -> str:
         """Each message names its calls afresh, and a decision on an earlier one's must not fit a new call."""
@@ -155,20 +276,82 @@ class ChatState(BaseModel):
         self.name = name
 
     def close(self, closed: Closed) -> None:
-        self.last_run = self.open.run_id if self.open else None
-        self.runs += [self.last_run] if self.last_run else []
-        known = self.asked if self.answered else []
-        self.asked = None if known is None or closed.asked is None else [*known, *closed.asked]
-        self.open, self.answered = None, self.answered + 1
+        """Take in the open message or, if there is none, a `prepare`."""
+        message, self.open, self.changes = self.open, None, self.changes + 1
+        if closed.drops_files:
+            self.messages = list(map(_without_files, self.messages))
+        self._add_turn(message, closed)
+        if message:
+            self.last_run = message.id
+            self.runs.append(message.run_id)
+            known = self.asked if self.answered else []
+            self.asked = None if known is None or closed.asked is None else [*known, *closed.asked]
+            self.answered += 1
         self.messages += closed.messages
-        self.definitions, self.carried = closed.definitions, closed.carried
-        self.has_read = closed.has_read
+        self.definitions, self.carried, self.offer = closed.definitions, closed.carried, closed.offer
+        self.has_read, self.agent = closed.has_read, closed.agent or self.agent
         self.safe_words += closed.safe_words
+        self.steered = dict([*self.steered.items(), *closed.steered.items()][-MOST_STEERED:])
         self.doubts, self.exposed, self.results = closed.doubts, closed.exposed, closed.results
-        for name, variable in closed.variables.items():
+        self._assign(closed.variables)
+
+    def _assign(self, variables: dict[str, Variable | None]) -> None:
+        for name, variable in variables.items():
             self.variables.pop(name, None)
             if variable:
                 self.variables[name] = variable
+
+    def _add_turn(self, message: OpenMessage | None, closed: Closed) -> None:
+        kept = 0
+        for turn in reversed(self.turns[-MOST_REWOUND:]):
+            for name, variable in (undo := turn.undo or {}).items():
+                kept += variable.size if variable else 0
+                undo[name] = variable if kept <= MOST_UNDONE else None
+        for turn in self.turns[-MOST_REWOUND - 1 : -MOST_REWOUND]:
+            turn.undo = turn.undo and dict.fromkeys(turn.undo)
+        turn = Turn(
+            id=message.run_id if message and not message.sent_as else None,
+            start=self.skipped + len(self.messages),
+            agent=self.agent,
+            undo={name: self.variables.get(name) for name in closed.variables},
+            definitions=self.definitions if closed.definitions != self.definitions else None,
+            writes=closed.writes or closed.carried,
+        )
+        self.turns.append(turn)
+
+    def rewind(self, count: int) -> None:
+        """Take back so many of the user's messages. What they did to the world, and their marks, stay."""
+        removed: list[Message] = []
+        carried, before = list(self.carried), set(self.variables)
+        for _ in range(count):
+            while True:
+                turn = self.turns.pop()
+                self.messages, removed = self.messages[: turn.start], [*self.messages[turn.start :], *removed]
+                self._assign(dict.fromkeys(self.variables) if turn.undo is None else turn.undo)
+                self.definitions = self.definitions if turn.definitions is None else turn.definitions
+                self.summary, self.agent = turn.summary or self.summary, turn.agent
+                carried += [write for write in turn.writes if write not in carried]
+                if turn.id:
+                    break
+        if not count:
+            return
+        self.carried, self.offer, self.last_run, self.changes = carried, None, None, self.changes + 1
+        writes = "\n".join(filter(None, (note_of(message).get("writes") for message in removed)))
+        earlier = {name for turn in self.turns for name in (before if turn.undo is None else turn.undo)}
+        gone = ", ".join(sorted(before & earlier - self.variables.keys()))
+        told = paragraphs(
+            writes and f"These changes had been made, and they stay:\n{writes}",
+            gone and f"These variables no longer have values: {gone}",
+        )
+        if told:
+            self.messages.append(noted(user_message(f"{TAKEN_BACK}\n{told}"), kind="work", writes=writes))
+
+
+def _without_files(message: Message) -> Message:
+    if not attachments_of(message):
+        return message
+    text = paragraphs(text_of(message), "(A file is left out here, since a request that had it was refused.)")
+    return noted({**message, "content": text}, attached=False)
 
 
 def _check_version(version: object) -> None:

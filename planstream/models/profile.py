@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from planstream.models.protocol import Model
 
 MAX_SHOWN = 40_000
-CONTEXT = 150_000  # characters, which is under 40,000 tokens of English
+CONTEXT = 150_000  # characters, which is under 40,000 tokens of English, for a model of unknown window
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +43,6 @@ def profile_of(model: Model) -> Profile:
     profile = SMALL if getattr(model, "small", False) else CAPABLE
     if getattr(model, "provider", None) == "llama.cpp":
         profile = replace(profile, needs_exchange=True)
-    tokens = getattr(model, "context_tokens", None)
+    tokens = getattr(model, "window", None) or getattr(model, "context_tokens", None)
     # Half of a known context is left for the system prompt and the reply.
-    return replace(profile, context=min(2 * tokens, CONTEXT)) if isinstance(tokens, int) else profile
+    return replace(profile, context=2 * tokens) if isinstance(tokens, int) else profile

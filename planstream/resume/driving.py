@@ -103,7 +103,7 @@ async def run_stored(
         journal.state = "paused" if result.pending else "done"
         journal.add(trace_entry(host, pending=result.pending))
         if not result.pending:
-            journal.add(_output_entry(result))
+            journal.add(output_entry(result.output))
         try:
             await journal.flush(durable=True)
         except PlanstreamError as error:
@@ -186,8 +186,8 @@ async def _until(host: ScopeHost, main: Main, when_idle: Callable[[], Result[Any
     return stopped[0] if stopped else result
 
 
-def _output_entry(result: Result[Any]) -> Entry:
+def output_entry(output: Any) -> Entry:
     try:
-        return {"type": "output", "value": encode(result.output)}
+        return {"type": "output", "value": encode(output)}
     except Unstorable as what:
         return {"type": "output", "unstorable": str(what)}

@@ -34,6 +34,7 @@ class Storage:
     command: Entry = field(default_factory=dict)  # what the command line needs to resume it
     recording: list[Entry] | None = None
     entries: list[Entry] | None = None  # with no store, the journal itself
+    log: Log | None = None  # in place of either, for a run that is not yet to be kept
     about: Entry = field(default_factory=dict)  # replaces parts of the header
     doubts: Sequence[Doubt] = ()
     label_for: Callable[[str], str] = str  # the label of the first request about a call of this name
@@ -44,23 +45,16 @@ class Storage:
         """The way to drive a run. `header` says what the run is, and is called only if it is kept."""
         if (recording := self.recording) is not None:
             return lambda host, main: run_recorded(host, main, recording, self.doubts)
-        if self.store is None and self.entries is None:
+        if self.store is None and self.entries is None and self.log is None:
             if self.decisions:
                 raise ValueError(_NEEDS_ITS_RUN)
             return run_to_end
         described = {**header(), **self.about, "command": self.command}
         title = described.get("task") or described.get("plan") or ""
-
-        def opened(host: ScopeHost) -> AbstractAsyncContextManager[Log]:
-            if self.store:
-                return held(self.store, host.run_id, title, host.budget)
-            assert self.entries is not None
-            return nullcontext(ListLog(self.entries))
-
         return lambda host, main: run_stored(
             host,
             main,
-            opened(host),
+            self.opened(host, title),
             described,
             self.decisions or {},
             output_type,
@@ -68,3 +62,8 @@ class Storage:
             self.label_for,
             may_hand_over,
         )
+
+    def opened(self, host: ScopeHost, title: str) -> AbstractAsyncContextManager[Log]:
+        if self.store:
+            return held(self.store, host.run_id, title, host.budget)
+        return nullcontext(self.log or ListLog([] if self.entries is None else self.entries))

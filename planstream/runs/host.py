@@ -14,6 +14,7 @@ from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.models.protocol import Message, Model
 from planstream.runs.inbox import Inbox
+from planstream.runs.offers import Offers
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError
 from planstream.scheduler.events import AnswerText, Words
@@ -35,7 +36,9 @@ class ScopeHost:
         messages: Those about its task. `Result.messages` and a chat each keep some of them.
         progress: What the model of those messages has been told.
         inbox: What the user has sent to the whole run since it began.
-        said: The pieces of the answer that have been streamed.
+        offers: Those of a chat's message, in its outermost scope.
+        said: The pieces of the answer that have been streamed as `AnswerText`.
+        last_message: The pieces of the last that was streamed as `Words`.
         searches: What each tree search of the whole run found.
         room: Bounds the strategy's own functions, which take no slot of the pool.
     """
@@ -67,6 +70,10 @@ class ScopeHost:
         self.spoken = 0  # messages that have been streamed as `Words`
         self.last_words: list[str] = []  # the pieces of a joiner's words, which may become the answer
         self.said: list[str] = []
+        self.last_message: list[str] = []
+        self.answerer = Answerer(self)
+        self.offers: Offers | None = None
+        self.timer: anyio.CancelScope | None = None
         self.searches: list[Found[Any]] = []
         self.room = anyio.Semaphore(budget.limits.concurrency, fast_acquire=True)
 
@@ -105,6 +112,7 @@ class ScopeHost:
         """Await `main` for at most `Limits.seconds`."""
         workspace, seconds = self.workspace, self.budget.limits.seconds
         with anyio.CancelScope(deadline=self.budget.deadline()) as timer:
+            self.timer = timer
             is_remembered = workspace.outer and seconds is not None  # a resumed run's own time starts afresh
             key = f"{workspace.namer.prefix}<seconds>"
             with workspace.journal.timing(key, timer if is_remembered else None):
@@ -122,7 +130,25 @@ class _Announcer(Speaker):
     def say(self, text: str) -> None:
         if not self._number:
             self._number = self._host.spoken = self._host.spoken + 1
+            self._host.last_message = []
+        self._host.last_message.append(text)
         self._host.driver.emit(Words(self._host.driver.now(), self._number, text))
 
     def start_over(self) -> None:
         self._number = 0
+
+
+class Answerer(Speaker):
+    """Streams words that can only be the answer, so both as `Words` and as `AnswerText`."""
+
+    def __init__(self, host: ScopeHost) -> None:
+        self._host = host
+        self._speaker = host.speaker()
+
+    def say(self, text: str) -> None:
+        if text:
+            self._speaker.say(text)
+            self._host.say(text)
+
+    def start_over(self) -> None:
+        self._speaker.start_over()

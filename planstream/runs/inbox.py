@@ -7,7 +7,7 @@ When words arrive is a matter of timing, so the journal keeps with them how many
 ended. A resumed run then hears them at the same turn.
 """
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.runtime.refusals import Refused
@@ -23,6 +23,7 @@ TOO_LATE = "the run has ended, so no model would read this. Send it as the next 
 class _Sent(TypedDict):
     text: str
     ticks: int
+    id: NotRequired[str]  # of words that may be sent twice, and count once
 
 
 class Inbox(Stage[ToolCall]):
@@ -33,7 +34,7 @@ class Inbox(Stage[ToolCall]):
     def __init__(self, root: Workspace) -> None:
         self._root = root
         self._sent: list[_Sent] = []
-        self._early: list[str] = []  # sent before the journal was open, or while it was being replayed
+        self._early: list[tuple[str, str]] = []  # sent before the journal was open, or during its replay
         self._is_open = False
         self.is_replaying = False  # a turn that is replayed asks no model, so it can hear nothing new
         self._is_closed = False
@@ -55,19 +56,24 @@ class Inbox(Stage[ToolCall]):
 
     def _send_early(self) -> None:
         early, self._early = self._early, []
-        for text in early:
-            self.send(text)
+        for text, id in early:
+            self.send(text, id)
 
     def close(self) -> None:
         self._is_closed = True
 
-    def send(self, text: str) -> None:
+    def send(self, text: str, id: str = "") -> None:
         if self._is_closed:
             raise RuntimeError(TOO_LATE)
         if self.is_replaying or not self._is_open:
-            self._early.append(text)
-        else:
-            self._sent.append(self._root.journal.decide(self._next_key, _Sent(text=text, ticks=self._ticks)))
+            self._early.append((text, id))
+        elif id not in self.ids:
+            sent = _Sent(text=text, ticks=self._ticks, id=id) if id else _Sent(text=text, ticks=self._ticks)
+            self._sent.append(self._root.journal.decide(self._next_key, sent))
+
+    @property
+    def ids(self) -> list[str]:
+        return [sent["id"] for sent in self._sent if "id" in sent]
 
     @property
     def heard(self) -> list[str]:

@@ -16,6 +16,7 @@ from planstream.compiler.text import as_text
 from planstream.models.protocol import user_message
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import LimitExceeded, PlanError, RunFailed
+from planstream.scheduler.events import Words
 from planstream.workers.contracts.contract import Misfit
 
 
@@ -90,6 +91,17 @@ async def perform(host: ScopeHost, scope: S, strategy: Doing[S], task: Task) -> 
     rest = text.removeprefix(said) if text.startswith(said) else f"\n{text}"
     for piece in host.last_words if "".join(host.last_words) == rest else [rest]:
         host.say(piece)
+    heard = "".join(host.last_message)
+    if task.output.is_text and text.strip() and text.strip() != heard.strip() and not host.workspace.outer:
+        if said and heard == said and text.startswith(said):  # a strategy has said its start
+            host.driver.emit(Words(host.driver.now(), host.spoken, rest))
+        else:
+            host.speaker().say(text)
     mark = {UNTRUSTED: True} if trust.holds_text else {}
-    host.messages.append(noted({"role": "assistant", "content": text, **mark}, kind="turn"))
+    answer = noted({"role": "assistant", "content": text, **mark}, kind="turn")
+    if offers := host.offers:
+        if offers.made and offers.question != output:
+            offers.made, offers.problem = "", "the user was given another answer."
+        answer = noted(answer, sent=text + offers.written) if offers.written and not mark else answer
+    host.messages.append(answer)
     return output

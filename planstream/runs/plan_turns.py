@@ -16,8 +16,10 @@ from planstream.compiler.plan import Answer, Failed, Join, Plan
 from planstream.compiler.prompts.grammar import next_line_grammar
 from planstream.compiler.prompts.results import HELD_BACK, Checkpoint, Results, ResultsView
 from planstream.compiler.runtime.refusals import is_excused
-from planstream.compiler.text import cut
+from planstream.compiler.runtime.trust import WITHHELD
+from planstream.compiler.text import cut, without_tags
 from planstream.models.protocol import Finish, Request, user_message
+from planstream.runs.offers import RUN_OFFER, Offers
 from planstream.runs.turns import TurnTaker
 from planstream.scheduler.errors import PlanError
 from planstream.scheduler.events import PlanText
@@ -27,6 +29,7 @@ NOTHING_RAN = (
     f"Nothing in that reply ran, and the user has not been answered. If it was a plan, write it between "
     f"{OPENING} and {CLOSING}. If it was meant as words, say it again."
 )
+SAID = "The user has already been shown this start of the answer, so do not repeat it:"
 REPAIR = "Write a new plan for what remains."
 RESTATE = "These writes were started. Leave out all that are done, or restate them all word for word"
 LAST_REPLY = "This is your last reply. Answer in words, or with a plan that ends in answer(...)."
@@ -42,7 +45,7 @@ class PlanTurn(TurnTaker):
         origin = await self._report(conversation.last)
         self.add_sent()
         if written:
-            turn = await self._outcome(self._replay(written))
+            turn = await self._outcome(self._replay(written), is_tagged=written == RUN_OFFER)
             turn.excused = True  # it was not the model that wrote it
             return turn
         turn = await self._outcome(reply := await self._ask(origin, is_heard=is_heard))
@@ -53,11 +56,23 @@ class PlanTurn(TurnTaker):
         if turn.words is not None:
             reply.stream.close(turn.words)
             self.host.last_words = reply.stream.pieces if reply.after_join else []
+        if offers := self._offers:
+            offers.note(reply, turn, self.workspace)
         return turn
 
+    @property
+    def _offers(self) -> Offers | None:
+        is_users = self.conversation.task is self.host.task and self.conversation.tagged
+        return self.host.offers if is_users else None
+
     def _new_plan(self) -> Plan:
-        conversation = self.conversation
-        return Plan(self.workspace, follows=conversation.progress.follows, speculate=conversation.speculate)
+        conversation, offers = self.conversation, self._offers
+        return Plan(
+            self.workspace,
+            follows=conversation.progress.follows,
+            speculate=conversation.speculate,
+            offer=offers.standing if offers else None,
+        )
 
     async def _ask(self, origin: Origin, *, is_heard: bool) -> SplitReply:
         conversation = self.conversation
@@ -70,7 +85,9 @@ class PlanTurn(TurnTaker):
         reply = SplitReply(
             self._new_plan(),
             stream=WordStream(self.host.speaker() if is_heard else Speaker()),
+            speaker=self.host.speaker() if is_heard and conversation.task.output.is_text else Speaker(),
             is_answer=is_answer,
+            may_offer=self._offers is not None,
             after_join=after_join and conversation.tagged,
             only_plans=not conversation.tagged,
         )
@@ -91,12 +108,15 @@ class PlanTurn(TurnTaker):
             reply.error = error
         return reply
 
-    async def _outcome(self, reply: PlanReply) -> Turn:
+    async def _outcome(self, reply: PlanReply, *, is_tagged: bool = False) -> Turn:
         conversation = self.conversation
         turn = Turn(reply.text, reply.words, _author=reply.author)
         if turn.words is None:
             turn.plan = reply.plan_text
-            conversation.add({"role": "assistant", "content": reply.as_message()})
+            written = f"{OPENING}\n{reply.text}\n{CLOSING}" if is_tagged else reply.as_message()
+            conversation.add({"role": "assistant", "content": written})
+        if self._offers and reply.plan.parser.has_taken_offer and reply.plan.has_passed:
+            self._offers.standing = ""
         outcome = await reply.plan.outcome()
         reply.plan.drop_unset_variables()
         view = ResultsView(self.workspace)
@@ -107,14 +127,25 @@ class PlanTurn(TurnTaker):
         if isinstance(outcome, Failed):
             turn._results = Join([])
             turn.excused = all(is_excused(node.error) for node, _ in outcome.failures)
-            return turn.fail(outcome.error, failures)
+            return turn.fail(outcome.error, paragraphs(failures, self._said_of(reply.plan)))
         if isinstance(outcome, Answer):
+            if streamed := reply.plan.streamed:
+                streamed.speak()
+                turn._is_whole = streamed.failure is None
             turn.untrusted = outcome.untrusted
             return self.accept(turn, outcome.value)
         if turn.words is not None:
             return self.accept_words(turn, turn.words)
         turn._results, turn.untrusted = outcome, view.is_untrusted(outcome, conversation.progress.shown)
         return turn
+
+    def _said_of(self, plan: Plan) -> str:
+        """What the user has had of an answer that then failed."""
+        if not (plan.streamed and plan.streamed.said.strip() and self.host.last_message):
+            return ""
+        is_marked = self.workspace.trust.is_marked(plan.streamed.origin_of_said)
+        said = WITHHELD if is_marked else without_tags(cut(plan.streamed.said, 2 * BRIEF))
+        return f"{SAID}\n{said}"
 
     async def _report(self, last: Turn) -> Origin:
         """Tell the planner what came of its last reply. Returns the calls whose results it is shown."""

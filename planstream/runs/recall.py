@@ -46,7 +46,7 @@ class Recall:
             return
         if planned is not self._first and planned.words is None:  # it took a second plan
             self._cache = None
-        elif outcome.answered and not self._plan and self._first.plan:
+        elif outcome.answered and not self._plan and self._first.plan and self._first._is_whole:
             self._cache.learn(self._context, self._task, self._first.plan, self._catalog)
         elif outcome.error:
             if self._plan:

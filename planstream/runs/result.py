@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from planstream.models.protocol import Message
     from planstream.runs.approval import ApprovalRequest
+    from planstream.runs.offers import Offer
     from planstream.traces.trees import Found
 
 Output = TypeVar("Output", default=Any)
@@ -40,6 +41,7 @@ class Result(Generic[Output]):
         messages: The conversation with this task and its answer, to pass on as `history`.
         run_id: Identifies the run in logs and in idempotency keys.
         searches: What each tree search found, with its tree.
+        offer: In a chat, what this reply offers to do on a yes.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Result(Generic[Output]):
         self.messages = messages
         self.run_id = run_id
         self.searches = searches
+        self.offer: Offer | None = None
         self.nodes = records.nodes
         self._records = records
         self._task = task

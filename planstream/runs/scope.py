@@ -108,7 +108,10 @@ class Scope:
         """The built-in prompt that teaches plans, for a `Conversation` with the same `tagged`."""
         untrusted, gates = self._workspace.catalog.may_be_untrusted, self._workspace.trust.gates
         replies = self.limits.model_calls
-        return language(tagged=tagged, replies=replies, example=example, untrusted=untrusted, gates=gates)
+        offers = tagged and self._host.offers is not None
+        return language(
+            tagged=tagged, replies=replies, example=example, untrusted=untrusted, gates=gates, offers=offers
+        )
 
     def describe_tools(self, tools: Iterable[AnyTool] | None = None, *, brief: bool = False) -> str:
         """These tools, or all of its own, as a prompt lists them. If `brief`, with a line on each."""
@@ -145,6 +148,8 @@ class Scope:
             host.messages, host.progress = conversation.messages, conversation.progress
         if conversation.task is not host.task or host.workspace.outer:
             return await self._take(conversation, sample, written)
+        if host.offers and conversation.style == "plan":
+            written = host.offers.first_plan() or written
         while True:  # an answer or a failure does not stand if the user has spoken meanwhile
             host.inbox.begin_turn()
             turn = await self._take(conversation, sample, None if host.inbox.heard else written)
@@ -324,7 +329,7 @@ class Scope:
 
     def say(self, text: str) -> None:
         """Stream some of the answer, ahead of returning it. Only the outermost scope is heard."""
-        self._host.say(text)
+        self._host.answerer.say(text)
 
     def replanning(self, reason: str) -> None:
         """Tell the run's listeners that another plan follows."""

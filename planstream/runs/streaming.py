@@ -6,6 +6,7 @@ from typing import Any, Generic, NoReturn
 
 import anyio
 
+from planstream.asking.task import check_size
 from planstream.runs.host import ScopeHost
 from planstream.runs.inbox import TOO_LATE
 from planstream.runs.result import Output, Result
@@ -120,6 +121,7 @@ class Run(Generic[Output]):
         """
         if not isinstance(text, str) or not text.strip():
             raise ValueError(f"send() takes the user's words, not {text!r:.60}")
+        check_size(text)
         self._watcher.send(text)
 
     @property

@@ -11,13 +11,13 @@ from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.messages import paragraphs
 from planstream.asking.model_call import ask_for_text
 from planstream.asking.notes import noted
-from planstream.asking.words import Speaker, WordStream, words_in
+from planstream.asking.words import WordStream, words_in
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.models.profile import profile_of
 from planstream.models.protocol import Request, user_message
-from planstream.runs.host import ScopeHost
+from planstream.runs.host import Answerer, ScopeHost
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
 from planstream.workers.contracts.contract import Misfit
 
@@ -95,7 +95,7 @@ class WordsTurn(TurnTaker):
         )
         # If other text is still withheld, a reader is yet to complete this answer.
         is_final = task.output.is_text and (results.untrusted or not self.workspace.trust.withheld)
-        stream = WordStream(_Answering(self.host) if is_final else self.host.speaker())
+        stream = WordStream(Answerer(self.host) if is_final else self.host.speaker())
         text = await ask_for_text(
             self.workspace, conversation.role, self.model, request, stream.feed, results.origin
         )
@@ -109,18 +109,3 @@ class WordsTurn(TurnTaker):
         if self.accept_words(turn, words).answered and results.untrusted:
             self.workspace.trust.read_withheld()
         return turn
-
-
-class _Answering(Speaker):
-    """Streams words that can only be the answer, so also as `AnswerText`."""
-
-    def __init__(self, host: ScopeHost) -> None:
-        self._host = host
-        self._speaker = host.speaker()
-
-    def say(self, text: str) -> None:
-        self._speaker.say(text)
-        self._host.say(text)
-
-    def start_over(self) -> None:
-        self._speaker.start_over()

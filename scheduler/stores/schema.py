@@ -21,7 +21,11 @@ _STEPS = {
         PRIMARY KEY (run_id, number))""",
     ),
     2: ("ALTER TABLE planstream_runs ADD COLUMN process TEXT NOT NULL DEFAULT ''",),
-    3: (),  # The tables are the same. Older code would rerun these journals by other rules.
+    3: (
+        """CREATE TABLE planstream_signals (
+        run_id TEXT NOT NULL, holder TEXT NOT NULL, sender TEXT NOT NULL, entry TEXT NOT NULL,
+        PRIMARY KEY (sender, holder))""",
+    ),
 }
 
 

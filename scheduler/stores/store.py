@@ -17,9 +17,10 @@ from typing import TypeVar
 
 from planstream.scheduler.errors import JournalError, NotStored
 from planstream.scheduler.stores import forks
+from planstream.scheduler.stores.chats import delete_chat, waiting_chat
 from planstream.scheduler.stores.database import Database
 from planstream.scheduler.stores.schema import bring_up_to_date, version_of
-from planstream.scheduler.stores.tables import Entry, StoredRun, Tables
+from planstream.scheduler.stores.tables import CHAT_PREFIX, Entry, StoredRun, Tables
 from planstream.scheduler.stores.writer import Writer
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ _POSTGRES = ("postgresql://", "postgres://")
 
 
 class Store:
-    """Lists and deletes the runs of a store. Its methods block.
+    """Lists and deletes the runs and the chats of a store. Its methods block.
 
     Args:
         address: The path of a SQLite file, or a "postgresql://" URL.
@@ -48,14 +49,48 @@ class Store:
         with self._tables() as tables:
             return tables.runs()
 
+    def chats(self, prefix: str = "") -> list[str]:
+        """The names of the chats that begin with `prefix`, the one that has been quiet for longest first."""
+        with self._tables() as tables:
+            return [chat.run_id.removeprefix(CHAT_PREFIX) for chat in tables.runs(CHAT_PREFIX + prefix)]
+
     def delete(self, run_id: str) -> None:
-        """Its id could then be used again, and that would make its writes again."""
+        """Delete a run or, given "chat:NAME", a chat with all its runs.
+
+        Its id could then be used again, and that would make its writes again.
+        """
         with self._tables() as tables:
             if not tables.has(run_id):
                 raise _no_run(tables, run_id)
             bring_up_to_date(tables.database)
-            if not tables.delete(run_id):
-                raise JournalError(f"run {run_id!r} is going on. Stop it first.")
+            _delete(tables, run_id)
+
+    def forget(self, prefix: str) -> list[str]:
+        """Delete each chat and each run whose name begins with `prefix`. Returns their ids.
+
+        End the prefix with your separator: "user-7" would also match "user-70".
+
+        Raises:
+            JournalError: Some are going on. All the others have been deleted.
+        """
+        if not (isinstance(prefix, str) and prefix):
+            raise ValueError(
+                f'forget() takes the start of the names to erase, such as "user-7/", not {prefix!r}'
+            )
+        deleted, problems = list[str](), list[str]()
+        with self._tables() as tables:
+            bring_up_to_date(tables.database)
+            for start in (CHAT_PREFIX + prefix, prefix):
+                for run in tables.runs(start):
+                    try:
+                        deleted += _delete(tables, run.run_id)
+                    except JournalError as error:
+                        problems.append(str(error))
+        if problems:
+            raise JournalError(
+                f"not all of {prefix!r} was forgotten, since {problems[0]} Then forget it again."
+            )
+        return deleted
 
     def prune(self, days: float) -> list[str]:
         """Delete the runs that were done, or failed, more than so many days ago. Returns their ids.
@@ -67,16 +102,16 @@ class Store:
         with self._tables() as tables:
             before = time.time() - days * 86_400
             old = [run for run in tables.runs() if run.state in ("done", "failed") and run.updated < before]
-            old = [run for run in old if run.state == "done" or not _is_open_message(tables, run.run_id)]
+            old = [run for run in old if not waiting_chat(tables, run.run_id)]
             if old:
                 bring_up_to_date(tables.database)
             return [run.run_id for run in old if tables.delete(run.run_id, updated=run.updated)]
 
     # What follows is for planstream's own use.
 
-    def entries(self, run_id: str) -> list[Entry]:
+    def entries(self, run_id: str, *, whole: bool = True) -> list[Entry]:
         with self._tables() as tables:
-            if not (entries := tables.entries(run_id)):
+            if not (entries := tables.entries(run_id, whole=whole)):
                 raise _no_run(tables, run_id)
             return entries
 
@@ -141,6 +176,14 @@ def _no_run(tables: Tables, run_id: str) -> JournalError:
     return NotStored(f"the store {name} has no run {run_id!r}. `planstream runs` lists them.")
 
 
-def _is_open_message(tables: Tables, run_id: str) -> bool:
-    chats = [header["chat"][0] for header in tables.entries(run_id)[:1] if header.get("chat")]
-    return any(last.get("run_id") == run_id for name in chats for last in tables.entries(f"chat:{name}")[-1:])
+def _delete(tables: Tables, run_id: str) -> list[str]:
+    if run_id.startswith(CHAT_PREFIX):
+        return delete_chat(tables, run_id.removeprefix(CHAT_PREFIX))
+    if chat := waiting_chat(tables, run_id):
+        raise JournalError(
+            f"run {run_id!r} is the unfinished message of chat {chat!r}, which needs its record of writes. "
+            f'Send that chat a message with if_busy="replace", or delete {CHAT_PREFIX + chat!r}.'
+        )
+    if not tables.delete(run_id):
+        raise JournalError(f"run {run_id!r} is going on. Stop it first.")
+    return [run_id]

@@ -12,7 +12,7 @@ import json
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -20,6 +20,8 @@ from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.database import Database
 
 CHAT_PREFIX = "chat:"
+SNAPSHOT = '[{"type":"snapshot"'  # begins a group that stands for all of a chat's earlier ones
+SHORTEST_TAIL = 32_000  # characters that may follow any snapshot before another is due
 
 Entry: TypeAlias = dict[str, Any]
 RunState: TypeAlias = Literal["running", "interrupted", "paused", "failed", "done", "chat"]
@@ -40,7 +42,12 @@ class Hold:
     """One attempt to have a run to oneself, and what the store has answered.
 
     Attributes:
-        past: What the run had recorded when it was taken.
+        waits: Whether to wait for another holder however long it takes.
+        signal: What that holder is told meanwhile.
+        on_signal: Is given what others tell this one, on the writer's thread. `heard` names those senders.
+        was_busy: Whether another held the run when it was first asked for.
+        past: What the run had recorded when it was taken. For a chat, that begins at its last snapshot.
+        is_overgrown: Whether a new snapshot would be much shorter than that.
         groups: How many groups it has in the store.
         in_row: Whether the run's row may name this hold. A commit can succeed and its answer be lost.
         error: Why it could not be taken, or why a commit failed. Nothing is committed after that.
@@ -49,7 +56,13 @@ class Hold:
     run_id: str
     title: str
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
+    waits: bool = False
+    signal: Entry | None = None
+    on_signal: Callable[[Entry], object] | None = None
+    heard: set[str] = field(default_factory=set)
+    was_busy: bool = False
     past: list[Entry] = field(default_factory=list)
+    is_overgrown: bool = False
     groups: int = 0
     in_row: bool = False
     error: JournalError | None = None
@@ -87,9 +100,15 @@ class Tables:
     def has(self, run_id: str) -> bool:
         return bool(self._rows([run_id]))
 
-    def runs(self) -> list[StoredRun]:
-        everything = self.database.execute("SELECT * FROM planstream_runs ORDER BY updated").fetchall()
-        rows = [_Row(*row) for row in everything if not row[0].startswith(CHAT_PREFIX)]
+    def updated(self, run_id: str) -> float | None:
+        return next((row.updated for row in self._rows([run_id]).values()), None)
+
+    def runs(self, prefix: str = "") -> list[StoredRun]:
+        """Those whose ids begin so. Chats are among them only if the prefix is theirs."""
+        query = "SELECT * FROM planstream_runs WHERE substr(run_id, 1, ?) = ? ORDER BY updated"
+        found = self.database.execute(query, len(prefix), prefix).fetchall()
+        are_chats = prefix.startswith(CHAT_PREFIX)
+        rows = [_Row(*row) for row in found if row[0].startswith(CHAT_PREFIX) == are_chats]
         held = self._going_on(row for row in rows if row.state == "running")
         runs = []
         for row in rows:
@@ -97,9 +116,10 @@ class Tables:
             runs.append(StoredRun(row.run_id, state, row.updated, json.loads(row.title)))
         return runs
 
-    def entries(self, run_id: str) -> list[Entry]:
+    def entries(self, run_id: str, *, whole: bool = True) -> list[Entry]:
+        """Unless they are to be `whole`, a chat's begin at its last snapshot."""
         row = self._rows([run_id]).get(run_id)
-        return self._entries_of(row) if row else []
+        return _entries_in(self._groups_of(row, whole=whole)) if row else []
 
     def take(self, holds: Sequence[Hold], process: str) -> list[Hold]:
         """Hold these runs, new or not, and fill in their past. Return those that were not held by others.
@@ -113,7 +133,10 @@ class Tables:
         free = sorted((hold for hold in holds if hold.run_id not in busy), key=lambda hold: hold.run_id)
         for hold in free:
             row = rows.get(hold.run_id)
-            hold.past, hold.groups = (self._entries_of(row), row.last_group) if row else ([], 0)
+            groups = self._groups_of(row, whole=False) if row else []
+            hold.past, hold.groups = _entries_in(groups), row.last_group if row else 0
+            snapshot = sum(len(text) for text in groups[:1] if text.startswith(SNAPSHOT))
+            hold.is_overgrown = sum(map(len, groups)) > 2 * snapshot + SHORTEST_TAIL
         if not free:
             return []
         with self.database.transaction(durable=False):
@@ -145,8 +168,8 @@ class Tables:
             else:
                 hold.error = JournalError(f"run {hold.run_id!r} has been taken over elsewhere, or deleted.")
 
-    def delete(self, run_id: str, *, updated: float | None = None) -> bool:
-        """Return False if the run is going on, or has changed since it was `updated`."""
+    def delete(self, run_id: str, *others: str, updated: float | None = None) -> bool:
+        """Return False if the run is going on, or has changed since it was `updated`. `others` go with it."""
         row = self._rows([run_id]).get(run_id)
         if row is None or updated not in (None, row.updated) or self._going_on([row]):
             return False
@@ -154,7 +177,9 @@ class Tables:
             unchanged = "DELETE FROM planstream_runs WHERE run_id = ? AND holder = ?"
             if not self.database.execute(unchanged, run_id, row.holder).rowcount:
                 return False
-            self.database.execute("DELETE FROM planstream_entries WHERE run_id = ?", run_id)
+            for each in (run_id, *others):
+                for table in ("planstream_runs", "planstream_entries", "planstream_signals"):
+                    self.database.execute(f"DELETE FROM {table} WHERE run_id = ?", each)
         return True
 
     def _rows(self, run_ids: Sequence[str]) -> dict[str, _Row]:
@@ -170,21 +195,30 @@ class Tables:
         holders = {row.holder for row in self._rows([hold.run_id for hold in holds]).values()}
         return [hold for hold in holds if hold.holder in holders]
 
-    def _entries_of(self, row: _Row) -> list[Entry]:
-        query = "SELECT number, checksum, entries FROM planstream_entries WHERE run_id = ? ORDER BY number"
-        groups = self.database.execute(query, row.run_id).fetchall()
-        if len(groups) < row.last_group:
+    def _groups_of(self, row: _Row, *, whole: bool) -> list[str]:
+        first = 1
+        if not whole and row.run_id.startswith(CHAT_PREFIX):
+            query = (
+                "SELECT number FROM planstream_entries WHERE run_id = ? AND substr(entries, 1, ?) = ? "
+                "ORDER BY number DESC LIMIT 1"
+            )
+            found = self.database.execute(query, row.run_id, len(SNAPSHOT), SNAPSHOT).fetchall()
+            first = found[0][0] if found else 1
+        query = (
+            "SELECT number, checksum, entries FROM planstream_entries WHERE run_id = ? AND number >= ? "
+            "ORDER BY number"
+        )
+        groups = self.database.execute(query, row.run_id, first).fetchall()
+        if first - 1 + len(groups) < row.last_group:
             if not self.has(row.run_id):  # it was deleted a moment ago
                 return []
             raise self.database.damaged(f"run {row.run_id!r} has lost some of its entries")
-        entries: list[Entry] = []
-        for expected, (number, checksum, text) in enumerate(groups, 1):
+        for expected, (number, checksum, text) in enumerate(groups, first):
             if number != expected or not isinstance(text, str) or checksum != zlib.crc32(text.encode()):
                 raise self.database.damaged(
                     f"group {expected} of run {row.run_id!r} is not as it was written"
                 )
-            entries += json.loads(text)
-        return entries
+        return [text for _, _, text in groups]
 
     def _insert_runs(self, holds: Sequence[Hold], process: str) -> int:
         now, rows = time.time(), []
@@ -224,6 +258,10 @@ class Tables:
             return list(groups)
         held = self._still_held(holds)
         return [group for group in groups if group.hold in held]
+
+
+def _entries_in(groups: Iterable[str]) -> list[Entry]:
+    return [entry for text in groups for entry in json.loads(text)]
 
 
 def _marks(values: Sequence[object]) -> str:

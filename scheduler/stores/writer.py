@@ -6,6 +6,7 @@ connection, so cancelling a run can interrupt nothing. It ends, and closes every
 """
 
 import contextlib
+import math
 import os
 import queue
 import threading
@@ -17,10 +18,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import Busy, JournalError
 from planstream.scheduler.stores import forks
 from planstream.scheduler.stores.database import Database
 from planstream.scheduler.stores.schema import bring_up_to_date
+from planstream.scheduler.stores.signals import LISTEN_SECONDS, Signals
 from planstream.scheduler.stores.tables import Group, Hold, Tables
 
 HOLD_SECONDS = 0.5  # to wait for a holder that is just letting go, or has just died
@@ -55,6 +57,7 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._tables = Tables(database)
+        self._signals = Signals(database)
         self._pid = os.getpid()
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._starting = threading.RLock()  # the garbage collector may end a run, on any thread
@@ -95,7 +98,8 @@ class Writer:
     def _gather(self) -> list[Request]:
         requests = []
         with contextlib.suppress(queue.Empty):
-            requests.append(self._requests.get(timeout=RETRY_SECONDS if self._waiting else HEARTBEAT_SECONDS))
+            idle = LISTEN_SECONDS if self._is_listening else HEARTBEAT_SECONDS
+            requests.append(self._requests.get(timeout=RETRY_SECONDS if self._waiting else idle))
             requests += [self._requests.get() for _ in range(self._requests.qsize())]
         return requests
 
@@ -115,12 +119,33 @@ class Writer:
         for batch in _batches(list(self._waiting.values())):
             self._take(batch)
             self._finish([request for request in batch if request.hold not in self._waiting])
+        self._exchange_signals()
         if self._holds and (time.monotonic() >= self._heartbeat or (self._unreleased and not self._outage)):
             self._show_life()
+
+    @property
+    def _is_listening(self) -> bool:
+        return any(hold.on_signal for hold in self._holds.values())
+
+    def _exchange_signals(self) -> None:
+        """A failure here is met again at the next look, or by a run in its own commit."""
+
+        def exchange() -> None:
+            self._signals.send([hold for hold in self._waiting if hold.signal and hold.was_busy])
+            if is_due:
+                for hold, entry in self._signals.hear(self._holds):
+                    if hold.on_signal:
+                        hold.on_signal(entry)
+
+        is_due = time.monotonic() >= self._signals.next_look and self._is_listening
+        if not self._outage and (is_due or self._signals.are_out or any(h.signal for h in self._waiting)):
+            with contextlib.suppress(Exception):
+                self._with_connection(exchange, create=False)
 
     def _finish(self, served: Sequence[Request]) -> None:
         """The store is closed before the last run hears, so that its caller can move or delete the file."""
         if not (self._holds or self._waiting):
+            self._exchange_signals()
             with contextlib.suppress(Exception), forks.using(self._database):
                 self._database.withdraw()
                 self._database.disconnect()
@@ -154,10 +179,11 @@ class Writer:
             if hold.error or self._holds.get(hold.run_id) is hold:
                 del self._waiting[hold]
             elif request.deadline is None:
-                request.deadline = now + HOLD_SECONDS
+                hold.was_busy, request.deadline = True, math.inf if hold.waits else now + HOLD_SECONDS
             elif now > request.deadline:
-                advice = "Wait for that to end, or stop it."
-                hold.error = JournalError(f"run {hold.run_id!r} is going on elsewhere. {advice}")
+                hold.error = Busy(
+                    f"run {hold.run_id!r} is going on elsewhere. Wait for that to end, or stop it."
+                )
                 del self._waiting[hold]
 
     def _claim(self, batch: Sequence[Request]) -> None:
