@@ -1,66 +1,31 @@
 """A folder of requests as plain text, in which a person or another model writes the replies.
 
-The folder says nothing of who asks or why, so that whoever replies knows no more than a model would. A system
-prompt or a list of tools that several requests share is written once, in a file of its own.
+The folder says nothing of who asks or why, so that whoever replies knows no more than a model would. It only
+grows, and says each thing once: a prompt that several requests share has a file of its own, and a request
+that goes on from an earlier one shows only what is new. So one writer can stay and follow it.
 """
 
 import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from importlib import resources
 from pathlib import Path
 
 from planstream.models.attachments import attachments_of
 from planstream.models.protocol import Message, Request, text_of
-from planstream.testing.replies import NativeCall, Reply, calls_of
+from planstream.testing.replies import NativeCall, Reply, calls_of, request_id, task_of
 
-FILE_BYTES = 55_000
 WORTH_SHARING = 600  # characters
 INDEX = "waiting.txt"
-
-README = """\
-# Requests to answer
-
-Each `requests-N.txt` holds requests to a language model. You are that model. Write your replies to it in
-`replies-N.txt`, in this folder.
-
-## A request
-
-It runs from `##### REQUEST id` to `##### END id`, and shows a whole conversation. Each message begins with a
-line such as `[[system]]`, `[[user]]`, `[[assistant]]` or `[[result of name]]`. Write the assistant's next
-message.
-
-A system prompt or a list of tools that several requests share is in a file of its own, which the request
-names. Read that file as if it stood there.
-
-## A reply
-
-A line with `===` and the request's id, and then the message exactly as you would send it. Nothing is quoted
-or escaped, and blank lines around it are dropped.
-
-    === x1-0123456789ab
-    The whole message,
-    on as many lines as it takes.
-
-    === x2-ba9876543210
-    CALL some_tool {"city": "Oslo"}
-    CALL other_tool {"ids": [1, 2]}
-
-Only a request with a `[[tools]]` section takes `CALL` lines. Each is one tool call: the name, and the
-arguments as JSON on the same line. A reply may have several. Their results come in a later request, so stop
-after the last call. In any other request, reply as its own messages tell you to.
-
-## Rules
-
-- Requests are unrelated. Answer each from its own text alone, and use nothing that another one showed you.
-- Write each reply yourself, once, as you would live. Run no code to work it out, and do not go back to it.
-- Read nothing outside this folder.
-- Reply to every request in your file.
-"""
+CONTENTS = "contents.txt"  # the files to read, in order, each added once it is whole
 
 _HEADING = re.compile(r"^=== *(\S*[0-9a-f]{6}\S*)[ =]*$", re.MULTILINE)
-_CALL = re.compile(r"^CALL ([\w.-]+)(?: *(\{.*?))? *$\n?", re.MULTILINE)
+_NEAR_HEADING = re.compile(r"^ *[=#]+ *(?:REQUEST )?([\w./-]{3,})", re.MULTILINE)
+_REQUEST = re.compile(r"^##### REQUEST (\S+)$", re.MULTILINE)
+_CALL = re.compile(r"^[ \t]*CALL ([\w.-]+)(?: *(\{.*?))? *$\n?", re.MULTILINE)
 
 
 class RequestFolder:
@@ -68,54 +33,93 @@ class RequestFolder:
 
     def __init__(self, path: Path, owner: str) -> None:
         self._path = path
-        self._mark = f"version 1, batch {hashlib.sha256(owner.encode()).hexdigest()[:8]}"
+        self._mark = f"version 2, batch {hashlib.sha256(owner.encode()).hexdigest()[:8]}"
+        if any(path.glob("*")) and self._read(INDEX).splitlines()[:1] != [self._mark]:
+            raise ValueError(f"{path} holds something other than this recording's requests. Name another.")
+        self._contents = self._read(CONTENTS).split()
+        self._written = "".join(self._read(name) for name in self._contents if name.startswith("requests"))
+        self._ids = set(_REQUEST.findall(self._written))
 
-    def write(self, requests: Mapping[str, Request]) -> None:
-        self._ids()
+    def write(self, waiting: Mapping[str, Request], replies: Mapping[str, Reply]) -> None:
         self._path.mkdir(parents=True, exist_ok=True)
-        for pattern in ("replies*", "requests-*.txt", "shared-*.txt"):
-            for old in self._path.glob(pattern):
-                old.unlink()
-        files = {
-            INDEX: "\n".join([self._mark, *sorted(requests), ""]),
-            "README.md": README,
-            **_files(requests),
-        }
-        for name, text in files.items():
-            (self._path / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        self._save(INDEX, "\n".join([self._mark, *sorted(waiting), ""]))
+        for name in ("README.md", "next.sh"):
+            self._save(name, resources.files(__package__).joinpath("folder", name).read_text("utf-8"))
+        earlier = {id: replies[id] for id in self._ids & replies.keys()}
+        new = {id: list(_blocks(id, waiting[id], earlier)) for id in sorted(waiting.keys() - self._ids)}
+        uses = Counter(text for blocks in new.values() for _, text in blocks)
+        lines = []
+        for id, blocks in new.items():
+            lines.append(f"##### REQUEST {id}")
+            lines += [self._shown(label, text, uses[text]) for label, text in blocks]
+            lines.append(f"##### END {id}\n")
+        self._add_requests(lines)
 
-    def replies(self) -> list[Reply]:
-        ids, replies = self._ids(), dict[str, Reply]()
-        for file in sorted(self._path.glob("replies*")):
-            for id, text in _sections(file):
-                if id not in ids:
-                    raise ValueError(f"{file} replies to {id}, which is not in {INDEX}. Correct that id.")
-                reply = Reply(id=id, said=list(_parts(text)))
-                if text and replies.setdefault(id, reply) != reply:
-                    raise ValueError(f"{file} has a second reply to {id}. Delete the later one.")
-        return list(replies.values())
+    def tell(self, problems: Sequence[str]) -> None:
+        """Pass on to the writer each problem that it has not been told of."""
+        notes = [f"##### NOTE {problem}\n" for problem in problems]
+        self._add_requests([note for note in notes if note not in self._written])
 
-    def _ids(self) -> set[str]:
-        """The requests that were last written here. It raises if the folder is in use for something else."""
-        index = self._path / INDEX
-        if not self._path.exists() or not any(self._path.iterdir()):
-            return set()
-        lines = index.read_text(encoding="utf-8").splitlines() if index.exists() else []
-        if lines[:1] != [self._mark]:
-            raise ValueError(
-                f"{self._path} holds something other than this recording's requests. Name another."
-            )
-        return set(lines[1:])
+    def new_replies(self, recorded: Mapping[str, Reply]) -> tuple[list[Reply], list[str]]:
+        """The sound replies that are not yet recorded, and what is wrong with the rest."""
+        new, problems = dict[str, Reply](), []
+        for file in sorted(self._path.glob("replies-*.txt"), key=lambda file: (len(file.name), file.name)):
+            try:
+                before, *rest = _HEADING.split(file.read_text(encoding="utf-8-sig"))
+            except UnicodeDecodeError:
+                problems.append(f"{file.name} is not UTF-8 text, so none of it was read.")
+                continue
+            if before.strip():
+                problems.append(f"{file.name} must begin with a line of === and a request's id.")
+            for id, text in zip(rest[::2], map(str.strip, rest[1::2]), strict=True):
+                reply, known = Reply(id=id, said=list(_parts(text))), new.get(id) or recorded.get(id)
+                if problem := _problem(reply, text, known, self._ids):
+                    problems.append(f"{file.name} {problem}")
+                elif text and reply != known:
+                    new[id] = reply
+        return list(new.values()), problems
+
+    def _shown(self, label: str, text: str, uses: int) -> str:
+        name = f"shared-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:6]}.txt"
+        if label in ("system", "tools") and len(text) > WORTH_SHARING:
+            if uses > 1 and name not in self._contents:
+                self._add(name, f"##### FILE {name}\n{text}\n##### END {name}\n\n")
+            if name in self._contents:
+                return f"[[{label}]] is in {name}"
+        return f"[[{label}]]\n{text}" if label else text
+
+    def _add_requests(self, lines: Sequence[str]) -> None:
+        if lines:
+            number = 1 + sum(name.startswith("requests") for name in self._contents)
+            self._add(f"requests-{number}.txt", "\n".join([*lines, ""]))
+
+    def _add(self, name: str, text: str) -> None:
+        self._save(name, text)
+        self._contents.append(name)
+        self._save(CONTENTS, "\n".join([*self._contents, ""]))
+
+    def _read(self, name: str) -> str:
+        file = self._path / name
+        return file.read_text(encoding="utf-8") if file.exists() else ""
+
+    def _save(self, name: str, text: str) -> None:
+        """At once, since the writer may be reading."""
+        draft = self._path / ".draft"
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.replace(self._path / name)
 
 
-def _sections(file: Path) -> Iterator[tuple[str, str]]:
-    try:
-        before, *rest = _HEADING.split(file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ValueError(f"{file} is not UTF-8 text. Save it as that.") from None
-    if before.strip():
-        raise ValueError(f"{file} must begin with a line of === and a request's id.")
-    return zip(rest[::2], map(str.strip, rest[1::2]), strict=True)
+def _problem(reply: Reply, text: str, known: Reply | None, ids: Collection[str]) -> str | None:
+    if reply.id not in ids:
+        return f"replies to {reply.id}, which is no request's id. Give that reply under the right one."
+    if any(id.startswith(start) for start in _NEAR_HEADING.findall(text) for id in ids):
+        return (
+            f"has a faulty heading after the reply to {reply.id}, so the replies on both sides of it were "
+            "not read. A heading is a line of === and a whole id."
+        )
+    if text and known and not known.partial and known != reply:
+        return f"has a second reply to {reply.id}, and a reply is never replaced."
+    return None
 
 
 def _parts(text: str) -> Iterator[str | NativeCall]:
@@ -130,40 +134,40 @@ def _parts(text: str) -> Iterator[str | NativeCall]:
         yield words
 
 
-def _files(requests: Mapping[str, Request]) -> dict[str, str]:
-    """The text of each file, by name. Requests that share a prompt are kept together."""
-    blocks = {id: list(_blocks(requests[id])) for id in sorted(requests)}
-    uses = Counter(text for parts in blocks.values() for label, text in parts if label in ("system", "tools"))
-    common = [text for text, count in uses.items() if count > 1 and len(text) > WORTH_SHARING]
-    shared = {text: f"shared-{number}.txt" for number, text in enumerate(common, 1)}
-    pages: list[str] = []
-    for id in sorted(blocks, key=lambda id: [shared[text] for _, text in blocks[id] if text in shared]):
-        parts = [
-            f"[[{label}]] is in {shared[text]}" if text in shared else f"[[{label}]]\n{text}"
-            for label, text in blocks[id]
-        ]
-        written = "\n".join([f"##### REQUEST {id}", *parts, f"##### END {id}\n\n"])
-        if pages and len((pages[-1] + written).encode(errors="backslashreplace")) <= FILE_BYTES:
-            pages[-1] += written
-        else:
-            pages.append(written)
-    files = {name: text + "\n" for text, name in shared.items()}
-    return files | {f"requests-{number}.txt": page for number, page in enumerate(pages, 1)}
-
-
-def _blocks(request: Request) -> Iterator[tuple[str, str]]:
-    """Each part of a request, with its label."""
-    if request.tools:
+def _blocks(id: str, request: Request, earlier: Mapping[str, Reply]) -> Iterator[tuple[str, str]]:
+    """Each part of a request that an earlier one has not shown, with its label."""
+    shown, heading = _continued(task_of(id), request, earlier)
+    if heading:
+        yield "", heading
+    elif request.tools:
         yield "tools", "\n".join(json.dumps(tool, ensure_ascii=False) for tool in request.tools)
-    names: dict[str, str] = {}
-    for message in request.messages:
-        names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
+    calls = [call for message in request.messages for call in message.get("tool_calls") or ()]
+    names = {call["id"]: call["function"]["name"] for call in calls}
+    for message in request.messages[shown:]:
         if message["role"] == "tool":
             yield f"result of {names.get(message['tool_call_id'], 'a call')}", _text(message)
         else:
             yield message["role"], _text(message)
     if request.schema:
         yield "the JSON Schema of the reply", json.dumps(request.schema, ensure_ascii=False)
+
+
+def _continued(task: str, request: Request, earlier: Mapping[str, Reply]) -> tuple[int, str]:
+    """How many of a request's messages the writer has seen as an earlier request, and a line that says so."""
+    for count in range(len(request.messages) - 1, 0, -1):
+        id = request_id(task, replace(request, messages=request.messages[:count]))
+        if id in earlier:
+            following = request.messages[count]
+            if following["role"] == "assistant" and _is_same(following, earlier[id]):
+                return count + 1, f"continues REQUEST {id} and its reply"
+            return count, f"continues REQUEST {id}, with this in place of its reply:"
+    return 0, ""
+
+
+def _is_same(message: Message, reply: Reply) -> bool:
+    """Whitespace aside, since some clients write a call's JSON anew."""
+    said = [part if isinstance(part, str) else f"CALL {part.name} {part.arguments}" for part in reply.said]
+    return "".join(_text(message).split()) == "".join(" ".join(said).split())
 
 
 def _text(message: Message) -> str:

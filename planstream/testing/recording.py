@@ -87,31 +87,31 @@ class Recording:
         return _RecordedModel(self, model, task, _Pace(first_token, rates[0], rates[1], patience))
 
     def write_requests(self, folder: str | os.PathLike[str]) -> int:
-        """Write the `waiting` requests as text, with a README on how to reply. Returns how many there are.
+        """Add the `waiting` requests to a folder, as text with a README on how to reply.
 
-        They replace the folder's earlier requests and replies. Any reply there is recorded first.
+        Those that it already has are not written again, and nothing in it is deleted. Returns how many wait.
         """
-        self.read_replies(folder)
-        RequestFolder(Path(folder), self.path.name).write(self.waiting)
+        RequestFolder(Path(folder), self.path.name).write(self.waiting, self._replies)
         return len(self.waiting)
 
-    def read_replies(self, folder: str | os.PathLike[str]) -> int:
+    def read_replies(self, folder: str | os.PathLike[str], *, strict: bool = True) -> int:
         """Record the replies that were written in a folder of `write_requests`. Returns how many were new.
+
+        Args:
+            strict: If false, the sound replies are recorded, and the writer is told in the folder what is
+                wrong with the others.
 
         Raises:
             ValueError: A reply has no request there, or differs from the one that its request has. None is
                 then recorded.
         """
-        replies = RequestFolder(Path(folder), self.path.name).replies()
-        new = [reply for reply in replies if reply != self._replies.get(reply.id)]
-        for reply in new:
-            if reply.id in self._replies and not self._replies[reply.id].partial:
-                raise ValueError(
-                    f"request {reply.id} already has another reply, and a reply is never replaced. "
-                    f"Delete the new one from {folder}."
-                )
+        requests = RequestFolder(Path(folder), self.path.name)
+        new, problems = requests.new_replies(self._replies)
+        if problems and strict:
+            raise ValueError(f"in {folder}, {problems[0]}")
         for reply in new:
             self._keep(reply)
+        requests.tell(problems)
         return len(new)
 
     def prune(self) -> int:

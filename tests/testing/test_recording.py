@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import anyio
@@ -100,26 +101,57 @@ def test_rounds_of_offline_replies_finish_a_run_and_parallel_requests_share_a_ro
             with pytest.raises(Stop):
                 virtually(lambda agent=agent: agent.run("Go"))
         rounds.append(recording.write_requests(folder))
-        (folder / "replies-1.txt").write_text("".join(f"=== {id}\n{reply}\n\n" for id in requests_in(folder)))
+        text = "".join(f"=== {id}\n{reply}\n\n" for id in recording.waiting)
+        (folder / f"replies-{len(rounds)}.txt").write_text(text)
     assert rounds == [1, 2, 1, 0]
 
 
-def test_a_shared_prompt_is_written_once_and_files_stay_small(tmp_path):
-    messages = [{"role": "system", "content": "Rules. " * 200}, {"role": "user", "content": "é" * 10_000}]
-    folder = tmp_path / "requests"
-    ids = waiting_in(folder, Recording(tmp_path / "compiler.jsonl"), "abcde", Request(messages))
+def next_page(folder):
+    return subprocess.run(["sh", folder / "next.sh"], capture_output=True, text=True, check=True).stdout
+
+
+def test_a_shared_prompt_is_written_once_and_all_is_printed_once_in_pages(tmp_path):
+    messages = [{"role": "system", "content": "Rules. " * 200}, {"role": "user", "content": "x" * 10_000}]
+    folder, recording = tmp_path / "requests", Recording(tmp_path / "compiler.jsonl")
+    waiting_in(folder, recording, "abc", Request(messages))
+    ids = waiting_in(folder, recording, "d", Request(messages))
     files = {file.name: file.read_text() for file in folder.iterdir()}
-    assert [id[:2] for id in ids] == ["a-", "b-", "c-", "d-", "e-"]
-    assert [name for name, text in files.items() if "Rules." in text] == ["shared-1.txt"]
-    assert all("[[system]] is in shared-1.txt" in text for text in requests_in(folder).values())
-    assert max(len(text.encode()) for text in files.values()) < 60_000
+    assert [id[:2] for id in ids] == ["a-", "b-", "c-", "d-"]
+    (shared,) = [name for name, text in files.items() if "Rules." in text]
+    assert all(f"[[system]] is in {shared}" in text for text in requests_in(folder).values())
     assert not re.search("planstream|compiler", str(files), re.IGNORECASE)
+    first, second = next_page(folder), next_page(folder)
+    assert max(len(first), len(second)) < 28_000
+    whole = files[shared] + files["requests-1.txt"] + files["requests-2.txt"]
+    assert first.partition("\n(More follows")[0] + second == whole
+    (folder / "replies.txt").write_text("".join(f"=== {id}\nFine.\n" for id in ids[1:]))
+    assert next_page(folder) == f"These have no reply yet: {ids[0]}\n"
+    assert recording.read_replies(folder) == 3
+    (folder / "DONE").touch()
+    assert next_page(folder) == "DONE\n"
+
+
+@pytest.mark.parametrize(
+    ("kept", "shown"),
+    [("One", " and its reply\n"), ("1", ", with this in place of its reply:\n[[assistant]]\n1\n")],
+)
+def test_a_request_that_goes_on_from_another_shows_only_what_is_new(tmp_path, kept, shown):
+    recording, folder = Recording(tmp_path / "r.jsonl"), tmp_path / "requests"
+    (first,) = waiting_in(folder, recording)
+    (folder / "replies-1.txt").write_text(f"=== {first}\nOne")
+    recording.read_replies(folder)
+    longer = ASK.followed_by({"role": "assistant", "content": kept}, {"role": "user", "content": "More"})
+    _, same_task, other_task = waiting_in(folder, recording, "ab", longer)
+    assert requests_in(folder)[same_task] == f"continues REQUEST {first}{shown}[[user]]\nMore\n"
+    assert "x" * 400 in requests_in(folder)[other_task]
 
 
 def test_a_written_reply_needs_no_escaping_and_keeps_its_mistakes(tmp_path, virtually):
     recording, folder = Recording(tmp_path / "r.jsonl"), tmp_path / "requests"
     first, unanswered = waiting_in(folder, recording, "ab")
-    text = f'=== {first}\n=== "A" \\n ===\nCALL page {{"name": 1}}\nCALL page {{broken\n\n=== {unanswered}\n'
+    text = (
+        f'=== {first}\n=== "A" \\n ===\nCALL page {{"name": 1}}\n  CALL page {{broken\n\n=== {unanswered}\n'
+    )
     (folder / "replies-1.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert (recording.read_replies(folder), recording.read_replies(folder)) == (1, 0)
     chunks = [chunk for _, chunk in heard(virtually, recording.model(task="a"))]
@@ -131,19 +163,23 @@ def test_a_written_reply_needs_no_escaping_and_keeps_its_mistakes(tmp_path, virt
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ("=== {id}\nOne\n=== a-0123456789ab\nTwo", "not in waiting.txt"),
+        ("=== {id}\nOne\n=== a-0123456789ab\nTwo", "no request's id"),
+        ("=== {id}\nOne\n== {id}\nTwo", "faulty heading"),
         ("=== {id}\nOne\n=== {id}\nTwo", "second reply"),
         ("Here you are:\n=== {id}\nOne", "must begin with"),
     ],
 )
-def test_a_wrong_file_of_replies_is_refused_and_kept(tmp_path, text, problem):
+def test_a_wrong_file_of_replies_is_refused_or_told_to_its_writer_once(tmp_path, text, problem):
     recording, folder = Recording(tmp_path / "r.jsonl"), tmp_path / "requests"
     (id,) = waiting_in(folder, recording)
     (folder / "replies-1.txt").write_text(text.format(id=id))
     with pytest.raises(ValueError, match=problem):
-        recording.write_requests(folder)
-    assert (folder / "replies-1.txt").exists()
+        recording.read_replies(folder)
     assert not recording.path.exists()
+    taken = [recording.read_replies(folder, strict=False) for _ in range(2)]
+    assert taken == [problem != "faulty heading", 0]
+    assert re.fullmatch(f"##### NOTE replies-1.txt .*{problem}.*\n+", (folder / "requests-2.txt").read_text())
+    assert not (folder / "requests-3.txt").exists()
 
 
 def test_a_reply_is_never_replaced_and_a_folder_serves_one_recording(tmp_path):
