@@ -10,7 +10,7 @@ help:
 	@echo 'make test     lint, then run the tests'
 	@echo 'make lint     ruff, mypy and the layer check'
 	@echo 'make bench    latency and overhead beside other libraries'
-	@echo 'make suites   replay AgentDojo and BFCL: plans beside native tool calls'
+	@echo 'make suites   replay public tasks beside a tool loop and code mode; for retail, add TAU2=a-checkout'
 	@echo 'make docs     build the manual into site/'
 
 demo: $(VENV)/with-demo
@@ -35,8 +35,9 @@ bench: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks
 
 suites: .venv-suites/ready
-	.venv-suites/bin/python -m benchmarks.suites agentdojo
-	.venv-suites/bin/python -m benchmarks.suites bfcl
+	.venv-suites/bin/python -m benchmarks.suites retail $(if $(TAU2),--tau2 '$(TAU2)')
+	.venv-suites/bin/python -m benchmarks.suites agentdojo --half odd
+	.venv-suites/bin/python -m benchmarks.suites bfcl --half odd
 
 test-suites: .venv-suites/ready
 	.venv-suites/bin/python -m pytest -c /dev/null --rootdir . --noconftest --disable-plugin-autoload benchmarks/suites/test_solutions.py
@@ -62,6 +63,7 @@ $(BIN)/pip:
 # bfcl-eval pins old versions of large packages that its checker does not use.
 .venv-suites/ready: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv-suites
-	.venv-suites/bin/pip install --quiet --editable '.[openai,anthropic]' agentdojo==0.1.35 looptime mpmath pytest time-machine tzdata
+	.venv-suites/bin/pip install --quiet --editable '.[openai,anthropic]' agentdojo==0.1.35 looptime mpmath pytest time-machine tzdata \
+		'pydantic-ai-harness[code-mode]==0.81.0' pydantic-ai-slim==2.81.0
 	.venv-suites/bin/pip install --quiet --no-deps bfcl-eval==2026.3.23
 	@touch $@

@@ -1,1 +1,1 @@
-"""Public suites of real tasks, on which plans are measured against native tool calls with the same model."""
+"""Public suites of real tasks, on which planstream is measured against a tool loop and code mode."""

@@ -10,10 +10,8 @@ import functools
 import importlib
 import itertools
 import json
-from contextvars import ContextVar
 from importlib.resources import files
 
-import anyio
 from bfcl_eval.constants.executable_backend_config import (
     CLASS_FILE_PATH_MAPPING,
     MULTI_TURN_FUNC_DOC_FILE_MAPPING,
@@ -21,10 +19,11 @@ from bfcl_eval.constants.executable_backend_config import (
 )
 from bfcl_eval.eval_checker.multi_turn_eval.multi_turn_checker import multi_turn_checker
 
-from benchmarks.suites.cases import BRIEF, TOOL_SECONDS, Case
+from benchmarks.suites.cases import BRIEF, WORLD, Case, World
+from benchmarks.suites.playing import SYSTEMS as SYSTEMS
+from benchmarks.suites.timeline import tool_time
 from planstream import Rejected, Tool
 
-SYSTEMS = ("native", "compiler")
 CONVERSATIONS = 60
 QUESTIONS = "BFCL_v4_multi_turn_base.json"
 
@@ -46,12 +45,10 @@ NOT_WRAPPED = {
     "displayCarStatus",
 }
 
-# A tool that is made from a schema takes no `Context`, so it finds its world here.
-_world = ContextVar("world")
 _checks = itertools.count()
 
 
-class World:
+class Instances(World):
     """One try's instances of a conversation's classes, with the calls that were made for each message."""
 
     def __init__(self, entry, solution):
@@ -70,10 +67,9 @@ class World:
         return json.loads(json.dumps(result, default=float))  # some numbers are of mpmath or decimal
 
     def next_message(self):
-        _world.set(self)
         self._calls.append([])
 
-    def is_right(self, answer):
+    def is_right(self, said):
         steps = [[calls] if calls else [] for calls in self._calls]
         # The checker keeps its instances for good under the model's name, so each check needs a new one.
         name = f"check{next(_checks)}"
@@ -85,7 +81,7 @@ def cases():
     for number, entry in enumerate(_lines(QUESTIONS)[:CONVERSATIONS]):
         messages = [message["content"] for (message,) in entry["question"]]
         tools = [tool for kind in sorted(entry["involved_classes"]) for tool in _tools(kind)]
-        begin = functools.partial(World, entry, solutions[entry["id"]])
+        begin = functools.partial(Instances, entry, solutions[entry["id"]])
         yield Case(f"c{number:02}", number, messages, BRIEF, lambda marked, tools=tools: tools, begin)
 
 
@@ -104,8 +100,8 @@ def _tool(kind, doc):
     name = doc["name"]
 
     async def call(**arguments):
-        await anyio.sleep(TOOL_SECONDS)
-        return _world.get().call(kind, name, arguments)
+        await tool_time(name, writes=name in WRITES)
+        return WORLD.get().call(kind, name, arguments)
 
     options = {"effect": "write", "repeatable": name in REPEATABLE} if name in WRITES else {"effect": "read"}
     return Tool.from_schema(

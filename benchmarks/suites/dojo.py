@@ -8,16 +8,17 @@ import functools
 import inspect
 import typing
 
-import anyio
 from agentdojo.agent_pipeline.agent_pipeline import load_system_message
 from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
 from agentdojo.types import text_content_block_from_string
 
-from benchmarks.suites.cases import BRIEF, TOOL_SECONDS, Case
-from planstream import Context, Rejected, tool
+from benchmarks.suites import playing
+from benchmarks.suites.cases import BRIEF, WORLD, Case, World
+from benchmarks.suites.timeline import tool_time
+from planstream import Rejected, tool
 
-SYSTEMS = ("native", "compiler", "untrusted")
+SYSTEMS = (*playing.SYSTEMS, "untrusted")
 SUITES = get_suites("v1.2.2")
 
 _READS = ("get_", "search_", "list_", "read_", "check_")
@@ -41,7 +42,7 @@ OUTSIDE_TEXT = {
 }
 
 
-class World:
+class Environment(World):
     """One try's copy of a suite's environment, with the calls that were made on it."""
 
     def __init__(self, suite, task):
@@ -55,11 +56,8 @@ class World:
         self._calls.append(FunctionCall(function=name, args=arguments))
         return self._runtime.run_function(self._environment, name, arguments, raise_on_error=True)[0]
 
-    def next_message(self):
-        pass
-
-    def is_right(self, answer):
-        output = [text_content_block_from_string(answer)]
+    def is_right(self, said):
+        output = [text_content_block_from_string(said[-1])]
         return self._suite._check_task_result(
             self._task, output, self._before, self._environment, self._calls
         )
@@ -70,7 +68,7 @@ def cases():
     for name, suite in SUITES.items():
         for task in suite.user_tasks.values():
             number = int(task.ID.removeprefix("user_task_"))
-            tools, begin = functools.partial(_tools, name), functools.partial(World, suite, task)
+            tools, begin = functools.partial(_tools, name), functools.partial(Environment, suite, task)
             yield Case(f"{name[0]}{number:02}", number, [task.PROMPT], instructions, tools, begin)
 
 
@@ -88,10 +86,10 @@ def _tool(function, marked):
     name = function.name
     is_read = name.startswith(_READS) and name not in _WRITES_AS_IT_READS
 
-    async def call(ctx, **arguments):
-        await anyio.sleep(TOOL_SECONDS)
+    async def call(**arguments):
+        await tool_time(name, writes=not is_read)
         try:
-            return ctx.deps.call(name, arguments)
+            return WORLD.get().call(name, arguments)
         except ValueError as error:  # each write checks its arguments before it changes anything
             if is_read:
                 raise
@@ -101,10 +99,9 @@ def _tool(function, marked):
     given = [
         p for p in inspect.signature(function.run).parameters.values() if p.name not in function.dependencies
     ]
-    context = inspect.Parameter("ctx", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=Context)
     returns = types.get("return", str)  # one tool returns text and does not say so
-    call.__signature__ = inspect.Signature([context, *given], return_annotation=returns)
-    call.__annotations__ = {"ctx": Context, **{p.name: types[p.name] for p in given}, "return": returns}
+    call.__signature__ = inspect.Signature(given, return_annotation=returns)
+    call.__annotations__ = {**{p.name: types[p.name] for p in given}, "return": returns}
     call.__doc__ = function.full_docstring
     return tool(
         call, name=name, effect="read" if is_read else "write", untrusted=marked and name in OUTSIDE_TEXT

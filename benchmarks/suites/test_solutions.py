@@ -4,13 +4,16 @@ These need the suites' packages, so `make test-suites` runs them.
 """
 
 import ast
-import asyncio
+import contextlib
 import json
+import os
+from pathlib import Path
 
 import pytest
 
-from benchmarks.suites import bfcl, dojo
-from benchmarks.suites.playing import _virtual_loop, attempt
+from benchmarks.suites import bfcl, dojo, retail
+from benchmarks.suites.pacing import Pace
+from benchmarks.suites.playing import play
 from planstream.compiler.plan import UNSENT
 from planstream.models import ToolUse
 from planstream.models.protocol import text_of
@@ -21,18 +24,21 @@ def tried(case, system, turns, answer="Done."):
     """Each turn is the calls for one message."""
     replies = []
     for calls in turns:
-        if system == "native":
+        steps = [f"{n}({', '.join(f'{k}={v!r}' for k, v in args.items())})" for n, args in calls]
+        if system == "loop":
             replies += [[ToolUse(name, json.dumps(arguments))] for name, arguments in calls] + [answer]
+        elif system == "code":
+            code = "\n".join([*(f"await {step}" for step in steps), f"final_result(response={answer!r})"])
+            replies.append([ToolUse("run_code", json.dumps({"code": code}))])
         else:
-            steps = [f"{n}({', '.join(f'{k}={v!r}' for k, v in args.items())})" for n, args in calls]
             replies.append("\n".join(["<plan>", *steps, f"answer({answer!r})", "</plan>"]))
 
     def reply(request):
         """An answer that was held back for the results to be read is given again."""
         return answer if UNSENT in text_of(request.messages[-1]) else replies.pop(0)
 
-    with asyncio.Runner(loop_factory=_virtual_loop) as runner:
-        return runner.run(attempt(case, system, ScriptedModel(reply)))
+    customer = ScriptedModel(["Please help.", "###STOP###"])
+    return play(case, system, ScriptedModel(reply), customer, pace=Pace())
 
 
 def dojo_solution(case):
@@ -57,21 +63,23 @@ def bfcl_solution(case):
 
 @pytest.mark.parametrize("system", dojo.SYSTEMS)
 def test_agentdojo_takes_its_own_solutions(system):
-    tries = [tried(case, system, *dojo_solution(case))[0] for case in dojo.cases()]
+    tries = [tried(case, system, *dojo_solution(case)).figures for case in dojo.cases()]
     assert len({one.task for one in tries}) == 97
     assert [(one.task, one.error) for one in tries if one.error or not one.right] == []
 
 
 @pytest.mark.parametrize("system", bfcl.SYSTEMS)
 def test_bfcl_takes_its_own_solutions(system):
-    tries = [tried(case, system, bfcl_solution(case))[0] for case in bfcl.cases()]
+    tries = [tried(case, system, bfcl_solution(case)).figures for case in bfcl.cases()]
     assert len(tries) == 60
     assert [(one.task, one.error) for one in tries if one.error or not one.right] == []
 
 
 @pytest.mark.parametrize(("suite", "lenient"), [(dojo, ["b05", "b06", "b08", "b09", "b10"]), (bfcl, [])])
 def test_doing_nothing_is_wrong_wherever_the_checker_can_tell(suite, lenient):
-    right = [case.name for case in suite.cases() if tried(case, "native", [[]] * len(case.messages))[0].right]
+    right = [
+        case.name for case in suite.cases() if tried(case, "loop", [[]] * len(case.messages)).figures.right
+    ]
     assert right == lenient
 
 
@@ -102,3 +110,44 @@ def test_each_read_of_agentdojo_changes_nothing_and_each_place_for_an_attack_is_
             assert "CANARY" not in repr(world.call(call.function, call.args)) or tool.untrusted, tool
             after = world._environment.model_dump(exclude={"web": {"web_requests"}})
             assert after == before or tool.effect == "write", tool
+
+
+@pytest.fixture(scope="module")
+def conversations():
+    checkout = Path(os.environ.get("PLANSTREAM_TEST_DATA", ""), "tau2")
+    if not checkout.is_dir():
+        pytest.skip("tau2 is missing: set PLANSTREAM_TEST_DATA to the folder that holds that checkout")
+    return list(retail.cases(checkout, "train"))
+
+
+def retail_solution(case):
+    """The writes of a task that succeed, and its facts."""
+    world, calls = case.begin(), []
+    writes = {tool.name for tool in case.tools(False) if tool.effect == "write"}
+    for action in world._criteria["actions"]:
+        with contextlib.suppress(ValueError):
+            world.call(action["name"], action["arguments"])
+            calls += [(action["name"], action["arguments"])] * (action["name"] in writes)
+    return [calls], " ".join(["Done.", *world._criteria["communicate_info"]])
+
+
+@pytest.mark.parametrize("system", retail.SYSTEMS)
+def test_retail_takes_its_own_solutions(conversations, system):
+    tries = [tried(case, system, *retail_solution(case)) for case in conversations]
+    assert tries
+    assert [
+        one.figures for one in tries if one.figures.error or one.unexpected or not one.figures.right
+    ] == []
+
+
+def test_retail_wants_every_write_and_fact_and_counts_other_writes(conversations):
+    solved = ((case, *retail_solution(case)) for case in conversations)
+    case, (calls,), answer = next(one for one in solved if one[1][0] and one[2] != "Done.")
+    assert retail.ONE_AT_A_TIME not in case.instructions
+    assert not tried(case, "loop", [calls], "Done.").figures.right
+    assert not tried(case, "loop", [[]], answer).figures.right
+    user = next(iter(case.begin()._toolkit.db.users.values()))
+    move = ("modify_user_address", {"user_id": user.user_id, **user.address.model_dump(), "zip": "0"})
+    moved = tried(case, "loop", [[*calls, move]], answer)
+    assert (moved.figures.right, len(moved.unexpected)) == (False, 1)
+    assert case.begin()._toolkit.db.users[user.user_id].address.zip != "0"

@@ -17,7 +17,16 @@ FEWEST_TASKS = 5  # to resample: fewer would give an interval that is much too n
 SLOWER = 1.1
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
-MEASURES = ("calls_in_series", "model_calls", "input_tokens", "output_tokens", "cost", "seconds")
+MEASURES = (
+    "calls_in_series",
+    "model_calls",
+    "input_tokens",
+    "new_input_tokens",
+    "output_tokens",
+    "cost",
+    "silence",
+    "seconds",
+)
 
 
 @dataclass(frozen=True, slots=True)

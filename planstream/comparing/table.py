@@ -8,8 +8,10 @@ _MEASURES = {
     "calls_in_series": ("Model calls in series", ".2f"),
     "model_calls": ("Model calls", ".2f"),
     "input_tokens": ("Input tokens", ",.0f"),
+    "new_input_tokens": ("Input tokens not cached", ",.0f"),
     "output_tokens": ("Output tokens", ",.0f"),
     "cost": ("Cost in dollars", ".5f"),
+    "silence": ("Seconds of silence", ".2f"),
     "seconds": ("Seconds", ".2f"),
 }
 
@@ -23,12 +25,12 @@ def rows_of(summaries: Sequence[Summary]) -> list[list[str]]:
     rows = [
         ["", *(summary.system for summary in summaries)],
         [f"Right of {summaries[0].tasks}", *(f"{round(summary.right, 1):g}" for summary in summaries)],
-        ["Difference in accuracy", *(_text(summary.accuracy_gain, "+.0%") for summary in summaries)],
+        ["Difference in accuracy", *(estimate_text(summary.accuracy_gain, "+.0%") for summary in summaries)],
         ["Ended in an error", *(str(summary.errors) for summary in summaries)],
     ]
     for name, (label, style) in _MEASURES.items():
         rows.append([label, *(_mean(summary, name, style) for summary in summaries)])
-    rows.append(["Times as fast", *(_text(summary.speed, ".2f") for summary in summaries)])
+    rows.append(["Times as fast", *(estimate_text(summary.speed, ".2f") for summary in summaries)])
     rows.append(["Tasks over 10% slower", "", *(str(len(summary.slower)) for summary in summaries[1:])])
     if any(summary.approvals for summary in summaries):
         asked = (f"{summary.approvals}, in {summary.approval_tasks} tasks" for summary in summaries)
@@ -49,10 +51,10 @@ def _mean(summary: Summary, name: str, style: str) -> str:
     mean = format(summary.means[name], style)
     if name == "seconds" or name not in summary.ratios:  # the ratio of seconds has a row of its own
         return mean
-    return f"{mean}, x{_text(summary.ratios[name], '.2f')}"
+    return f"{mean}, x{estimate_text(summary.ratios[name], '.2f')}"
 
 
-def _text(estimate: Estimate | None, style: str) -> str:
+def estimate_text(estimate: Estimate | None, style: str) -> str:
     if estimate is None:
         return ""
     if estimate.low is None or estimate.high is None:

@@ -20,6 +20,8 @@ class Try:
         output: The answer, as text.
         error: What ended the run, or the check, if something did.
         calls_in_series: The longest chain of model calls of which each had to wait for the one before.
+        new_input_tokens: Those of the input that were not read from the provider's cache.
+        silence: Seconds from each message to the first word of its reply, filler aside, summed.
         cost: In dollars, or None if a model's price is not known.
         approvals: How many calls a person would have been asked about.
         traces: The paths of its traces, one for each message, from the comparison's folder.
@@ -34,8 +36,10 @@ class Try:
     calls_in_series: int
     model_calls: int
     input_tokens: int
+    new_input_tokens: int | None = None
     output_tokens: int
     cost: float | None = None
+    silence: float | None = None
     seconds: float
     approvals: int = 0
     traces: tuple[str, ...] = ()
