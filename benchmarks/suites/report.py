@@ -85,7 +85,11 @@ def save(path, played):
     folder, tries, messages = Folder(path), [], {}
     for system, by_task in played.items():
         for task, (done, *_) in by_task.items():
-            tries.append(replace(done.figures, traces=folder.save_traces(f"{task}-{system}", done.results)))
+            tries.append(
+                replace(
+                    done.figures, traces=folder.save_traces(f"{task}-{system}", done.figures, done.results)
+                )
+            )
             messages[task] = [one.text for one in done.exchanges] or [task]
     Comparison(list(played), messages, tries).save(path)
 

@@ -8,9 +8,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import regex
+
 from planstream.compiler.text import as_json, as_text, jsonable
 
-_NUMBER = re.compile(r"(?<![\w.])[-\u2212]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+# A character that a word goes on with. In these scripts no space parts a word from what follows it.
+_UNSPACED = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTER = rf"(?:(?![{_UNSPACED}])[\p{{L}}\p{{N}}\p{{M}}])"
+_EDGE = rf"(?!(?<={_LETTER}){_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d)"
+_NUMBER = regex.compile(
+    rf"(?<!{_LETTER}_*|\.)([-\u2212](?:[A-Z]{{0,2}}\p{{Sc}})?)?"
+    r"((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?)"
+)
+_VERDICT = re.compile(r"[\W_]*(yes|true|no|false)(?:[\W_]*$|[*_]*[,.!;:]\s)")
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,10})(?:\.\d+)?")
 
 
@@ -39,18 +49,26 @@ class Case:
         return f"<Case {self.name!r:.60}>"
 
     async def is_right(self, output: Any, world: Any) -> bool:
-        if not callable(self.check):
-            return _holds(output, self.check)
-        verdict = self.check(*(output, world)[: self._arguments])
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        return await self.fault(output, world) is None
 
-    def identity(self) -> list[Any]:
-        """What must be the same for an earlier try of this case to count."""
+    async def fault(self, output: Any, world: Any) -> str | None:
+        """Why an answer is wrong, or None if it is right."""
+        if callable(self.check):
+            verdict = self.check(*(output, world)[: self._arguments])
+            verdict = await verdict if inspect.isawaitable(verdict) else verdict
+            return None if verdict else f"The check returned {verdict!r}."
+        parts = self.check if isinstance(self.check, list | tuple) else [self.check]
+        lacking = [as_json(part) for part in parts if not _holds(output, part)]
+        return f"The answer does not give {' or '.join(lacking)}." if lacking else None
+
+    @property
+    def expected(self) -> str:
+        """The check, as text for a report."""
         if not callable(self.check):
-            return [self.messages, as_json(self.check)]
+            return as_json(self.check)
         with suppress(OSError, TypeError):
-            return [self.messages, inspect.getsource(self.check)]
-        return [self.messages, getattr(self.check, "__qualname__", type(self.check).__name__)]
+            return inspect.getsource(self.check).strip()
+        return getattr(self.check, "__qualname__", type(self.check).__name__)
 
 
 def _count_of_arguments(check: Callable[..., Any]) -> int:
@@ -70,15 +88,16 @@ def _is_empty(check: Any) -> bool:
 def _holds(output: Any, expected: Any) -> bool:
     text = as_text(output)
     if isinstance(expected, bool):
-        return text.strip(" .\n").casefold() in (("true", "yes") if expected else ("false", "no"))
+        said = _VERDICT.match(_folded(text))
+        return said is not None and (said[1] in ("yes", "true")) == expected
     if isinstance(expected, int | float):
-        numbers = (float(found.replace(",", "").replace("\u2212", "-")) for found in _NUMBER.findall(text))
+        numbers = ((-1 if sign else 1) * float(size.replace(",", "")) for sign, size in _NUMBER.findall(text))
         return any(math.isclose(number, expected, rel_tol=1e-14) for number in numbers)
     if isinstance(expected, str):
         if _PLAIN_NUMBER.fullmatch(expected.strip()):  # as a spreadsheet's export writes one
             return _holds(output, float(expected))
-        words = r"\s+".join(map(re.escape, _folded(expected).split()))
-        return bool(re.search(rf"(?<![a-z0-9])(?<!\d[.,]){words}(?![a-z0-9]|[.,]\d)", _folded(text)))
+        words = r"\s+".join(map(regex.escape, _folded(expected).split()))
+        return bool(regex.search(_EDGE + words + _EDGE, _folded(text)))
     if isinstance(expected, list | tuple):
         return all(_holds(output, part) for part in expected)
     return bool(jsonable(output) == jsonable(expected))

@@ -3,11 +3,13 @@
 import dataclasses
 import json
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from planstream.comparing.comparison import PAGE
 from planstream.comparing.tries import Try
 from planstream.runs.result import Result
 from planstream.traces.json_lines import append_line, read_lines
@@ -46,9 +48,14 @@ class Folder:
         line = {"version": 1, "key": key, "measured": dataclasses.asdict(measured)}
         append_line(self._tries, json.dumps(line) + "\n")
 
-    def save_traces(self, stem: str, results: Sequence[Result[Any]]) -> tuple[str, ...]:
-        """Returns their paths from this folder."""
+    def save_traces(self, stem: str, measured: Try, results: Sequence[Result[Any]]) -> tuple[str, ...]:
+        """Each page names its system, and links back to the comparison. Returns their paths from here."""
+        system = escape(measured.system)
+        link = f'<a style="color: inherit" href="../{PAGE}">All tries</a>'
+        heading = f"<p>{link} &middot; <b>{system}</b>, try {measured.repeat}</p>"
         paths = tuple(f"traces/{stem}-{number}.html" for number in range(1, len(results) + 1))
         for path, result in zip(paths, results, strict=True):
-            result.save(self._path / path)
+            result.save(file := self._path / path)
+            page = file.read_text("utf-8").replace("<title>", f"<title>{system}: ", 1)
+            file.write_text(page.replace("<header>", f"<header>{heading}", 1), "utf-8", "backslashreplace")
         return paths

@@ -80,11 +80,13 @@ def _try(one: Try, is_slower: bool) -> str:
     figures = [
         f'<b class="{verdict}">{verdict}</b>',
         f"{one.calls_in_series} in series",
+        "" if one.silence is None else f"{one.silence:.2f} s of silence",
         seconds,
         " ".join(links),
     ]
-    error = f'<div class="said wrong">{_text(one.error)}</div>' if one.error else ""
-    said = f'<div class="said">{_text(one.output)}</div>{error}'
+    why = [] if one.right else [one.expected and f"Expected: {one.expected}", one.fault, one.error]
+    said = f'<div class="said">{_text(one.output)}</div>'
+    said += "".join(f'<div class="said wrong">{_text(line)}</div>' for line in why if line)
     return f'<div class="try">{" &middot; ".join(filter(None, figures))}{said}</div>'
 
 

@@ -6,8 +6,6 @@ pays for the first connection, so it is never the baseline's.
 """
 
 import dataclasses
-import hashlib
-import json
 import os
 import sys
 from collections import Counter
@@ -20,6 +18,7 @@ import anyio
 from planstream.agent import Agent
 from planstream.comparing.cases import Case
 from planstream.comparing.comparison import Comparison
+from planstream.comparing.fingerprint import fingerprint
 from planstream.comparing.folder import Folder
 from planstream.comparing.systems import Entrants, System, named
 from planstream.comparing.tries import Try, unanswered
@@ -126,12 +125,14 @@ def _checked(given: Iterable[Case]) -> list[Case]:
 
 
 def _in_turn(cases: Sequence[Case], systems: list[System], repeats: int) -> Iterator[_Due]:
+    codes = {system.name: fingerprint(system.agent, system.factory) for system in systems}
+    checks = {case.name: fingerprint(case.messages, case.check) for case in cases}
     for repeat in range(1, repeats + 1):
         for place, case in enumerate(cases):
             first = (place + repeat) % len(systems)
             for system in systems[first:] + systems[:first]:
-                identity = json.dumps([case.name, case.identity(), system.identity(), repeat])
-                yield _Due(hashlib.sha256(identity.encode()).hexdigest()[:16], case, system, repeat)
+                key = fingerprint(case.name, checks[case.name], system.name, codes[system.name], repeat)
+                yield _Due(key, case, system, repeat)
 
 
 class _Trials:
@@ -143,7 +144,7 @@ class _Trials:
         self._progress = progress
         earlier = folder.earlier_tries() if folder else {}
         self._done = {one.key: earlier[one.key] for one in due if one.key in earlier}
-        self._silences: Counter[str] = Counter()
+        self._outages: Counter[str] = Counter()
 
     async def run(self, concurrency: int) -> list[Try]:
         if self._done:
@@ -165,10 +166,12 @@ class _Trials:
 
     async def _make(self, due: _Due) -> None:
         measured, results = await due.system.attempt(due.case, due.repeat)
-        silence = unanswered(results) if measured.error else None
+        no_reply = unanswered(results) if measured.error else None
         if self._folder:
-            measured = dataclasses.replace(measured, traces=self._folder.save_traces(due.key, results))
-            if not silence:  # or else it is made again when the comparison resumes
+            measured = dataclasses.replace(
+                measured, traces=self._folder.save_traces(due.key, measured, results)
+            )
+            if not no_reply:  # or else it is made again when the comparison resumes
                 self._folder.keep(due.key, measured)
         self._done[due.key] = measured
         verdict = "right" if measured.right else "error" if measured.error else "wrong"
@@ -177,10 +180,10 @@ class _Trials:
             f"{measured.system}: {measured.task!r:.70}"
         )
         name = due.system.name
-        self._silences[name] = self._silences[name] + 1 if isinstance(silence, ModelError) else 0
-        if self._silences[name] >= min(OUTAGE, sum(one.system is due.system for one in self._due)):
+        self._outages[name] = self._outages[name] + 1 if isinstance(no_reply, ModelError) else 0
+        if self._outages[name] >= min(OUTAGE, sum(one.system is due.system for one in self._due)):
             raise ModelError(
-                f"the comparison stopped, because the model of {name!r} gives no reply: {silence}"
+                f"the comparison stopped, because the model of {name!r} gives no reply: {no_reply}"
             )
 
     def _say(self, line: str) -> None:

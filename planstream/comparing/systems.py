@@ -10,9 +10,9 @@ import anyio
 
 from planstream.agent import Agent
 from planstream.comparing.cases import Case
+from planstream.comparing.silence import Stopwatch
 from planstream.comparing.tries import Try, spent_by
 from planstream.compiler.text import as_text
-from planstream.models.protocol import name_of as name_of_model
 from planstream.runs.approval import ApprovalRequest, Approver, Verdict
 from planstream.runs.result import Result
 from planstream.runs.scope import Strategy
@@ -54,13 +54,6 @@ class System:
     agent: Agent[Any]
     factory: Callable[[], Any] | None
 
-    def identity(self) -> list[Any]:
-        """What must be the same for an earlier try of this system to count."""
-        agent = self.agent
-        instructions = agent.instructions if isinstance(agent.instructions, str) else None
-        models = [name_of_model(model) for model in getattr(agent.model, "fallbacks", [agent.model])]
-        return [self.name, name_of(agent._strategy), models, instructions, list(agent._catalog.tools)]
-
     async def shared_writes(self) -> list[str]:
         """The tools with which one try could change what the next finds. Servers are started to ask them."""
         if self.factory:
@@ -74,13 +67,17 @@ class System:
         agent, world = await self._fresh()
         agent._approve = agent._approve and _counting(agent._approve, asked)
         results: list[Result[Any]] = []
-        output, error = None, None
+        watches: list[Stopwatch] = []
+        output, error, fault = None, None, None
         async with agent:  # so that connecting to its servers is not timed
             speaker = agent.chat() if len(case.messages) > 1 else agent
             began = anyio.current_time()
             try:
                 for message in case.messages:
-                    results.append(await speaker.run(message, deps=world))
+                    watches.append(Stopwatch())
+                    async with speaker.stream(message, deps=world) as run:
+                        await watches[-1].follow(run)
+                    results.append(run.result)
                     output = results[-1].output
             except PlanstreamError as failure:
                 output, error = None, f"{type(failure).__name__}: {describe(failure)}"
@@ -88,9 +85,9 @@ class System:
                     results.append(failure.result)
             seconds = anyio.current_time() - began
         try:
-            right = error is None and await case.is_right(output, world)
+            fault = None if error else await case.fault(output, world)
         except Exception as failure:
-            right, error = False, f"the check raised {describe(failure)}"
+            error = f"the check raised {describe(failure)}"
         redactor = Redactor()
         for result in results:
             learn_from(result._trace(), redactor)
@@ -98,9 +95,12 @@ class System:
             task=case.name,
             system=self.name,
             repeat=repeat,
-            right=right,
+            right=not (error or fault),
+            expected=redactor.hide(case.expected),
+            fault=redactor.hide(fault),
             output="" if output is None else as_text(redactor.hide(strict(output))),
             error=redactor.hide(error),
+            silence=sum(watch.silence for watch in watches),
             seconds=seconds,
             approvals=len(asked) + sum(len(result.pending) for result in results),
             **spent_by(results),

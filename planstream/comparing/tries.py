@@ -18,6 +18,8 @@ class Try:
     Attributes:
         repeat: Which of that system's tries at the task this is, from 1.
         output: The answer, as text.
+        expected: The task's check, as text.
+        fault: Why the check failed the answer, if it did.
         error: What ended the run, or the check, if something did.
         calls_in_series: The longest chain of model calls of which each had to wait for the one before.
         new_input_tokens: Those of the input that were not read from the provider's cache.
@@ -32,6 +34,8 @@ class Try:
     repeat: int = 1
     right: bool
     output: str = ""
+    expected: str = ""
+    fault: str | None = None
     error: str | None = None
     calls_in_series: int
     model_calls: int
@@ -54,6 +58,7 @@ def spent_by(results: Sequence[Result[Any]]) -> dict[str, Any]:
         "calls_in_series": sum(map(calls_in_series, results)),
         "model_calls": usage.model_calls,
         "input_tokens": usage.input_tokens,
+        "new_input_tokens": usage.input_tokens - usage.cached_tokens,
         "output_tokens": usage.output_tokens,
         "cost": usage.cost,
     }

@@ -1,3 +1,4 @@
+import html
 import json
 import shutil
 from pathlib import Path
@@ -7,8 +8,11 @@ import pytest
 
 import planstream.workers.contracts.json_schema  # noqa: F401 (or `extract` imports it on a thread)
 from planstream import Agent, Case, Limits, ModelError, compare, tool
+from planstream.comparing.fingerprint import fingerprint
+from planstream.comparing.folder import Folder
 from planstream.comparing.tries import calls_in_series
 from planstream.models import ToolUse
+from planstream.strategies import Compiler
 from planstream.strategies.names import STRATEGIES
 from planstream.testing import ScriptedModel
 
@@ -100,13 +104,85 @@ def test_it_resumes_after_a_cancellation_and_repeats_only_what_changed(virtually
     assert len(model.requests) == 6
 
 
-def test_the_first_format_still_resumes(virtually, tmp_path):
+def test_the_first_format_is_read_and_its_tries_of_unknown_code_are_made_again(virtually, tmp_path):
     shutil.copy(Path(__file__).with_name("tries-1.jsonl"), tmp_path / "tries.jsonl")
-    comparison = virtually(lambda: compare([Case("Add 1", 1)], **options(ScriptedModel([]), out=tmp_path)))
-    assert [(one.system, one.output) for one in comparison.tries] == [
-        ("native", "It is 1."),
-        ("compiler", "1"),
-    ]
+    assert [one.output for one in Folder(tmp_path).earlier_tries().values()] == ["It is 1.", "1"]
+    model = ScriptedModel(reply)
+    virtually(lambda: compare([Case("Add 1", 1)], **options(model, out=tmp_path)))
+    assert len(model.requests) == 3
+
+
+SHOP = """
+import functools
+from pydantic import BaseModel
+PRICES = {"mug": 1}
+@functools.cache
+def rate(): return 2
+def price(item: str, extra: int = 3) -> int: return PRICES[item] * rate() + extra + 4
+class Shop:
+    def __init__(self): self.tools = [tool(price, effect="read", retries=5)]
+    @property
+    def size(self): return 6
+class Reply(BaseModel):
+    text: str
+limit = 7
+agent = Agent(model, [Agent(model, Shop().tools, instructions="8").as_tool()], strategy=Compiler(max_tools=9))
+check = lambda answer: Reply(answer) < limit
+"""
+
+
+@pytest.mark.parametrize("digit", "123456789")
+def test_a_change_of_code_data_or_options_is_another_thing_to_measure(digit):
+    def of(source):
+        names = {"__name__": "shop", "tool": tool, "Agent": Agent, "Compiler": Compiler}
+        exec(source, names := names | {"model": ScriptedModel([])})
+        return fingerprint(names["Shop"], names["agent"], names["check"])
+
+    assert of(SHOP) == of(f"# moved down\n{SHOP}") != of(SHOP.replace(digit, "10"))
+
+
+def test_a_changed_tool_is_measured_again_and_an_unmarked_one_is_not_shared(virtually, tmp_path):
+    async def before() -> int:
+        return 1
+
+    async def after() -> int:
+        return 2
+
+    def scores(get):
+        systems = {name: Agent(ScriptedModel(["<plan>answer(get())</plan>"]), [get]) for name in "ab"}
+        comparison = virtually(lambda: compare([Case("Get it", 1)], systems, out=tmp_path, progress=False))
+        return [one.right for one in comparison.tries]
+
+    assert scores(tool(before, name="get", effect="read")) == [True, True]
+    assert scores(tool(after, name="get", effect="read")) == [False, False]
+    with pytest.raises(ValueError, match="can write"):
+        scores(tool(after, name="get"))
+
+
+def test_silence_is_summed_over_a_conversation_and_filler_does_not_end_it(virtually):
+    add = ["Let me see.", ToolUse("add", '{"n": 1}')]
+    replies = {
+        "native": [add, "The sum " * 5, "Any time" * 5],
+        "compiler": ["So.<plan>join(add(1))</plan>", *["So it is" * 5] * 2],
+    }
+    systems = {
+        name: Agent(ScriptedModel(said, first_token=2, tokens_per_second=1), strategy=name, approve=yes)
+        for name, said in replies.items()
+    }
+    comparison = virtually(lambda: compare([Case(["Add", "Thanks"], 1)], systems, tools=Till, progress=False))
+    assert [one.seconds - one.silence for one in comparison.tries] == pytest.approx([18, 18])
+    assert "Seconds of silence" in repr(comparison)
+
+
+def test_a_wrong_try_says_why_and_its_trace_names_its_system(virtually, tmp_path):
+    systems = {name: Agent(ScriptedModel(lambda request: "JPY")) for name in ("<a>", "b")}
+    given = [Case("Which?", ["JPY", "CHF"]), Case("Empty?", lambda answer: answer == "")]
+    comparison = virtually(lambda: compare(given, systems, out=tmp_path, progress=False))
+    page = html.unescape((tmp_path / "comparison.html").read_text())
+    for shown in ('Expected: ["JPY", "CHF"]', 'does not give "CHF".', 'answer == ""', "returned False"):
+        assert shown in page
+    trace = (tmp_path / comparison.tries[0].traces[0]).read_text()
+    assert 'href="../comparison.html">All tries</a> &middot; <b>&lt;a&gt;</b>' in trace
 
 
 def test_an_outage_stops_it_and_is_not_kept(virtually, tmp_path):
@@ -173,6 +249,23 @@ def test_any_strategy_can_be_measured(virtually, strategy):
         ("Agent 7", "007", False),
         ("JPY only", ["JPY", "CHF"], False),
         ("No.", False, True),
+        ("**Yes**", True, True),
+        ("Yes! It is.", True, True),
+        ("No one knows", False, False),
+        ("一共是42个", 42, True),
+        ("合計は42円です", "42", True),
+        ("The total is __42__.", 42, True),
+        ("See order_42", 42, False),
+        ("It is -$5.00.", -5, True),
+        ("It is \u2212€5", 5, False),
+        ("From $3-$5", 5, True),
+        ("Иванов", "Иван", False),
+        ("It is Perú.", "Per", False),
+        ("It is _Perú_.", "PERÚ", True),
+        ("भारतीय", "भारत", False),
+        ("JR東京駅です", "東京", True),
+        ("서울입니다", "서울", True),
+        ("Use v1.5", "v1", False),
         ({"a": (1, 2)}, {"a": [1, 2]}, True),
     ],
 )

@@ -193,3 +193,23 @@ def test_ahead_of_a_message_a_peer_runs_its_model_and_no_tool(system):
     assert ahead.tool_calls[0].began == pytest.approx(ahead.sent)
     assert ahead.silence == pytest.approx(plain.silence - plain.tool_calls[0].began, abs=1e-3)
     assert len(models[0].requests) == len(models[1].requests)
+
+
+@pytest.mark.parametrize(
+    ("system", "mistake"),
+    [
+        ("loop", [ToolUse("note", "{broken"), ToolUse("nothing", "{}")]),
+        ("code", [ToolUse("run_code", "{broken")]),
+        ("code", [code("await pay(amount=1 // 0)")]),
+        ("compiler", "<plan>\nnothing()\njoin()\n</plan>"),
+    ],
+)
+def test_a_conversation_goes_on_after_a_message_that_failed(system, mistake):
+    def reply(request):
+        return PAID if "Try again" in request.messages[-1]["content"] else mistake
+
+    case = dataclasses.replace(CASE, messages=["Pay it", "Try again"])
+    first, second = play(case, system, ScriptedModel(reply), pace=Pace()).exchanges
+    assert first.error
+    assert first.silence == first.ended - first.sent
+    assert (second.error, second.said) == (None, [PAID])
