@@ -44,6 +44,13 @@ def test_it_reports_and_resumes(cli, wire, words):
     assert (json.loads(data)["baseline"], progress, len(wire.requests)) == ("native", "", 2)
 
 
+def test_a_list_of_messages_is_a_conversation_with_its_silence(cli):
+    data = cli("tasks.jsonl --factory fresh.py --json", '{"task": ["Pay", "Pay more"], "expected": 42}')[1]
+    for one in json.loads(data)["tries"]:
+        assert len(one["traces"]) == 2
+        assert 0 < one["silence"] <= one["seconds"]
+
+
 @pytest.mark.parametrize(
     ("words", "tasks", "problem"),
     [
