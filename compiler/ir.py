@@ -67,6 +67,12 @@ class Uses:
     def may_change(self, kin: Kin | None) -> bool:
         return kin is not None and any(changed.root is kin.root for _, changed in self.changes)
 
+    def may_change_items(self, items: Expr) -> bool:
+        """Whether it may change what a loop goes over, which Python sees through a view such as `zip`."""
+        if isinstance(items, Apply) and items.view:
+            return any(map(self.may_change_items, items.operands))
+        return self.may_change(items.kin)
+
 
 @dataclass(slots=True)
 class Const:
@@ -181,6 +187,7 @@ class Invoke:
     variable: str = ""  # the one that it gives, if any
     may_retry: bool = False  # it is in a try or a while, where it could repeat a write that failed
     after: tuple[str, ...] = ()  # variables to wait for without reading them
+    spreads: tuple[str, ...] = ()  # the arguments that followed `**`, each of which is a dict of others
     kin: ClassVar[None] = None
 
 
@@ -191,6 +198,16 @@ class Let:
     name: str
     value: Expr
     body: Expr
+    shape: Shape
+    kin: Kin | None
+
+
+@dataclass(slots=True)
+class Named:
+    """A `name := value` expression."""
+
+    name: str
+    value: Expr
     shape: Shape
     kin: Kin | None
 
@@ -260,7 +277,20 @@ class Each:
 
 
 Expr: TypeAlias = (
-    Const | Var | Apply | Change | Keep | Collect | Invoke | Clock | Inline | Let | Choose | Attempt | Each
+    Const
+    | Var
+    | Apply
+    | Change
+    | Keep
+    | Collect
+    | Invoke
+    | Clock
+    | Inline
+    | Let
+    | Named
+    | Choose
+    | Attempt
+    | Each
 )
 Target: TypeAlias = str | Unpack | Store
 

@@ -98,6 +98,12 @@ class Callee(Generic[P, R]):
         """The JSON Schema of the arguments that a model may pass."""
         return self.contract.parameters
 
+    def takes(self, name: str) -> bool:
+        """Whether it may be given an argument of this name."""
+        schema = self.parameters
+        is_open = schema.get("additionalProperties", not schema["properties"] and "required" not in schema)
+        return name in schema["properties"] or bool(is_open)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 

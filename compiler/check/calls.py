@@ -10,6 +10,7 @@ import builtins
 import functools
 import itertools
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from planstream.compiler.check.symbols import OwnFunction
 from planstream.compiler.compute import fields, operators
 from planstream.compiler.compute.copies import unshared
 from planstream.compiler.compute.errors import RAISABLE
+from planstream.compiler.compute.functions import keyword_arguments
 from planstream.compiler.ir import Attempt, Const, Expr, Invoke, Keep
 from planstream.compiler.read.syntax import dotted_name
 from planstream.compiler.shapes import ANY, Shape, field_shape, list_of, shape_of_schema
@@ -125,6 +127,7 @@ def _call_with_spread(
     free = list(itertools.takewhile(lambda parameter: parameter not in named, parameters))
     least = max((i + 1 for i, p in enumerate(free) if p in tool.parameters.get("required", ())), default=0)
     del free[least + MAX_SPREAD :]
+    least = 0 if None in named else least  # a `**` may give any of them
     listed = ast.copy_location(ast.List(node.args), node)
     bounds = const(least), const(len(free))
     counted = checks.apply(node, operators.count_arguments, checks.check(listed), *bounds, access=kin.COPY)
@@ -153,13 +156,20 @@ def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | 
     symbols = checks.symbols
     arguments: dict[str, Expr] = {}
     sources = _bind_arguments(checks, node, tool)
+    spreads: dict[str, Shape] = {}
     for parameter, source in sources.items():
+        if isinstance(source, ast.keyword):
+            spreads[parameter] = (mapping := checks.check(source.value)).shape
+            arguments[parameter] = checks.apply(source.value, keyword_arguments, mapping, access=kin.COPY)
+            continue
         value = arguments[parameter] = checks.iterable(source)
         if isinstance(value, Const):
             try:
                 tool.contract.check_argument(parameter, value.value)
             except Misfit as misfit:
                 raise symbols.where(source).error(f"{tool.refusal(misfit)}.") from None
+    if spreads:
+        _check_spreads(tool, sources.keys() - spreads.keys(), list(spreads.values()), symbols.where(node))
     text = ""
     if tool.effect == "write":
         symbols.uses.writes.add(None if tool.resource_arguments else tool.resource)
@@ -183,40 +193,60 @@ def _invocation(checks: Expressions, node: ast.Call, tool: AnyTool, name: str | 
         _INCIDENTAL.sub("", text) if text and is_python else "",
         name if name and is_python and name != "_" else "",
         symbols.may_retry,
+        spreads=tuple(spreads),
     )
 
 
-def _bind_arguments(checks: Expressions, node: ast.Call, tool: AnyTool) -> dict[str, ast.expr]:
-    where, schema = checks.symbols.where, tool.parameters
-    parameters = schema["properties"]
+def _bind_arguments(checks: Expressions, node: ast.Call, tool: AnyTool) -> dict[str, ast.expr | ast.keyword]:
+    """The source of each argument. A `**` whose keys are not written out is kept whole, as `**0`."""
+    where, parameters = checks.symbols.where, tool.parameters["properties"]
     if len(node.args) > len(parameters):
         takes = f"only these arguments: {', '.join(parameters)}" if parameters else "no arguments"
         raise where(node.args[len(parameters)]).error(f"{tool.name}() takes {takes}.")
-    bound = dict(zip(parameters, node.args))  # noqa: B905, as the keyword would double its cost
+    bound: dict[str, ast.expr | ast.keyword] = dict(zip(parameters, node.args))  # noqa: B905, for its cost
+    is_whole = True
     for keyword in node.keywords:
-        for key, value in [(keyword.arg, keyword.value)] if keyword.arg else _spread(checks, keyword):
-            if key in bound:
-                raise where(keyword).error(f"{tool.name}() is given {key!r} twice.")
-            if key not in parameters and not schema.get(
-                "additionalProperties", not parameters and "required" not in schema
-            ):
-                hint = suggest(key, parameters, "arguments")
-                raise where(keyword).error(f"{tool.name}() has no argument {key!r}. {hint}")
+        if (named := [(keyword.arg, keyword.value)] if keyword.arg else _written_out(keyword.value)) is None:
+            bound[f"**{len(bound)}"], is_whole = keyword, False
+        for key, value in named or ():
+            _check_name(tool, key, bound, where(keyword))
             bound[key] = value
-    for required in schema.get("required", ()):
-        if required not in bound:
-            raise where(node).error(f"{tool.name}() needs the argument {required!r}.")
+    if is_whole:
+        _check_required(tool, bound, where(node))
     return bound
 
 
-def _spread(checks: Expressions, keyword: ast.keyword) -> list[tuple[str, ast.expr]]:
-    if isinstance(keyword.value, ast.Dict):
-        keys = [
-            k.value for k in keyword.value.keys if isinstance(k, ast.Constant) and isinstance(k.value, str)
-        ]
-        if len(keys) == len(keyword.value.values):
-            return list(zip(keys, keyword.value.values, strict=True))
-    raise checks.symbols.where(keyword).error("a plan cannot pass **arguments. Write each one out.")
+def _check_name(tool: AnyTool, key: str, given: Collection[str], where: Where) -> None:
+    if key in given:
+        raise where.error(f"{tool.name}() is given {key!r} twice.")
+    if not tool.takes(key):
+        hint = suggest(key, tool.parameters["properties"], "arguments")
+        raise where.error(f"{tool.name}() has no argument {key!r}. {hint}")
+
+
+def _check_required(tool: AnyTool, given: Collection[str], where: Where) -> None:
+    for required in tool.parameters.get("required", ()):
+        if required not in given:
+            raise where.error(f"{tool.name}() needs the argument {required!r}.")
+
+
+def _written_out(mapping: ast.expr) -> list[tuple[str, ast.expr]] | None:
+    if not isinstance(mapping, ast.Dict):
+        return None
+    keys = [key.value for key in mapping.keys if isinstance(key, ast.Constant) and isinstance(key.value, str)]
+    return list(zip(keys, mapping.values, strict=True)) if len(set(keys)) == len(mapping.values) else None
+
+
+def _check_spreads(tool: AnyTool, named: set[str], shapes: list[Shape], where: Where) -> None:
+    """As far as the fields of each dict are known. The call checks the rest when it has them."""
+    for shape in shapes:
+        if shape.kind not in ("object", "defaultdict", "any"):
+            raise where.error("only a dict or a record can follow **.")
+        for key in shape.fields or ():
+            _check_name(tool, key, named, where)
+            named.add(key)
+    if all(shape.fields is not None for shape in shapes):
+        _check_required(tool, named, where)
 
 
 def _narrowed(checks: Expressions, node: ast.expr) -> Expr:
@@ -288,6 +318,8 @@ def _attempt(checks: Expressions, node: ast.Call, name: str | None) -> Expr:
         body = checks.check(arguments[0], name)
     with symbols.recording() as uses:
         default = checks.check(arguments[1])
+    if tried.assigned or uses.assigned:
+        raise where.error("attempt() cannot hold :=. Put that outside: (x := attempt(...)).")
     if tried.ends:
         raise where.error("attempt() cannot hold a function that ends the plan. Have it return the value.")
     # A default of None or [] is there to be tested for or looped over, and adds no fields.

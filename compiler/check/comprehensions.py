@@ -6,7 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from planstream.compiler import ir, kin
-from planstream.compiler.check.targets import assign_to, names_in
+from planstream.compiler.check.targets import assign_to, named_in, names_in
 from planstream.compiler.shapes import list_of
 
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ def check_comprehension(
     symbols, where = checks.symbols, checks.symbols.where(node)
     first = checks.iterable(loops[0].iter)
     scope, variables, clauses = dict(symbols.scope), list[str](), []
+    for own in named_in(node) if lazy else ():  # all its items are computed, and Python may stop sooner
+        scope[own] = symbols.temporary(own)
+        variables.append(scope[own])
     with symbols.recording() as uses, symbols.locals(scope, variables, keeps_names=True):
         for loop in loops:
             source = first if loop is loops[0] else checks.iterable(loop.iter)
@@ -41,12 +44,6 @@ def check_comprehension(
         raise where.error(
             "any(), all() and next() stop early, so they cannot hold a write or a change. Use a for loop."
         )
-    if any(clause.target is not None and _goes_over_changed(clause.value, uses) for clause in clauses):
+    if any(clause.target is not None and uses.may_change_items(clause.value) for clause in clauses):
         raise where.error("this may change what it goes over. Go over a copy: list(...).")
     return ir.Each(clauses, value, lazy, uses, where, list_of(value.shape), kin.holding(value.kin))
-
-
-def _goes_over_changed(items: ir.Expr, uses: ir.Uses) -> bool:
-    if isinstance(items, ir.Apply) and items.view:
-        return any(_goes_over_changed(operand, uses) for operand in items.operands)
-    return uses.may_change(items.kin)

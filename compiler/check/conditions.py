@@ -106,6 +106,9 @@ class _Flow:
         return found
 
     def follow(self, statement: ast.stmt, *, is_certain: bool) -> None:
+        for node in own_nodes(statement):
+            if isinstance(node, ast.NamedExpr):
+                (self.names.add if self.reaches(node.value) else self.names.discard)(node.target.id)
         match statement:
             case ast.Assign(targets, value) if not self.reaches(value):
                 self.names -= {t.id for t in targets if isinstance(t, ast.Name) and is_certain}

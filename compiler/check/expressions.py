@@ -14,7 +14,7 @@ from planstream.compiler.check.symbols import Symbols
 from planstream.compiler.compute import operators
 from planstream.compiler.compute.functions import BUILTINS, class_name
 from planstream.compiler.compute.modules import CONSTANTS, MODULES
-from planstream.compiler.ir import Apply, Block, Choose, Const, Each, Expr, Let, Var
+from planstream.compiler.ir import Apply, Block, Choose, Const, Each, Expr, Let, Named, Var
 from planstream.compiler.read.syntax import Syntax, dotted_name
 from planstream.compiler.shapes import ANY, BOOLEAN, NUMBER, STRING, Shape, either, field_shape, list_of
 from planstream.compiler.source import suggest
@@ -24,7 +24,6 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "__name__": "__main__"
 _REFUSED: dict[type, str] = {
     ast.Lambda: "a lambda can only be given a name, be a key=, or be passed to map() or filter().",
     ast.GeneratorExp: "a generator can only be passed straight to a function. Use [...] here.",
-    ast.NamedExpr: "a plan has no := operator. Assign on a line of its own.",
     ast.Starred: "a plan cannot pass *arguments here. Write each one out.",
 }
 _ACCESS: dict[type, kin.Access] = {
@@ -105,7 +104,9 @@ class Expressions:
     def keywords(self, keywords: list[ast.keyword]) -> tuple[list[str], list[Expr]]:
         for keyword in keywords:
             if keyword.arg is None:
-                raise self.symbols.where(keyword).error("a plan cannot pass **arguments. Write each one out.")
+                raise self.symbols.where(keyword).error(
+                    "a plan cannot pass **arguments here. Write each one out."
+                )
         return [keyword.arg or "" for keyword in keywords], [self.check(k.value) for k in keywords]
 
     def is_builtin(self, name: str, among: Collection[str]) -> bool:
@@ -326,6 +327,12 @@ class Expressions:
 
         return self.let(left, lambda first: self.let(right, lambda middle: chain(first, middle)))
 
+    def _named(self, node: ast.NamedExpr, name: str | None) -> Expr:
+        value, variable = self.check(node.value, node.target.id), self.variable_to_assign(node.target)
+        return Named(
+            variable, value, value.shape, self.symbols.assign_midway(variable, value.shape, value.kin)
+        )
+
     def _await(self, node: ast.Await, name: str | None) -> Expr:
         return self.check(node.value, name)
 
@@ -346,6 +353,7 @@ _RULES: dict[type, Callable[[Expressions, Any, str | None], Expr]] = {
     ast.List: Expressions._sequence,
     ast.ListComp: Expressions._list_comprehension,
     ast.Name: Expressions._name,
+    ast.NamedExpr: Expressions._named,
     ast.Set: Expressions._sequence,
     ast.SetComp: Expressions._set_comprehension,
     ast.Subscript: Expressions._subscript,

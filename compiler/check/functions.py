@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from planstream.compiler import ir, kin
 from planstream.compiler.check.literals import const
 from planstream.compiler.check.symbols import OwnFunction
+from planstream.compiler.check.targets import named_in
 from planstream.compiler.compute import operators
 from planstream.compiler.shapes import ANY, either
 from planstream.compiler.source import Line, Where
@@ -173,3 +174,5 @@ def _local_names(function: FunctionNode) -> Iterator[str]:
                 continue
         if not isinstance(node, _OWN_SCOPE):
             nodes += ast.iter_child_nodes(node)
+        else:
+            yield from named_in(node)

@@ -16,6 +16,7 @@ from planstream.compiler.check import changes, names
 from planstream.compiler.check.classes import class_names
 from planstream.compiler.check.literals import const
 from planstream.compiler.check.scans import scanned
+from planstream.compiler.check.targets import named_in
 from planstream.compiler.compute import modules
 from planstream.compiler.compute.changes import CHANGES, Default, default_dict
 from planstream.compiler.compute.errors import RAISABLE
@@ -41,7 +42,7 @@ NAMES = sorted([*BUILTINS, *LAZY, "isinstance"])
 
 _SHAPES = {"len": INTEGER, "int": INTEGER, "str": STRING}
 _EMPTY: dict[str, object] = {"list": [], "dict": {}, "set": set(), "int": 0, "float": 0.0, "str": ""}
-_METHOD_FIXES = {"format": "Use an f-string."}
+_METHOD_FIXES = {"format_map": "Use format(**values)."}
 
 
 def _applied(
@@ -54,7 +55,9 @@ def _applied(
         access = kin.Access(access.depth + 1, kin.ANYTHING.gives)
     else:
         operands = [checks.iterable(argument) for argument in node.args]
-    keywords, options = checks.keywords(node.keywords)
+    keywords, options = [k.arg or "" for k in node.keywords], [checks.check(k.value) for k in node.keywords]
+    if not all(keywords):
+        access, view = kin.Access(min(access.depth + 1, kin.DEEP), kin.ANYTHING.gives), 0
     operation = with_keywords(operation, keywords)
     result = checks.apply(node, operation, *leading, *operands, *options, shape=shape, access=access)
     result.view = view
@@ -117,6 +120,8 @@ def _keyed(checks: Expressions, node: ast.Call, function: str, key: ast.keyword)
     match key.value:
         case ast.Lambda(ast.arguments(args=[parameter], defaults=[], posonlyargs=[], kwonlyargs=[]), body):
             variable = ast.Name(parameter.arg)
+            if any(named_in(body)):
+                raise checks.symbols.where(key).error("this lambda cannot use :=. Define a function.")
         case ast.Name() | ast.Attribute():
             body = ast.Call(key.value, [variable], [])
         case _:

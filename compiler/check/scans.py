@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from planstream.compiler import ir
 from planstream.compiler.check import functions
 from planstream.compiler.check.symbols import OwnFunction
+from planstream.compiler.check.targets import named_in
 from planstream.compiler.read.syntax import dotted_name
 from planstream.workers.tool import AnyTool
 
@@ -28,6 +29,10 @@ def scanned(checks: Expressions, scanner: str, generator: ast.GeneratorExp) -> i
                 f"{scanner}() stops early, so it cannot go over a generator, map() or filter() that holds a "
                 "write. Use a for loop."
             )
+    if taken := next(filter(checks.symbols.is_variable, named_in(generator)), None):
+        raise checks.symbols.where(generator).error(
+            f"a name that := assigns inside {scanner}() is its own, and {taken!r} is taken. Use a loop."
+        )
     writes = list(_writes_in(checks, generator, set()))
     if not (writes and all(tool.is_unmarked for tool in writes)):
         return checks.comprehension(generator, generator.elt, generator.generators, None, lazy=True)

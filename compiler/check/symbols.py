@@ -143,6 +143,14 @@ class Symbols:
             self.definitions.pop(variable, None)
             self.meanings.pop(variable, None)
 
+    def assign_midway(self, variable: str, shape: Shape, kin: Kin | None) -> Kin:
+        """For `:=`, in a part of an expression that may not be evaluated, or may be many times."""
+        (own := self.kinship.of(variable)).unite(kin)
+        self.assign(variable, either(shape, self.shapes.get(variable, shape)), own)
+        self.uses.assigned.add(variable)
+        self.uses.rebound.add(variable)
+        return own
+
     def define(self, name: str, meaning: OwnFunction | str) -> None:
         variable = self.resolve(name)
         self.shapes.pop(variable, None)
@@ -209,7 +217,8 @@ class Symbols:
         They are left out of what the block is said to use, but for its reads if it `keeps_names`.
         """
         outer_scope, outer_uses, regions = self.scope, self.uses, self._regions
-        self.scope, self.uses, self._regions = scope, Uses(), [_Region(outer_uses, 0)]
+        inner = _Region(outer_uses, 0)
+        self.scope, self.uses, self._regions = scope, Uses(), [inner]
         try:
             yield
         finally:
@@ -217,7 +226,10 @@ class Symbols:
             self.scope, self.uses, self._regions = outer_scope, outer_uses, regions
             for variable in own:
                 self.shapes.pop(variable, None)
-            uses.assigned, uses.rebound, uses.exits = set(), set(), set()
+            uses.assigned = uses.assigned - own if keeps_names else set()
+            uses.rebound, uses.exits = uses.rebound & uses.assigned, set()
+            for variable in uses.assigned if regions else ():  # by `:=` in a comprehension
+                regions[-1].before.setdefault(variable, inner.before.get(variable))
             if not keeps_names:
                 uses.names -= own
                 uses.narrowed -= own

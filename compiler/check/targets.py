@@ -49,3 +49,13 @@ def names_in(target: ast.expr) -> Iterator[str]:
                 parts.append(part)
             case ast.Tuple(inner) | ast.List(inner):
                 parts += inner
+
+
+def named_in(code: ast.AST) -> Iterator[str]:
+    """The names that `:=` assigns in an expression, outside its lambdas."""
+    parts = [code]
+    while parts:
+        if isinstance(part := parts.pop(), ast.NamedExpr):
+            yield part.target.id
+        if not isinstance(part, ast.Lambda):
+            parts += ast.iter_child_nodes(part)

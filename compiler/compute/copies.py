@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from planstream.compiler.compute import fields
+from planstream.compiler.compute.cost import PER_COPY, Cost
 from planstream.workers.isolation import IMMUTABLE
 
 CONTAINERS = (list, dict, set)
@@ -72,3 +73,12 @@ def unshared(value: Any, seen: set[int] | None = None) -> Any:
         return fresh(value)
     except RecursionError:
         return value
+
+
+def frozen(cost: Cost, value: Any, depth: int) -> Any:
+    """A copy of so many levels, since a change may have to be made again after its argument has changed."""
+    if not depth or not isinstance(value, (*CONTAINERS, tuple)):
+        return value
+    cost.spend(len(value) * PER_COPY)
+    below = depth - 1 if isinstance(value, list | tuple) else 0
+    return rebuilt(value, lambda part: frozen(cost, part, below), always=True)

@@ -23,6 +23,7 @@ FEW_KEYS = 250  # so many are quickly put in a table, even if they all collide
 PER_COPY = 8  # an item that Python's own code copies or compares
 PER_VISIT = 100  # an item that we look at
 PER_STEP = 1000  # one expression, in one turn of a loop
+PER_BULK_STEP = 100  # the same, in a long loop that calls no tool
 
 
 class TooCostly(Unsupported):

@@ -189,15 +189,31 @@ BUILTINS: dict[str, Function] = {
 
 
 def with_keywords(function: Operation, names: Sequence[str]) -> Operation:
-    """Lets the last operands of an `Apply` be keyword arguments."""
+    """Lets the last operands of an `Apply` be keyword arguments. One with no name follows `**`."""
     if not names:
         return function
-    split = -len(names)
-    return lambda cost, *values: function(
-        cost, *values[:split], **dict(zip(names, values[split:], strict=True))
-    )
+
+    def operation(cost: Cost, *values: Any) -> Any:
+        options: dict[str, Any] = {}
+        for name, value in zip(names, values[-len(names) :], strict=True):
+            more = {name: value} if name else keyword_arguments(cost, value)
+            if twice := options.keys() & more.keys():
+                raise TypeError(f"got multiple values for keyword argument {min(twice)!r:.80}")
+            options |= more
+        return function(cost, *values[: -len(names)], **options)
+
+    return operation
+
+
+def keyword_arguments(cost: Cost, value: Any) -> dict[str, Any]:
+    """What `**value` passes."""
+    given = fields.as_shown(dict(fields.as_mapping(value)))
+    cost.spend(len(given) * PER_VISIT)
+    if not all(isinstance(name, str) for name in given):
+        raise TypeError("keywords must be strings")
+    return dict(given)
 
 
 def with_spread(function: Operation, leading: int) -> Operation:
     """Lets one operand of an `Apply`, after the `leading` ones, be the list of its further arguments."""
-    return lambda cost, *values, **options: function(cost, *values[:leading], *values[leading], **options)
+    return lambda cost, /, *values, **options: function(cost, *values[:leading], *values[leading], **options)

@@ -12,6 +12,7 @@ from planstream.compiler import kin
 from planstream.compiler.compute import fields
 from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost, weigh
 from planstream.compiler.compute.errors import in_python
+from planstream.compiler.compute.formatting import format_text
 from planstream.compiler.compute.functions import Function
 from planstream.compiler.compute.patterns import SEARCHES, Match, Pattern
 
@@ -70,6 +71,8 @@ def call_method(name: str, cost: Cost, value: Any, /, *arguments: Any, **options
         return SEARCHES[name](cost, value, *arguments, **options)
     if isinstance(value, enum.Enum | uuid.UUID):
         value = fields.as_shown(value)
+    if name == "format" and isinstance(value, str):
+        return format_text(cost, value, *arguments, **options)
     for kind, names in _METHODS_OF:
         if isinstance(value, kind) and name in names:
             if name == "join" and len(arguments) == 1:
@@ -124,5 +127,5 @@ def _pay_for_method(cost: Cost, name: str, value: Any, arguments: tuple[Any, ...
 
 METHODS = {
     name: Function(functools.partial(call_method, name), _ACCESS.get(name, kin.READ), int(name in _VIEWS))
-    for name in sorted({*_DICT_METHODS, *SEARCHES}.union(*(names for _, names in _METHODS_OF)))
+    for name in sorted({*_DICT_METHODS, *SEARCHES, "format"}.union(*(names for _, names in _METHODS_OF)))
 }

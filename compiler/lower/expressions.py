@@ -15,6 +15,7 @@ from planstream.compiler import ir
 from planstream.compiler.compute import operators
 from planstream.compiler.compute.copies import unshared
 from planstream.compiler.compute.functions import Failure
+from planstream.compiler.lower.bulk import BulkComprehension
 from planstream.compiler.lower.operations import Operations
 from planstream.compiler.runtime.clock import Tick
 from planstream.compiler.runtime.frames import Frame, Variables
@@ -61,6 +62,9 @@ class Lowering(Operations):
                 return self._keep(expression, frame)
             case ir.Let():
                 return self._let(expression.name, self.lower(expression.value, frame), expression.body, frame)
+            case ir.Named():
+                frame.assign(expression.name, operand := self.lower(expression.value, frame))
+                return operand
             case ir.Choose():
                 return self._choice(expression, frame)
             case ir.Attempt():
@@ -84,7 +88,10 @@ class Lowering(Operations):
         inner = frame.child(frame.variables.capture(uses), control=operand.origin)
         region = self._expansion(operand, lambda need: body(need.value, inner), inner, where)
         self.hold(region, uses, inner)
-        return self._unit.add(region)
+        self._unit.add(region)
+        for name in uses.assigned:  # by `:=`
+            frame.assign(name, self.merged(name, region, inner.variables))
+        return region
 
     def guess(self, test: Node, branch: ir.If | ir.Choose, frame: Frame) -> Iterator[None]:
         """A branch is pending. `Speculating` starts its reads, yielding while its text is still to come."""
@@ -244,6 +251,12 @@ class Lowering(Operations):
 
         def looped(items: Sequence[Any], inner: Frame) -> Any:
             assert target is not None
+            if self.allows_bulk and (
+                bulk := BulkComprehension.of(self.heap, self.now(inner), each, depth, items)
+            ):
+                return self.act(bulk, [inner.variables[name] for name in bulk.names], inner, each.where)
+            if isinstance(paid := self.pay(items, each.uses.size, inner, each.where), Node):
+                return paid  # it has failed
             variables, start = inner.variables.capture(each.uses), self.now(inner)
             chunks = []
             is_last = depth + 1 == len(each.clauses) and not each.lazy
@@ -255,6 +268,8 @@ class Lowering(Operations):
                 chunks.append(
                     [self.lower(each.element, step)] if is_last else self._clause(each, depth + 1, step)
                 )
+            for name in each.uses.assigned:  # by `:=`
+                inner.assign(name, variables[name])
             return (
                 self._unit.add(Compute(_chained, chunks, self.order))
                 if pending(chunks)
@@ -265,7 +280,7 @@ class Lowering(Operations):
             test = self.truth(operand, source.kin, frame, each.where)
             return self.when(test, filtered, frame, each.uses, each.where)
         return self.when(
-            self.items(operand, source.kin, each.uses.size, frame, each.where),
+            self.items(operand, source.kin, frame, each.where),
             looped,
             frame,
             each.uses,

@@ -14,14 +14,16 @@ from planstream.compiler import ir
 from planstream.compiler.compute.cost import MAX_PURE_TURNS, MAX_TURNS, PER_COPY, PER_STEP, Cost, TooCostly
 from planstream.compiler.compute.errors import Unsupported
 from planstream.compiler.kin import Kin
+from planstream.compiler.lower.bulk import BulkLoop
 from planstream.compiler.lower.expressions import Lowering
 from planstream.compiler.lower.jumps import jump_of
 from planstream.compiler.lower.regions import Giving, Regions, Walker, known, whole_text
-from planstream.compiler.runtime.frames import Frame
-from planstream.compiler.runtime.nodes import Expand
+from planstream.compiler.runtime.frames import UNBOUND, Frame
+from planstream.compiler.runtime.heap import NotYet
+from planstream.compiler.runtime.nodes import Expand, has_value, origin_of, pending, value_of
 from planstream.compiler.runtime.reads import Reads
 from planstream.compiler.runtime.workspace import Workspace
-from planstream.scheduler.node import Node
+from planstream.scheduler.node import DONE, Node
 
 
 class _Source(NamedTuple):
@@ -38,6 +40,7 @@ class _Run:
 
     Attributes:
         start: A frame at the position just before the first turn.
+        taken: How many turns come before those that are paid for together.
         watched: The sources that the body may change, each with an operand for what it held at the start.
     """
 
@@ -45,6 +48,7 @@ class _Run:
     start: Frame
     sources: list[_Source]
     items: Sequence[Any] = ()
+    taken: int = 1
     watched: list[tuple[_Source, Any]] = field(default_factory=list)
 
 
@@ -70,7 +74,7 @@ class Loops:
 
         sources: list[_Source] = []
         operand = self._lower_items(statement.items, 1, sources, frame)
-        items = self._lowering.items(operand, statement.items.kin, 1, frame, statement.where)
+        items = self._lowering.items(operand, statement.items.kin, frame, statement.where)
         run = _Run(statement, replace(frame, prefix=(*frame.prefix, frame.count + 0.25), count=0), sources)
         if isinstance(items, Node):
             yield from self._regions.apart(statement, walk, frame)
@@ -108,13 +112,60 @@ class Loops:
             if statement.may_stop:
                 yield from self._regions.apart(statement, lambda inner: self._one_by_one(run, inner), frame)
                 return
-            for turn in range(1, len(run.items) + 1):
-                frame.variables[ir.JUMP] = None  # it can only have been a `continue`
-                if not self._may_begin(run, turn, frame):
-                    return
-                if turn < len(run.items):
-                    yield from self._turn(run, turn, frame)
-        yield from self._block(statement.otherwise, frame)
+            lowering, frame.variables[ir.JUMP] = self._lowering, None
+            if (
+                lowering.allows_bulk
+                and not run.watched
+                and (bulk := BulkLoop.of(lowering.heap, statement, run.items))
+            ):
+                yield from self._regions.apart(
+                    statement, lambda inner: self._in_bulk(run, bulk, inner), frame
+                )
+                return
+        yield from self._all_at_once(run, frame)
+
+    def _all_at_once(self, run: _Run, frame: Frame) -> Iterator[None]:
+        for turn in range(run.taken, len(run.items) + 1):
+            frame.variables[ir.JUMP] = None  # it can only have been a `continue`
+            if not self._may_begin(run, turn, frame):
+                return
+            if turn < len(run.items):
+                yield from self._turn(run, turn, frame)
+        yield from self._block(run.statement.otherwise, frame)
+
+    def _in_bulk(self, run: _Run, bulk: BulkLoop, frame: Frame) -> Walker:
+        """A turn that fails in bulk is lowered as usual, so that it fails at the right place."""
+        lowering, order = self._lowering, self._lowering.order
+        while run.taken < len(run.items) and lowering.now(frame) < order.ended_at:
+            operands = {name: frame.variables[name] for name in bulk.names}
+            if unsettled := [node for node in pending(operands.values()) if not node.settled]:
+                yield self._once_settled(unsettled)
+            if not all(map(has_value, pending(operands.values()))):
+                break
+            before = {name: value_of(operand) for name, operand in operands.items()}
+            values, origins = dict(before), [frame.control, origin_of(pending(operands.values()))]
+            taken, error = bulk.run(
+                run.items[run.taken :], values, frame.next_position(), frame.guard, origins
+            )
+            run.taken += taken
+            for name in run.statement.uses.assigned & values.keys():
+                if values[name] is not before.get(name, UNBOUND):
+                    frame.assign(name, lowering.finished(values[name], origins))
+            yield from known(
+                lowering.finished(None, origins), frame
+            )  # even what it left alone depends on these
+            if isinstance(error, NotYet) and not error.node.settled:
+                yield self._once_settled([error.node])
+            elif error and not (isinstance(error, NotYet) and error.node.state == DONE):
+                begun = order.watch(frame.prefix)
+                yield from self._turn(run, run.taken, frame)
+                run.taken += 1
+                yield from self._until_settled(begun)
+                order.stop_watching(frame.prefix)
+                break
+        if run.taken < len(run.items) and frame.guard.has_failed_before(lowering.now(frame)):
+            yield self._regions.unreached
+        yield from self._all_at_once(run, frame)
 
     def _one_by_one(self, run: _Run, frame: Frame) -> Walker:
         for turn in range(1, len(run.items) + 1):
@@ -134,8 +185,8 @@ class Loops:
     def _may_begin(self, run: _Run, turn: int, frame: Frame) -> bool:
         """Pay for the turns, and see that Python would find this turn's item where it was at the start."""
         lowering, uses, where = self._lowering, run.statement.uses, run.statement.where
-        if turn < len(run.items) and (turn == 1 or lowering.cost.exhausted):
-            paid = lowering.pay(run.items, uses.size, frame, where)
+        if turn < len(run.items) and (turn == run.taken or lowering.cost.exhausted):
+            paid = lowering.pay(run.items[run.taken - 1 :], uses.size, frame, where)
             if isinstance(paid, Node):  # it has failed
                 for name in uses.assigned | {name for name, _ in uses.changes if name}:
                     frame.assign(name, paid)
@@ -165,10 +216,13 @@ class Loops:
             if (yield from _has_left(frame)):
                 self._after_waiting(statement)
                 break
-            while begun:  # any of these may yet fail, or end the plan
-                nodes, begun[:] = begun[:], []
-                yield self._once_settled(nodes)
+            yield from self._until_settled(begun)  # any of these may yet fail, or end the plan
         lowering.order.stop_watching(frame.prefix)
+
+    def _until_settled(self, begun: list[Node]) -> Walker:
+        while begun:
+            nodes, begun[:] = begun[:], []
+            yield self._once_settled(nodes)
 
     def _once_settled(self, nodes: list[Node]) -> Node:
         gate = Expand(Node(), lambda _: None, self._lowering.order)

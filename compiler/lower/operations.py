@@ -13,16 +13,16 @@ from typing import Any, TypeVar
 
 from planstream.compiler import ir
 from planstream.compiler.compute import changes, fields, operators
-from planstream.compiler.compute.copies import CONTAINERS, rebuilt
+from planstream.compiler.compute.copies import frozen
 from planstream.compiler.compute.cost import PER_COPY, PER_STEP, Cost
 from planstream.compiler.kin import DEEP, Kin, Kins
 from planstream.compiler.runtime.cluster import Fetch
-from planstream.compiler.runtime.frames import UNBOUND, Frame, Variables
+from planstream.compiler.runtime.frames import UNBOUND, Frame, Variables, bound
 from planstream.compiler.runtime.guards import NEVER, Position
 from planstream.compiler.runtime.heap import Entry, Heap
 from planstream.compiler.runtime.nodes import Compute, Expand, Gather, origin_of, pending
 from planstream.compiler.runtime.order import Order
-from planstream.compiler.runtime.views import Edit, Look, Placing, Viewing, is_changeable
+from planstream.compiler.runtime.views import Act, Edit, Look, Placing, Viewing, is_changeable
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.source import Where
 from planstream.scheduler.node import Node, Origin, Timing
@@ -50,10 +50,11 @@ class Operations:
         self._workspace = workspace
         self._has_cluster = workspace.catalog.has_cluster
         self._unit = workspace.driver.unit
+        self.allows_bulk = not self._has_cluster  # whether a long loop may run as one step
 
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], frame: Frame, where: Where) -> Any:
         """`function(cost, *operands)`, for a function that looks inside nothing that can have changed."""
-        if self._has_cluster and function is not _bound:
+        if self._has_cluster and function is not bound:
             deep = function is not _paid_items
             operands = [self.here(operand, frame, where, deep=deep) for operand in operands]
         failure = None
@@ -86,7 +87,7 @@ class Operations:
             copies = [self.export(o, kin, frame, where) for o, kin in zip(operands, kins, strict=True)]
             return self.apply(function, copies, frame, where)
         operands = [self.here(operand, frame, where, deep=False) for operand in operands]
-        return self._act(Look(self.heap, self.now(frame), function, kins, depth), operands, frame, where)
+        return self.act(Look(self.heap, self.now(frame), function, kins, depth), operands, frame, where)
 
     def applied(self, expression: ir.Apply, operands: Sequence[Any], frame: Frame) -> Any:
         if not self.heap.is_used:
@@ -98,7 +99,7 @@ class Operations:
         """The operand with all its changes made, for a tool or an answer. No later change affects that."""
         if not self.heap.is_used or type(operand) in IMMUTABLE:
             return operand
-        return self._act(Look(self.heap, self.now(frame), None, [kin], DEEP), [operand], frame, where)
+        return self.act(Look(self.heap, self.now(frame), None, [kin], DEEP), [operand], frame, where)
 
     def change(self, change: ir.Change, operands: list[Any], frame: Frame) -> Any:
         target, where = operands[0], change.where
@@ -106,7 +107,7 @@ class Operations:
             return self.apply(change.function, operands, frame, where)
         if change.depth:
             operands[1:] = [
-                self.look(_frozen, [operand, change.depth], [source.kin, None], change.depth, frame, where)
+                self.look(frozen, [operand, change.depth], [source.kin, None], change.depth, frame, where)
                 if self.heap.is_used
                 else self.here(operand, frame, where)
                 for operand, source in zip(operands[1:], change.operands[1:], strict=True)
@@ -119,7 +120,7 @@ class Operations:
         can_fail = self._can_fail(change, target, operands, frame)
         entry = self.heap.entry(frame.next_position(), frame.guard, origin, appends)
         operands[0] = self._log(entry, target, change.operands[0].kin or Kin(), change)
-        result = self._act(Edit(self.heap, entry, change), operands, frame, where, entry.position)
+        result = self.act(Edit(self.heap, entry, change), operands, frame, where, entry.position)
         if not can_fail and isinstance(result, Viewing):
             self.order.let_pass(result)
         entry.node = result if isinstance(result, Viewing) else None
@@ -178,7 +179,7 @@ class Operations:
     def variable(self, expression: ir.Var, frame: Frame) -> Any:
         operand = frame.variables[expression.name]
         if operand is UNBOUND or type(operand) is Merge:
-            return self.apply(_bound, [operand, expression.name], frame, expression.where)
+            return self.apply(bound, [operand, expression.name], frame, expression.where)
         return operand
 
     def here(self, operand: Any, frame: Frame, where: Where, *, deep: bool = True) -> Any:
@@ -196,6 +197,10 @@ class Operations:
         self._unit.finish(node := Node(origin=origin), value)
         return node
 
+    def merged(self, name: str, region: Node, variables: Variables) -> Node:
+        """An operand for what a variable holds once a region, which has these variables, is over."""
+        return self._unit.add(Merge(region, lambda _: variables[name], self.order))
+
     def truth(self, operand: Any, kin: Kin | None, frame: Frame, where: Where) -> Any:
         return self.look(operators.truth, [operand], [kin], 1, frame, where)
 
@@ -212,11 +217,11 @@ class Operations:
             return None
         return parts if isinstance(parts, Node) or not added else [*parts, *added]
 
-    def items(self, operand: Any, kin: Kin | None, size: int, frame: Frame, where: Where) -> Any:
-        """What a loop goes over, paid for at `size` a turn. Its items may still be nodes."""
+    def items(self, operand: Any, kin: Kin | None, frame: Frame, where: Where) -> Any:
+        """What a loop goes over. Its items may still be nodes."""
         if (parts := self.parts(operand, kin, frame)) is not None:
-            return self.pay(parts, size, frame, where)
-        return self.look(_paid_items, [operand, size], [kin, None], 1, frame, where)
+            return self.pay(parts, 0, frame, where)
+        return self.look(_paid_items, [operand, 0], [kin, None], 1, frame, where)
 
     def pay(self, items: Any, size: int, frame: Frame, where: Where) -> Any:
         return self.apply(_paid_items, [items, size], frame, where)
@@ -226,9 +231,7 @@ class Operations:
         self.order.hold(node)
         return node
 
-    def _act(
-        self, act: Look | Edit, operands: Sequence[Any], frame: Frame, where: Where, at: Position = ()
-    ) -> Any:
+    def act(self, act: Act, operands: Sequence[Any], frame: Frame, where: Where, at: Position = ()) -> Any:
         if not pending(operands):
             with suppress(Exception):  # the node then waits, or fails in the same way
                 result = act(view := act.view(), operands)
@@ -247,22 +250,5 @@ class Operations:
 
 def _paid_items(cost: Cost, value: Any, size: int) -> Sequence[Any]:
     items = fields.items(value)
-    cost.spend(len(items) * size * PER_STEP)
+    cost.spend(len(items) * (size * PER_STEP or PER_COPY))
     return items.copy() if isinstance(items, list) else items
-
-
-def _frozen(cost: Cost, value: Any, depth: int) -> Any:
-    """A copy of so many levels, since a change may have to be made again after its argument has changed."""
-    if not depth or not isinstance(value, (*CONTAINERS, tuple)):
-        return value
-    cost.spend(len(value) * PER_COPY)
-    below = depth - 1 if isinstance(value, list | tuple) else 0
-    return rebuilt(value, lambda part: _frozen(cost, part, below), always=True)
-
-
-def _bound(cost: Cost, value: Any, name: str) -> Any:
-    if value is UNBOUND:
-        name, is_local, _ = name.partition("%")
-        problem = f"{name!r} has no value, because the branch or loop that assigns it did not run"
-        raise UnboundLocalError(problem) if is_local else NameError(problem)
-    return value

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from planstream.compiler import ir
-from planstream.compiler.lower.operations import Merge, Operations
+from planstream.compiler.lower.operations import Operations
 from planstream.compiler.runtime.frames import Frame, Variables
 from planstream.compiler.runtime.guards import NEVER
 from planstream.compiler.runtime.order import Order
@@ -102,10 +102,7 @@ class Regions:
                 {None} if uses.ends or uses.raises else uses.writes, inner.prefix + NEVER, inner.guard
             )
         for name in uses.assigned:
-            frame.assign(name, self._merged(name, region, inner.variables))
-
-    def _merged(self, name: str, region: Node, variables: Variables) -> Node:
-        return self._unit.add(Merge(region, lambda _: variables[name], self._operations.order))
+            frame.assign(name, self._operations.merged(name, region, inner.variables))
 
 
 class Region(Node):

@@ -151,7 +151,7 @@ class _Arm(Lowering):
         self.taken = taken
         self.calls: list[ToolCall] = []
         self.frame = Frame(Variables(frame.variables), order.root, (), frame.control, frame.suffix, frame.lap)
-        self.heap = heap
+        self.heap, self.allows_bulk = heap, False
         self.inline = lambda call, frame: self._skip(call.uses, frame)
         self._position = position
         self._mark = "?" + ".".join(str(int(part)) for part in position) + ("" if taken else "-else")

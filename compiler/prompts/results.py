@@ -246,7 +246,12 @@ class ResultsView:
                 value = self._trust.veil(value)
             return "..." if hidden else cut(as_json(value), ARGUMENT_LIMIT)
 
-        arguments = ", ".join(f"{name}={show(value)}" for name, value in call.args.items())
+        def label(name: str) -> str:  # `**` takes its names from data
+            is_data = isinstance(call, ToolCall) and call.site.spreads and name not in call.site.arguments
+            is_declared = isinstance(call, ToolCall) and name in call.callee.parameters["properties"]
+            return "..." if is_data and (careful or untrusted) and not is_declared else name
+
+        arguments = ", ".join(f"{label(name)}={show(value)}" for name, value in call.args.items())
         written = f"{call.tool}({arguments})"
         name = self._local(call.name)
         return written if name.startswith(f"{call.tool}#") else f"{name} = {written}"

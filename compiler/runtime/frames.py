@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Final
 
+from planstream.compiler.compute.cost import Cost
 from planstream.compiler.ir import Uses
 from planstream.compiler.runtime.guards import Guard, Position, Trail
 from planstream.scheduler.node import Origin
@@ -81,3 +82,11 @@ def operands_at(trail: Trail, position: Position) -> dict[str, Any]:
             name, old, new = step
             operands[name] = new if at < position else operands.get(name, old)
     return operands
+
+
+def bound(cost: Cost, value: Any, name: str) -> Any:
+    if value is UNBOUND:
+        name, is_local, _ = name.partition("%")
+        problem = f"{name!r} has no value, because the branch or loop that assigns it did not run"
+        raise UnboundLocalError(problem) if is_local else NameError(problem)
+    return value

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
@@ -99,6 +100,12 @@ class Log:
         del self._entries[index := self._entries.index(entry, self._count(entry.position))]
         self._done = min(self._done, index)
         if entry.redo:
+            self._working = None
+
+    def revise(self, entry: Entry, origin: Origin, *, has_changed: bool) -> None:
+        """Give an entry its origin. If it `has_changed`, its change is no longer the one that was made."""
+        entry.origin, self._done = origin, min(self._done, self._count(entry.position))
+        if has_changed:
             self._working = None
 
     def before(self, position: Position) -> list[Entry]:
@@ -204,3 +211,39 @@ class Heap:
             return None
         entries = sorted(vague, key=_POSITION) if isinstance(operand, Node) else exact
         return [entry.appends[1] for entry in entries if entry.appends]
+
+
+class Batch:
+    """Many changes that are made at one position. Each object's log gets one entry for all of its own."""
+
+    def __init__(self, heap: Heap, position: Position, guard: Guard) -> None:
+        self._heap, self._position, self._guard = heap, position, guard
+        self._made: dict[Log, tuple[Entry, Any, list[Any]]] = {}  # with its working copy, and its changes
+        self._unkept: list[Log] = []  # of each change since `keep`
+
+    def change(self, log: Log, function: Callable[..., Any], arguments: list[Any]) -> Any:
+        if log not in self._made:
+            log.add(entry := self._heap.entry(self._position, self._guard, None))
+            log.change(entry, lambda working: None)
+            entry.redo = functools.partial(self._redo, made := list[Any]())
+            self._made[log] = entry, log.contents_at((*self._position, 0)), made
+        _, working, made = self._made[log]
+        result = function(self._heap.cost, working, *arguments)
+        made.append((function, arguments))
+        self._unkept.append(log)
+        return result
+
+    def keep(self) -> None:
+        self._unkept.clear()
+
+    def close(self, origin: Origin) -> None:
+        """Take back the changes since the last `keep`, and give the others their origin."""
+        for log in self._unkept:
+            self._made[log][2].pop()
+        undone = set(self._unkept)
+        for log, (entry, _, _) in self._made.items():
+            log.revise(entry, origin, has_changed=log in undone)
+
+    def _redo(self, made: list[Any], working: Any) -> None:
+        for function, arguments in made:
+            function(self._heap.cost, working, *arguments)

@@ -95,7 +95,7 @@ class ToolCall(Call):
         """Known now if the arguments that it names are, so that others need not wait to find out."""
         tool = self.callee
         named = {name: self.args[name] for name in tool.resource_arguments if name in self.args}
-        if pending(list(named.values())):
+        if self.site.spreads or pending(list(named.values())):
             return None
         try:
             return tool.resource_of(
@@ -228,18 +228,30 @@ class ToolCall(Call):
 
     def check_instead(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Other arguments must fit, and touch the resource that the call has waited its turn for."""
-        parameters = self.callee.parameters
-        if missing := [name for name in parameters.get("required", ()) if name not in arguments]:
-            raise ContractError(f"{self.tool}() needs the argument {missing[0]!r}")
-        unknown = [name for name in arguments if name not in parameters["properties"]]
-        if unknown and not parameters.get("additionalProperties"):
-            raise ContractError(f"{self.tool}() has no argument {unknown[0]!r}")
+        self._check_names(arguments)
         checked = self._checked(arguments)
         if (resource := self.callee.resource_of(checked)) != self.resource:
             raise ContractError(
                 f"{self.tool}() has waited its turn for {self.resource!r}, so it cannot touch {resource!r}"
             )
         return checked
+
+    def _check_names(self, arguments: dict[str, Any]) -> None:
+        if missing := [name for name in self.callee.parameters.get("required", ()) if name not in arguments]:
+            raise ContractError(f"{self.tool}() needs the argument {missing[0]!r}")
+        if unknown := [name for name in arguments if not self.callee.takes(name)]:
+            raise ContractError(f"{self.tool}() has no argument {unknown[0]!r:.80}")
+
+    def _spread(self) -> None:
+        """From here on it is as if each argument that `**` gives had been written out."""
+        arguments: dict[str, Any] = {}
+        for name, operand in self.args.items():
+            more = value_of(operand) if name in self.site.spreads else {name: operand}
+            if twice := arguments.keys() & more.keys():
+                raise ContractError(f"{self.tool}() is given {min(twice)!r:.80} twice")
+            arguments |= more
+        self._check_names(arguments)
+        self.args = arguments
 
     def mark(self) -> None:
         """Mark the call's result as untrusted."""
@@ -253,6 +265,8 @@ class ToolCall(Call):
             self.mark()
         elif self.callee.untrusted:
             self.mark()
+        if self.site.spreads:
+            self._spread()
         for name, operand in self.args.items():
             if isinstance(operand, Call):
                 self.args[name] = value = operand.value

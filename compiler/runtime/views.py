@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from planstream.compiler import ir
 from planstream.compiler.compute import fields
@@ -99,6 +99,13 @@ class View:
         return seen
 
 
+class Act(Protocol):
+    """Something that is done with operands as they are at one position."""
+
+    def view(self) -> View: ...
+    def __call__(self, view: View, values: Sequence[Any]) -> Any: ...
+
+
 class Look:
     """A function that looks `depth` levels into its operands, applied at one position.
 
@@ -165,7 +172,7 @@ class Viewing(Compute):
 
     __slots__ = ("_act",)
 
-    def __init__(self, act: Look | Edit, operands: Sequence[Any], order: Order, control: Origin) -> None:
+    def __init__(self, act: Act, operands: Sequence[Any], order: Order, control: Origin) -> None:
         super().__init__(act, operands, order)
         self._act = act
         self.origin = [self.origin, control]

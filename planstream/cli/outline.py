@@ -136,6 +136,9 @@ class Outline:
             case ir.Let(name, value, body):
                 self._bind(name, of(value))
                 return of(body)
+            case ir.Named(name, value):
+                self._bind(name, sources := of(value))
+                return sources
             case ir.Choose(test, then, otherwise):
                 return (decided := of(test)) | of(then, otherwise, under=control | decided)
             case ir.Attempt(body, default):

@@ -34,7 +34,7 @@ from planstream.runs.branches import Branch
 from planstream.runs.inner import run_within
 from planstream.runs.scope import Scope, host_of
 from planstream.runs.start import start_run
-from planstream.scheduler.errors import PlanError, RunFailed
+from planstream.scheduler.errors import PlanError, PlanstreamError, RunFailed
 from planstream.tools.nested import check_effect, effect_of, nested_tool
 from planstream.tools.sandbox_values import Border, as_data
 from planstream.workers.backends.sandbox import Bounds, Outcome, Sandbox
@@ -262,7 +262,16 @@ class _Calls:
         except Exception as error:
             if host_of(scope).budget.exceeded:
                 raise
-            return Outcome(error=RuntimeError(self._border.inward(str(error))))
+            return Outcome(error=_like(error.__cause__ or error, self._border.inward(str(error))))
+
+
+def _like(error: BaseException, text: str) -> BaseException:
+    """An error of the same class or, since the sandbox knows only builtin ones, of its nearest such base."""
+    for kind in type(error).__mro__ if not isinstance(error, PlanstreamError) else ():
+        if kind.__module__ == "builtins" and issubclass(kind, Exception):
+            with suppress(TypeError):  # it takes more than a text
+                return kind(text)
+    return RuntimeError(text)
 
 
 def sandbox_tool(

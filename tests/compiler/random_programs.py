@@ -62,7 +62,7 @@ class ProgramWriter(Writer):
         return super().new(names, ["zs"] if self.in_function and names is self.lists else pool)
 
     def statement(self, depth, looped):
-        kinds = [self.change] * 5 + [self.alias, self.jump, self.jump, self.failure]
+        kinds = [self.change] * 5 + [self.alias, self.named, self.jump, self.jump, self.failure]
         if depth < self.rng.randint(1, 3):
             kinds += [self.for_loop, self.for_loop, self.while_loop, self.try_block, self.try_block]
         if self.rng.random() < 0.7:
@@ -73,7 +73,9 @@ class ProgramWriter(Writer):
         if depth and not self.in_function and self.rng.random() < 0.2:
             return [f"if {self.test(1)}: answer([{self.text(1)}, {self.place()}])"]
         if self.rng.random() < 0.4:
-            return [self.put(1)]
+            return [
+                self.put(1) if self.rng.random() < 0.7 else f"put(**dict(n={self.cell(1)}), v={self.int(1)})"
+            ]
         value = self.int(2)
         if self.ints and self.rng.random() < 0.3:
             return [f"{self.rng.choice(self.ints)} += {value}"]
@@ -100,6 +102,24 @@ class ProgramWriter(Writer):
                 lambda: f"groups.setdefault({self.cell(1)}, {value}).append({self.int(1)})",
             )
         ]
+
+    def named(self, depth):
+        """Each `:=` is outside `attempt`, a lambda and the source of a comprehension, where none may be."""
+        first, second, test, items = self.int(1), self.int(1), self.test(1), self.fresh_list(1)
+        place, name = self.place(), self.new(self.ints, "abcd")
+        return self.pick(
+            lambda: [f"if ({name} := {first}) > 5 and ({name} := {name} + {second}) % 2: seen.add({name})"],
+            lambda: [f"{name} = 0", f"seen.add(({name} := {first}) if {test} else {second})"],
+            lambda: [f"{name} = 0", f"table[0] = sum([({name} := {name} + num(s % 12)) for s in {items}])"],
+            lambda: [
+                f"{name} = 0",
+                f"table[1] = sum([{name} for s in {items} if s > 2 if ({name} := num(s % 13)) % 2])",
+            ],
+            lambda: [f"{name} = next((u for s in {items} if (u := num(s % 12)) > 4), 0)"],
+            lambda: [f"put(0, v=({name} := {first}))", f"put(**dict(n=1, v={name}))"],
+            lambda: [f"{name} = 0", f"while ({name} := {name} + 1) < 3: seen.add({name})"],
+            lambda: [f"{name} = 0", f"(ws := {place}).append(len(ws))"],
+        )
 
     def change(self, depth):
         place, n = self.place(), self.int(1)
@@ -208,6 +228,11 @@ class ProgramWriter(Writer):
             lambda: "len(json.dumps(rows))",
             lambda: f"int({self.int(d)} in seen)",
             lambda: f"num(*[{self.int(d)}])",
+            lambda: f"num(**dict(n={self.int(d)}))",
+            lambda: f"num(**{{}}, **{{'n'.lower(): {self.int(d)}}})",
+            lambda: (
+                f"len('{{}}-{{:{{w}}}}{{t[id]}}'.format({self.int(d)}, {self.int(d)}, **dict(w=4, t=item)))"
+            ),
             lambda: f"max(0, *{self.list(d)})",
             lambda: f"sum(map(num, {self.list(d)}))",
             lambda: f"len(list(filter(lambda s: s % 2, {self.list(d)})))",

@@ -9,6 +9,7 @@ import random
 import pytest
 
 from planstream import Limits, RunFailed, run_plan
+from planstream.compiler.lower import bulk
 from tests.compiler.random_plans import World, Writer, run_in_cpython, tools_of_a_world
 from tests.compiler.random_programs import ProgramWriter
 from tests.conftest import on_asyncio, on_trio
@@ -56,6 +57,12 @@ def compare(seed, writer):
 def test_a_random_plan_gives_the_same_output_and_writes(part):
     for seed in range(part, SEEDS, 5):
         compare(seed, Writer if seed % 11 < 3 else ProgramWriter)
+
+
+def test_so_does_one_whose_loops_run_in_bulk(monkeypatch):
+    monkeypatch.setattr(bulk, "FEWEST_TURNS", 1)
+    for seed in range(SEEDS // 4):
+        compare(seed, ProgramWriter)
 
 
 @pytest.mark.parametrize("writer", [Writer, ProgramWriter])

@@ -75,8 +75,8 @@ def test_except_does_not_catch_a_limit(virtually):
     "plan",
     [
         "try:\n    while True:\n        pass\nexcept Exception:\n    answer(1)",
-        "for i in range(10 ** 5):\n    x = i",
-        "x = attempt([i for i in range(10 ** 5)], 0)",
+        "for i in range(10 ** 6):\n    x = i",
+        "x = attempt([i + 1 for i in range(10 ** 6)], 0)",
         "x = 1\n" * 5000,
     ],
     ids=len,
