@@ -17,6 +17,7 @@ from planstream import (
     Limits,
     PlanText,
     RunFailed,
+    Words,
     run_plan,
 )
 from planstream.testing import ScriptedModel
@@ -106,6 +107,7 @@ def test_events_come_as_they_happen(virtually):
         (CallEnded, "a"),
         (CallEnded, "planner#1"),
         (AnswerText, None),
+        (Words, None),
     ]
     assert result.output == "7"
 

@@ -69,9 +69,9 @@ class Carrier:
     @property
     def history(self) -> list[Message]:
         """What its model is sent before the message."""
-        text = self._state.summary.text
-        summary = [noted(user_message(f"{SUMMARY}\n{text}"), kind="summary")] if text else []
-        return [*summary, *self._state.recent]
+        summary = self._state.summary
+        text = paragraphs(SUMMARY, summary.text, summary.writes and f"Changes made:\n{summary.writes}")
+        return [*([noted(user_message(text), kind="summary")] if summary.text else []), *self._state.recent]
 
     def closed(self, *, answered: bool, handed_to: str | None = None, output: Any = None) -> Closed:
         """What the message's run has added to the chat. It must have ended, or been stopped."""
@@ -89,11 +89,13 @@ class Carrier:
         doubts = [*journal.doubts, *(doubt for _, _, doubt in unreplayed if doubt)]
         task = Task.of(asked_in(message.task), message.history)
         messages = host.messages[len(self.history) :] or [*task.history, task.message()]
-        refused: list[Message] = []
-        if message.refused_by and not answered:
-            accepted = max((i for i, m in enumerate(messages, 1) if m["role"] == "assistant"), default=0)
-            messages, refused = messages[:accepted], messages[accepted:]
-            lines[:0] = filter(None, (note_of(each).get("writes") for each in refused))
+        accepted = max((i for i, m in enumerate(messages, 1) if m["role"] == "assistant"), default=0)
+        refused = messages[accepted:] if message.refused_by and not answered else []
+        suspects = []
+        if message.refused_by == "unknown" and not any(map(attachments_of, refused)):
+            suspects, refused = list(range(accepted, accepted + len(refused))), []
+        messages = messages[: len(messages) - len(refused)]
+        lines[:0] = filter(None, (note_of(each).get("writes") for each in refused))
         if handed_to:  # the next agent is given the message itself
             messages = [noted(each, kind="work") for each in messages]
         messages += (noted(user_message(text), kind="turn") for text in host.inbox.unheard)
@@ -108,6 +110,7 @@ class Carrier:
             asked=list(journal.past.requests),
             offer=self._offer(host) if answered else None,
             agent=handed_to,
+            suspects=suspects,
             steered=dict.fromkeys([*message.steered, *host.inbox.ids], outcome),
             drops_files=message.refused_by == "provider"
             and bool(refused)

@@ -13,16 +13,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from planstream.asking.compaction import is_overfull
 from planstream.asking.model_call import ModelCall
 from planstream.asking.task import asked_in
 from planstream.chats import summaries
 from planstream.chats.carrying import Carrier
 from planstream.chats.handoffs import ChatAgent, HandedOn, Handoff, agent_named
 from planstream.chats.keeping import Held, Keeper
-from planstream.chats.state import ChatState, Closed, OpenMessage
+from planstream.chats.state import ChatState, Closed, OpenMessage, Refuser
 from planstream.compiler.text import jsonable
 from planstream.models.profile import profile_of
-from planstream.models.protocol import BrokenStream
 from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.storage import Storage
 from planstream.runs.approval import ApprovalRequest, Decision
@@ -196,7 +196,7 @@ class Answering:
                 logging.getLogger("planstream").warning("a chat was not summed up: %s", describe(error))
                 return
             result.usage.add(written.usage)
-            await held.commit(summaries.entry_of(state, written.output, len(old)))
+            await held.commit(summaries.entry_of(state, written.output, old, room))
 
 
 def closed_entry(closed: Closed) -> dict[str, Any]:
@@ -211,14 +211,12 @@ def _stored(request: ApprovalRequest) -> dict[str, Any]:
     return dataclasses.asdict(dataclasses.replace(request, args={})) | {"args": args}
 
 
-def _refuser(host: ScopeHost, error: Exception) -> Any:
+def _refuser(host: ScopeHost, error: Exception) -> Refuser | None:
     """Who would not take a request of the message's own conversation, if that is what ended its run."""
     if not any(isinstance(call, ModelCall) and call.error is error for call in host.workspace.calls):
         return None
     if isinstance(error, Stop):
         return "hook"
-    cause = error.__cause__
-    is_refusal = (
-        getattr(cause, "status_code", None) in _REFUSALS if cause else not isinstance(error, BrokenStream)
-    )
-    return "provider" if isinstance(error, ModelError) and is_refusal else None
+    if is_overfull(error) or getattr(error.__cause__, "status_code", None) in _REFUSALS:
+        return "provider"
+    return "unknown" if type(error) is ModelError else None

@@ -44,6 +44,7 @@ def _with_role(message: dict[str, Any]) -> dict[str, Any]:
     return message
 
 
+Refuser = Literal["hook", "provider", "unknown"]  # the last is an error that may also be an outage
 StoredMessage = Annotated[dict[str, Any], AfterValidator(_with_role)]
 
 
@@ -102,7 +103,7 @@ class OpenMessage(BaseModel):
     accepts: bool = False
     paused: bool = False
     pending: list[dict[str, Any]] = []
-    refused_by: Literal["hook", "provider"] | None = None
+    refused_by: Refuser | None = None
     journal: list[Entry] = []
 
     @property
@@ -111,9 +112,10 @@ class OpenMessage(BaseModel):
 
 
 class Summary(BaseModel):
-    """What a model wrote of the chat's first so many messages."""
+    """What a model wrote of the chat's first so many messages, and the lines that told of their writes."""
 
     text: str = ""
+    writes: str = ""
     covers: int = 0
 
 
@@ -149,6 +151,8 @@ class Closed(BaseModel):
         carried: The same, unless it was answered.
         agent: The agent to which it has passed the chat.
         steered: By id, the outcome for each message that was sent into its run.
+        suspects: The places in `messages` of those that may be why its last request failed. If the next
+            message fails so too, they are no longer sent.
         drops_files: Whether a file of an earlier message may be what a provider refused.
         safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
         exposed: Whether the model has been shown numbers of an untrusted value.
@@ -171,6 +175,7 @@ class Closed(BaseModel):
     agent: str | None = None
     steered: dict[str, dict[str, Any]] = {}
     drops_files: bool = False
+    suspects: list[int] = []
 
 
 class ChatState(BaseModel):
@@ -202,6 +207,7 @@ class ChatState(BaseModel):
     steered: dict[str, dict[str, Any]] = {}
     turns: list[Turn] = []
     summary: Summary = Summary()
+    suspects: list[int] = []
     skipped: int = 0
     changes: int = 0
 
@@ -280,6 +286,12 @@ class ChatState(BaseModel):
         message, self.open, self.changes = self.open, None, self.changes + 1
         if closed.drops_files:
             self.messages = list(map(_without_files, self.messages))
+        for place in self.suspects if closed.suspects else ():
+            if 0 <= (index := place - self.skipped) < len(self.messages):
+                self.messages[index] = noted(
+                    old := self.messages[index], sent=note_of(old).get("writes") or None
+                )
+        self.suspects = [self.skipped + len(self.messages) + place for place in closed.suspects]
         self._add_turn(message, closed)
         if message:
             self.last_run = message.id
@@ -335,6 +347,7 @@ class ChatState(BaseModel):
                     break
         if not count:
             return
+        self.suspects = []
         self.carried, self.offer, self.last_run, self.changes = carried, None, None, self.changes + 1
         writes = "\n".join(filter(None, (note_of(message).get("writes") for message in removed)))
         earlier = {name for turn in self.turns for name in (before if turn.undo is None else turn.undo)}

@@ -28,7 +28,7 @@ def oldest(state: ChatState, room: int) -> Sequence[Message]:
     """The whole turns to sum up next: none, until even when shortened they all take 3/5 of the room."""
     recent, covered = state.recent, state.summary.covers
     sizes = list(map(least_size, recent))
-    if sum(sizes) + len(state.summary.text) <= room * 3 // 5:
+    if sum(sizes) + len(state.summary.text + state.summary.writes) <= room * 3 // 5:
         return []
     end = 0
     for start in (turn.start - covered for turn in state.turns if turn.start > covered):
@@ -51,8 +51,11 @@ async def summarise(host: ScopeHost, earlier: Sequence[Message], old: Sequence[M
     text = without_reasoning(await ask_for_text(host.workspace, "summary", host.model, request))
     if not text:
         raise ModelError("the summary was empty")
-    return without_tags(cut(text, room // 5))
+    return without_tags(cut(text, room // 6))
 
 
-def entry_of(state: ChatState, text: str, count: int) -> dict[str, object]:
-    return {"type": "summary", **Summary(text=text, covers=state.summary.covers + count).model_dump()}
+def entry_of(state: ChatState, text: str, old: Sequence[Message], room: int) -> dict[str, object]:
+    """The writes are kept apart, since a model's summary might leave one out."""
+    writes = "\n".join(filter(None, [state.summary.writes, *(note_of(each).get("writes") for each in old)]))
+    summary = Summary(text=text, writes=cut(writes, room // 10), covers=state.summary.covers + len(old))
+    return {"type": "summary", **summary.model_dump()}

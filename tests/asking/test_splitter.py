@@ -75,7 +75,7 @@ def test_a_line_of_a_plan_passes_when_it_ends_and_the_last_when_the_reply_does()
 
 def test_the_closing_tag_ends_the_plan_and_all_after_it_is_dropped():
     pieces = Splitter(TOOLS).feed("Now.<plan>add(1)</plan>\nMore.<plan>add(2)</plan>")
-    assert list(pieces) == [("open", "Now."), ("line", "add(1)"), ("end", "")]
+    assert list(pieces) == [("words", "Now."), ("open", "Now."), ("line", "add(1)"), ("end", "")]
     assert split("<plan></plan>", "add(1)\n", close=True) == (State.OVER, "", "")
 
 

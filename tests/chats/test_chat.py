@@ -49,7 +49,7 @@ def reopen(request, tmp_path):
         reopened.model = ScriptedModel(replies)
         agent = Agent(reopened.model, tools, store=store, **options)
         state = json.loads(json.dumps(chats[-1].state)) if chats and not store else None
-        chats.append(agent.chat("user-7", state=state))
+        chats.append(agent.chat("user-7" if store or state else None, state=state))
         return chats[-1]
 
     return reopened

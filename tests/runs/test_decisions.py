@@ -41,7 +41,7 @@ def paying(*amounts):
 async def test_a_decision_on_one_message_decides_nothing_in_the_next(tmp_path, kept, second, late):
     bank = Bank()
     agent = Agent(paying(5, second), bank.tools, store=tmp_path / "s.db" if kept == "store" else None)
-    chat = agent.chat("c")
+    chat = agent.chat("c" if kept == "store" else None)
 
     def reopened():
         return agent.chat("c") if kept == "store" else agent.chat(state=json.loads(json.dumps(chat.state)))

@@ -53,7 +53,7 @@ READINGS = {
     "no closing tag": ("<plan>\nr = refund(1, 5)\nanswer(r)", "refunded 5.00", PAYS, []),
     "more after the tag": (f"{plan('if 1:', '    answer(2)')}\nrefund(1, 5)\n{SHOWN}", "2", [], []),
     "a tag in a string": (
-        plan('answer("""a\n</plan> <plan>""" + "</plan>")'),
+        plan('a = """a\n</plan>"""', 'answer(f"""{a} <plan>{"</plan>"}""")'),
         "a\n</plan> <plan></plan>",
         [],
         [],
@@ -108,7 +108,10 @@ async def test_each_reply_is_read_as_meant_however_it_is_chunked(
         events = [event async for event in run]
     assert (run.result.output, shop.writes) == (output or reply, writes)
     assert "".join(event.text for event in events if isinstance(event, AnswerText)) == run.result.output
-    assert messages_in(events) == ([reply] if words is None else words)
+    assert messages_in(events) == [
+        *(word for word in words or () if word != run.result.output),
+        run.result.output,
+    ]
 
 
 ONLY_CODE = {
@@ -154,7 +157,7 @@ async def told_once(shop, first, reply, then, size):
 @pytest.mark.parametrize("reply", ONLY_CODE.values(), ids=ONLY_CODE)
 async def test_nothing_but_code_with_an_ending_is_a_plan_but_not_after_a_join(shop, reply, size):
     async with Agent(Chunked([reply], size), shop.tools).stream("task") as run:
-        assert messages_in([event async for event in run]) == []
+        assert messages_in([event async for event in run]) == ["refunded 5.00"]
     assert (run.result.output, shop.writes) == ("refunded 5.00", PAYS)
     result = await told_once(shop, ["join(0)"], reply, "No.", size)
     assert (result.output, result.usage.tool_calls) == ("No.", 0)
