@@ -31,7 +31,7 @@ with workflow.unsafe.imports_passed_through():
     from temporalio.exceptions import ApplicationError
     from temporalio.worker import Worker
 
-    from planstream import Agent, Context, JournalError, PlanstreamError, tool
+    from planstream import Agent, Context, JournalError, ModelError, PlanstreamError, tool
 
 QUEUE = "refund-desk"
 SILENT_SECONDS = 3  # after which Temporal gives a worker's activity to another
@@ -149,7 +149,8 @@ async def work(client: Client, store: str) -> None:
         except JournalError:  # the store may be away, or the run still held, so Temporal tries again
             raise
         except PlanstreamError as error:
-            raise ApplicationError(str(error), non_retryable=True) from None
+            may_pass = isinstance(error, ModelError) and error.transient  # a rate limit, or an outage
+            raise ApplicationError(str(error), non_retryable=not may_pass) from None
         finally:
             heart.cancel()
         if result.pending:

@@ -25,7 +25,17 @@ from planstream.scheduler.errors import (
     RunFailed,
     Stop,
 )
-from planstream.scheduler.events import AnswerText, CallEnded, CallStarted, Event, PlanText, Replanning, Words
+from planstream.scheduler.events import (
+    AnswerText,
+    CallEnded,
+    CallStarted,
+    Event,
+    PartialOutput,
+    PlanText,
+    Reasoning,
+    Replanning,
+    Words,
+)
 from planstream.scheduler.limits import Limits
 from planstream.scheduler.stores.store import Store
 from planstream.tools.plan_tool import plan_tool
@@ -61,10 +71,12 @@ __all__ = [
     "Limits",
     "MCPServer",
     "ModelError",
+    "PartialOutput",
     "PlanCache",
     "PlanError",
     "PlanText",
     "PlanstreamError",
+    "Reasoning",
     "Recipe",
     "Rejected",
     "Replanning",

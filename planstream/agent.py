@@ -20,7 +20,7 @@ from planstream.chats.chat import Chat
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.text import jsonable
 from planstream.models.names import Models, as_model
-from planstream.models.protocol import Message, staying_connected, user_message
+from planstream.models.protocol import Message, has_own_tools, staying_connected, user_message
 from planstream.resume.handover import HandedOver
 from planstream.resume.storage import Storage, check_decisions
 from planstream.runs.approval import Approver, Decision
@@ -272,7 +272,7 @@ class Agent(Generic[Output]):
         host.own_model, host.extractor = self.model, None
         host.workspace.approve = self._approve or host.workspace.approve
         host.workspace.heeds_results = True
-        host.workspace.trust.gates = self._gates
+        host.workspace.trust.gates = self._gates or has_own_tools(self.model)
         attach_hooks(self._hooks, host.workspace)
         review_marked_tools(scope)
         instructions = await instructions_for(self.instructions, host.deps)

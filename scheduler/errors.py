@@ -37,7 +37,12 @@ class LimitExceeded(PlanstreamError):
 
 
 class ModelError(PlanstreamError):
-    """The error raised when a model cannot be loaded or reached, or its reply is of no use."""
+    """The error raised when a model cannot be loaded or reached, or its reply is of no use.
+
+    It is `transient` if the same request may succeed later, as after a rate limit or an outage.
+    """
+
+    transient = False
 
 
 class ContractError(PlanstreamError):

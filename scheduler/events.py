@@ -68,7 +68,27 @@ class Words:
     text: str
 
 
-Event: TypeAlias = CallStarted | CallEnded | PlanText | Replanning | AnswerText | Words
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """Some more of the reasoning that a provider shows apart from its model's reply."""
+
+    at: float
+    node: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartialOutput:
+    """A typed answer as far as a model has written it, as JSON data that has not been validated."""
+
+    at: float
+    node: str
+    value: Any
+
+
+Event: TypeAlias = (
+    CallStarted | CallEnded | PlanText | Replanning | AnswerText | Words | Reasoning | PartialOutput
+)
 """What `Agent.stream` gives."""
 
 Listener: TypeAlias = Callable[[Event], None]

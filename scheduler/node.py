@@ -83,8 +83,8 @@ class Call(Node):
     """A node that does I/O: one call of a tool or a model. Only these have names and records."""
 
     __slots__ = (
-        "args", "attempts", "budget", "cancel_scope", "ended", "guessed", "held_by", "kind", "lag", "model",
-        "model_name", "must_finish", "name", "nested", "parents", "pooled", "prepare", "replayed",
+        "args", "attempts", "budget", "cancel_scope", "cited", "ended", "guessed", "held_by", "kind", "lag",
+        "model", "model_name", "must_finish", "name", "nested", "parents", "pooled", "prepare", "replayed",
         "reused", "sent", "started", "tool", "usage", "waiting_for", "waiting_since", "waits",
     )  # fmt: skip
 
@@ -113,6 +113,7 @@ class Call(Node):
         self.model_name: str | None = None  # a replayed call has only this
         self.sent: list[int] | None = None  # its last request, as places in `Driver.messages`
         self.usage: Usage | None = None  # of a call that asks a model
+        self.cited: list[Any] | None = None  # its model's sources, if that used a tool of its provider's
         self.held_by: Origin = None  # what it waited for without needing its value
         self.waits: dict[Wait, float] | None = None
         self.waiting_for: Wait | None = None

@@ -34,6 +34,7 @@ from planstream.compiler.compute.fields import as_mapping, field_names
 from planstream.scheduler.node import Origin
 
 WITHHELD = "<withheld>"
+PROVIDER = "<provider>"  # stands among the marked calls for the tools that a provider runs itself
 MAX_DEPTH = 20
 SHORTEST_PHRASE = 20  # characters. A shorter text may occur inside a prompt's line by chance.
 
@@ -144,6 +145,12 @@ class Trust:
     def read(self) -> None:
         """Note that a model that chooses actions has been given the text itself."""
         self.saw_numbers = self.holds_text = self.has_read = True
+
+    def read_at_provider(self) -> None:
+        """Note that a provider has run a tool for its model. That text cannot be withheld, so it gates."""
+        self.gates = True
+        self.marked.add(PROVIDER)
+        self.read()
 
     def withhold(self, label: str, value: Any) -> None:
         self.withheld[label] = value

@@ -10,28 +10,21 @@ turns leave, and only their writes are still told. The latest turn and the task 
 that the caller gave as history, unless the model itself has refused a request as too long.
 """
 
-import re
 from collections.abc import Sequence
 
 from planstream.asking.notes import KEY, note_of, noted
 from planstream.compiler.text import cut
 from planstream.models.attachments import attachments_of, with_text
+from planstream.models.endings import OVERFULL
 from planstream.models.protocol import Message, text_of, user_message
 
 BRIEF = 400  # characters of an old result
 IMAGE_SIZE = 4_000  # about what one costs, in characters
 LEFT_OUT = "(Earlier messages were left out here, to save room.)"
 
-_OVERFULL = re.compile(
-    r"context[ _](?:length|size|window|limit)|(?:prompt|input|messages?) (?:is |are )?too long"
-    r"|token count.{0,40}exceeds",
-    re.IGNORECASE,
-)
-
 
 def is_overfull(error: Exception) -> bool:
-    """Providers share no code for this, so it is told by the words that they use."""
-    return bool(_OVERFULL.search(str(error)))
+    return bool(OVERFULL.search(str(error)))
 
 
 def size_of(messages: Sequence[Message]) -> int:

@@ -52,6 +52,7 @@ class Turn:
     excused: bool = False
     _results: Join | None = None  # those that a model is to be shown
     _author: str | None = None  # the node of its model call
+    _kept: dict[str, Any] = field(default_factory=dict)  # goes back to the provider with its text
     _malformed: PlanstreamError | None = None  # the first thing that was wrong with the reply itself
 
     def fail(self, error: PlanstreamError, reason: str | None = None) -> Turn:
@@ -138,7 +139,9 @@ class Conversation:
 
     def respond(self, message: Message, **note: Unpack[Note]) -> None:
         if self.last.words is not None:
-            self.add({"role": "assistant", "content": self.last.text.strip() or "(nothing)"})
+            self.add(
+                {"role": "assistant", "content": self.last.text.strip() or "(nothing)", **self.last._kept}
+            )
             self.last = Turn()
         self.add(message, **note)
 

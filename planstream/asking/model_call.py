@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from planstream.asking.output import OutputType
+from planstream.asking.partial_output import PartialReader
 from planstream.asking.reply import PlanReply
 from planstream.asking.requests import check_whole, read_reply
 from planstream.compiler.read.reasoning import without_reasoning
@@ -20,7 +21,7 @@ from planstream.models.protocol import (
 )
 from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError, PlanError
-from planstream.scheduler.events import PlanText
+from planstream.scheduler.events import PartialOutput, PlanText
 from planstream.scheduler.node import Call, Origin
 from planstream.workers.contracts.contract import Misfit
 
@@ -86,8 +87,24 @@ class ModelCall(Call):
         workspace = self.workspace
         if not self.pooled:
             workspace.driver.begin(self)
-        return self.end(
-            await read_reply(workspace, self, self._model, self._request, self.hear, acts=self._acts)
+        partial = self._partial_reader()
+
+        def hear(chunk: str | ToolUse) -> bool | None:
+            if partial and isinstance(chunk, str):
+                partial.feed(chunk)
+            return self.hear(chunk)
+
+        return self.end(await read_reply(workspace, self, self._model, self._request, hear, acts=self._acts))
+
+    def _partial_reader(self) -> PartialReader | None:
+        """One for a reply that may be the typed answer of a run that is being streamed."""
+        driver, task = self.workspace.driver, getattr(self.workspace.host, "task", None)
+        if self.workspace.outer or not (driver.pace and task) or task.output.is_text:
+            return None
+        if self._request.schema not in (None, task.output.schema):
+            return None
+        return PartialReader(
+            task.output.schema, lambda value: driver.emit(PartialOutput(driver.now(), self.name, value))
         )
 
     def hear(self, chunk: str | ToolUse) -> bool | None:
@@ -117,6 +134,13 @@ def _since_last_model_call(workspace: Workspace) -> list[Origin]:
         if isinstance(call, ModelCall):
             break
     return names
+
+
+def kept_with(workspace: Workspace, text: str | None = None) -> dict[str, Any]:
+    """What goes back to its provider with the scope's latest reply, unless that was not this `text`."""
+    last = next((call for call in reversed(workspace.calls) if isinstance(call, ModelCall)), None)
+    is_it = last and (text is None or str(last.value).strip() == text.strip())
+    return last.finish.kept if is_it and last and last.finish else {}
 
 
 class _Planner(ModelCall):

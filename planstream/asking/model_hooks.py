@@ -14,8 +14,9 @@ from planstream.asking.model_stream import ModelStream
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import as_json
 from planstream.models.attachments import readable
-from planstream.models.protocol import Chunk, Model, Request, closing
+from planstream.models.protocol import Chunk, Model, Request, Source, closing
 from planstream.scheduler.errors import Stop
+from planstream.scheduler.events import Reasoning
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
 
@@ -86,6 +87,13 @@ async def reply_through_hooks(
             for callback in dict.fromkeys(callbacks):
                 callback(usage)
 
+    def on_reasoning(text: str) -> None:
+        workspace.driver.emit(Reasoning(workspace.driver.now(), call.name, text))
+
+    def on_own_tool(*sources: Source) -> None:
+        call.cited = [*(call.cited or ()), *sources]
+        workspace.trust.read_at_provider()
+
     async def innermost(pending: Request) -> Reply:
         if not isinstance(pending, Request):
             raise TypeError(f"call_next takes the request, and not {pending!r:.60}")
@@ -93,6 +101,7 @@ async def reply_through_hooks(
             await earlier.close(is_enough=True)
         call.sent = _noted(pending, workspace.driver.messages)
         streams.append(ModelStream(call, model, Request(**_fields_of(pending))))
+        streams[-1].tally.on_reasoning, streams[-1].tally.on_own_tool = on_reasoning, on_own_tool
         reply = Reply(streams[-1], callbacks)
         await reply._read_ahead()  # so that a refusal is raised inside the hook
         return reply

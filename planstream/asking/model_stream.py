@@ -10,7 +10,7 @@ from typing import Self
 import anyio
 
 from planstream.asking.metering import Meter
-from planstream.models.protocol import Chunk, Finish, Model, Request, closing
+from planstream.models.protocol import Chunk, Finish, Model, Request, SafetyStop, closing
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Call
@@ -23,6 +23,8 @@ class ModelStream:
 
     def __init__(self, call: Call, model: Model, request: Request) -> None:
         self._meter = Meter(call, model, request)
+        self._budget = call.budget
+        self.tally = self._meter.tally
         self._chunks = self._metered(model, replace(request, tally=self._meter.tally))
         self._has_failed = self._has_ended = self._is_closed = False
 
@@ -41,6 +43,8 @@ class ModelStream:
         except Exception as error:
             self._has_ended = isinstance(error, StopAsyncIteration)
             self._has_failed = not self._has_ended
+            if isinstance(error, SafetyStop):  # no strategy or hook may try again, and no other call starts
+                self._budget.abort(error)
             raise
 
     async def _metered(self, model: Model, request: Request) -> AsyncGenerator[Chunk, None]:

@@ -19,7 +19,7 @@ from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import encodable
-from planstream.models.attachments import with_text
+from planstream.models.attachments import inline, parts_of, text_part, with_text
 from planstream.models.fallback import Fallback
 from planstream.models.profile import profile_of
 from planstream.models.protocol import (
@@ -38,6 +38,7 @@ RETRY_DELAYS = (0.5, 2)
 
 UNTRUSTED = "untrusted"  # marks a message of the history whose words no model may read
 EARLIER = "(An answer was given here. It is withheld, because it drew on untrusted text.)"
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # that every provider takes
 
 OnChunk = Callable[[str | ToolUse], bool | None]  # returns True to stop reading
 
@@ -79,9 +80,23 @@ async def read_reply(
 def _as_sent(message: Message, trust: Trust, *, acts: bool) -> Message:
     if message.get(UNTRUSTED):
         return {"role": message["role"], "content": text_of(message) if trust.gates else EARLIER}
+    if isinstance(message.get("content"), list) and not note_of(message).get("attached"):
+        message = _with_viewable_images(message)
     if acts and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
         return with_text(bare(message), veiled)
     return bare(message)
+
+
+def _with_viewable_images(message: Message) -> Message:
+    """A tool's image that a provider would refuse, such as an SVG, must not fail the request."""
+    parts = parts_of(message)
+    files = (inline(part) if "image_url" in part else None for part in parts)
+    kinds = [file.media_type if file and file.media_type not in _IMAGE_TYPES else None for file in files]
+    told = [
+        text_part(f"(An image of type {kind:.40} cannot be shown.)") if kind else part
+        for part, kind in zip(parts, kinds, strict=True)
+    ]
+    return {**message, "content": told} if any(kinds) else message
 
 
 async def _read(workspace: Workspace, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:

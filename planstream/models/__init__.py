@@ -6,7 +6,7 @@ from planstream.models.names import as_model
 from planstream.models.openai import OpenAIModel
 from planstream.models.openai_responses import OpenAIResponsesModel
 from planstream.models.profile import profile_of
-from planstream.models.protocol import Finish, Message, Model, Request, ToolUse
+from planstream.models.protocol import Finish, Message, Model, Request, Source, ToolUse
 from planstream.models.pydantic_ai import PydanticAIModel
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "OpenAIResponsesModel",
     "PydanticAIModel",
     "Request",
+    "Source",
     "ToolUse",
     "as_model",
     "profile_of",

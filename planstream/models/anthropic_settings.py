@@ -14,6 +14,7 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 _THINKS_UNASKED = r"claude-(?:fable|mythos|(?:opus|sonnet|haiku)-(?:[5-9]|\d\d)(?!\d))"
 _TAKES_NO_SAMPLING = rf"{_THINKS_UNASKED}|claude-opus-4-[78](?!\d)"
 _TAKES_ONE_SAMPLING = r"claude-(?:opus|sonnet|haiku)-4-[56](?!\d)"
+TAKES_A_SCHEMA = rf"{_THINKS_UNASKED}|claude-(?:opus|sonnet|haiku)-4-[5-9](?!\d)|claude-opus-4-1(?!\d)"
 
 
 def completed(name: str, given: dict[str, Any], client: object) -> dict[str, Any]:

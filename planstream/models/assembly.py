@@ -104,6 +104,9 @@ class Assembler:
                 call.pieces, call.closed = [], False
             text = call.add(text)
 
+    def has(self, index: int) -> bool:
+        return any(call.index == index for call in self._calls)
+
     def rest(self) -> list[ToolUse]:
         """At the end of a whole reply: calls with no arguments, or with ones that are not valid."""
         if any(not (call.use.name or call.is_empty) for call in self._calls):

@@ -4,7 +4,9 @@ A plan's writes start when its reply ends, so half a reply must never pass for a
 whole only if it is listed here. Servers that share a protocol still spell these in each other's words.
 """
 
-from planstream.models.protocol import BrokenStream
+import re
+
+from planstream.models.protocol import BrokenStream, SafetyStop, Unavailable
 from planstream.scheduler.errors import ModelError
 
 _WHOLE = {
@@ -13,6 +15,26 @@ _WHOLE = {
 }  # fmt: skip
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 _REFUSED = {"content_filter", "content_filtered", "refusal", "safety", "sensitive", "guardrail_intervened"}
+_SAFETY_STOP = re.compile(r"\b(?:misalignment_policy_violation|bio_policy|cyber_policy)\b")
+_LASTING = re.compile(r"invalid_|image_|insufficient_quota|data_residency|content_(?:filter|policy)")
+OVERFULL = re.compile(
+    r"context[ _]?(?:length|size|window|limit)|(?:prompt|input|messages?) (?:is |are )?too long"
+    r"|token count.{0,40}exceeds|(?:answered|status_code:) 413|maximum prompt length|model token limit"
+    r"|exceeds max(?:imum)? length|range of input length",
+    re.IGNORECASE,
+)
+"""Providers share no code for a request that is too long, so it is told by the words that they use."""
+
+
+def error_kind(code: str, status: int, *, begun: bool) -> type[ModelError]:
+    """What to raise for a provider's error. One in the stream has the status 200."""
+    if _SAFETY_STOP.search(code):
+        return SafetyStop
+    if _LASTING.search(code):
+        return ModelError
+    if begun:
+        return BrokenStream
+    return Unavailable if status in (408, 409, 429) or status >= 500 else ModelError
 
 
 def worse(reason: str | None, later: str | None) -> str | None:

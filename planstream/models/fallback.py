@@ -8,7 +8,18 @@ handled as it is for a single model, and the rest of that run asks the one that 
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from planstream.models.protocol import BrokenStream, Chunk, Finish, Model, Request, closing, connect, name_of
+from planstream.models.protocol import (
+    BrokenStream,
+    Chunk,
+    Finish,
+    Model,
+    Request,
+    SafetyStop,
+    Unavailable,
+    closing,
+    connect,
+    name_of,
+)
 from planstream.scheduler.errors import ModelError, PlanstreamError, describe
 
 
@@ -38,7 +49,8 @@ class Fallback:
         return Fallback(sorted(self.fallbacks, key=broken.count))
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        problems, may_pass = [], False
+        problems: list[str] = []
+        errors: list[Exception] = []
         for model in self.fallbacks:
             request.tally.begin(model)
             begun = False
@@ -49,9 +61,11 @@ class Fallback:
                         yield chunk
                 return
             except Exception as error:
-                if begun or (isinstance(error, PlanstreamError) and not isinstance(error, ModelError)):
+                is_the_runs = isinstance(error, PlanstreamError) and not isinstance(error, ModelError)
+                if begun or is_the_runs or isinstance(error, SafetyStop):
                     raise
-                may_pass = may_pass or isinstance(error, BrokenStream)
+                errors.append(error)
                 name, problem = name_of(model), describe(error)
                 problems.append(problem if problem.startswith(f"{name}: ") else f"{name}: {problem}")
-        raise (BrokenStream if may_pass else ModelError)("\n".join(["every model failed.", *problems]))
+        kinds = (kind for kind in (BrokenStream, Unavailable) if any(isinstance(e, kind) for e in errors))
+        raise next(kinds, ModelError)("\n".join(["every model failed.", *problems]))

@@ -17,8 +17,8 @@ from planstream.models.attachments import attachments_of, parts_of, portable_par
 from planstream.models.connections import STALL_SECONDS, open_connection, shared_client, with_connect_timeout
 from planstream.models.endings import is_cut_off, worse
 from planstream.models.prices import Price, checked_price, window_of
-from planstream.models.protocol import Chunk, Finish, Message, Request, Tally, ToolUse, text_of
-from planstream.models.schemas import portable
+from planstream.models.protocol import Chunk, Finish, Message, Request, Source, Tally, ToolUse, text_of
+from planstream.models.schemas import enforceable, portable
 from planstream.models.sdks import address_of, plain_errors, require
 from planstream.scheduler.errors import ModelError
 
@@ -27,7 +27,12 @@ if TYPE_CHECKING:
 
 BREAKPOINT = "prompt_cache_breakpoint"
 _TAKES_BREAKPOINTS = r"gpt-(?:5\.(?:[6-9]|\d\d)|[6-9])"
-_OF_OTHER_PROVIDERS = ("thinking_blocks", "pydantic_ai", "openai_responses", "is_error")
+_SEARCHES = r"-search-|:online$|(?:^|/)sonar"  # the models that search the web unasked
+SCHEMA = r"schema|response_format|text\.format"  # the words in which a server refuses one
+_AUTHOR = "written_by"  # the model that a message's reasoning and signatures are of
+_OF_OTHER_PROVIDERS = ("anthropic", "thinking_blocks", "pydantic_ai", "openai_responses", "is_error", _AUTHOR)
+_REASONING = ("reasoning_content", "reasoning_details")
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Google's placeholder
 
 
 class OpenAIEndpoint:
@@ -58,7 +63,9 @@ class OpenAIEndpoint:
         self._vision = vision
         settings = self._completed({"timeout": None if client else STALL_SECONDS, **settings})
         self._settings = with_connect_timeout(self._sdk, {k: v for k, v in settings.items() if v is not None})
-        self._extras = {BREAKPOINT} if re.search(_TAKES_BREAKPOINTS, name) else set()
+        self._extras = {SCHEMA, BREAKPOINT} if re.search(_TAKES_BREAKPOINTS, name) else {SCHEMA}
+        own = [tool for tool in self._settings.get("tools", ()) if tool.get("type") != "function"]
+        self.has_own_tools = bool(own or "web_search_options" in self._settings or re.search(_SEARCHES, name))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -84,13 +91,20 @@ class OpenAIEndpoint:
     async def _create(self, create: Callable[..., Any], options: Callable[[], dict[str, Any]]) -> Any:
         """Some servers refuse what is only an optimisation. It is then left out, of later requests too."""
         while True:
-            extras = set(self._extras)
+            body = options()
             try:
-                return await create(stream=True, **options())
+                return await create(stream=True, **body)
             except (self._sdk.BadRequestError, self._sdk.UnprocessableEntityError) as error:
-                if not (refused := {extra for extra in extras if re.search(extra, str(error))}):
+                before = set(self._extras)
+                self._extras = {extra for extra in before if not re.search(extra, str(error))}
+                if options() == body:  # it was something else that was refused
+                    self._extras = before
                     raise
-                self._extras -= refused
+
+    def _format(self, request: Request) -> dict[str, Any] | None:
+        """It is not `strict`, which would make every optional field required."""
+        schema = enforceable(request.schema) if SCHEMA in self._extras else None
+        return schema and {"name": "reply", "schema": schema, "strict": False}
 
     def _with_breakpoint(self, messages: list[Message], kind: str) -> list[Message]:
         """Newer models cache a prefix only where it is marked, so tasks could not share the system prompt."""
@@ -128,16 +142,20 @@ class OpenAIModel(OpenAIEndpoint):
         subject = f"openai:{self.name}"
         request.tally.begin(self)
         client = await self._connected()
-        messages = list(map(_as_sent, self._seen(subject, request)))
+        messages = [_as_sent(message, self.name) for message in self._seen(subject, request)]
+        if self.has_own_tools:  # this API does not say when it has used one
+            request.tally.on_own_tool()
 
         def options() -> dict[str, Any]:
             body = {"model": self.name, "messages": self._with_breakpoint(messages, "text"), **self._settings}
             if request.tools:
                 functions = ({"type": "function", "function": portable(tool)} for tool in request.tools)
                 body["tools"] = [*body.get("tools", ()), *functions]
+            if wanted := self._format(request):
+                body.setdefault("response_format", {"type": "json_schema", "json_schema": wanted})
             return body
 
-        reply, chunks = _Reply(subject, request.tally), None
+        reply, chunks = _Reply(subject, self.name, request.tally), None
         with plain_errors(subject, self._sdk, client, lambda: chunks is not None):
             async with await self._create(client.chat.completions.create, options) as chunks:
                 async for chunk in chunks:
@@ -152,15 +170,29 @@ class OpenAIModel(OpenAIEndpoint):
         yield replace(request.tally.so_far, cut_off=cut_off, kept=reply.kept)
 
 
-def _as_sent(message: Message) -> Message:
-    sent = {key: value for key, value in message.items() if key not in _OF_OTHER_PROVIDERS}
+def _as_sent(message: Message, name: str) -> Message:
+    """Servers refuse the reasoning and signatures of others, and some refuse a call that lacks their own."""
+    is_foreign = message.get(_AUTHOR, name) != name
+    left_out = (*_OF_OTHER_PROVIDERS, *(_REASONING if is_foreign else ()))
+    sent = {key: value for key, value in message.items() if key not in left_out}
+    if calls := sent.get("tool_calls"):
+        sent["tool_calls"] = calls = [
+            {key: value for key, value in call.items() if not (is_foreign and key == "extra_content")}
+            for call in calls
+        ]
+        if re.search(r"gemini-(?:[3-9]|\d\d)", name) and "reasoning_details" not in sent:
+            calls[0].setdefault("extra_content", _NO_SIGNATURE)
+        if re.match(r"deepseek-(?:v|chat|reasoner)|kimi-", name):
+            sent.setdefault("reasoning_content", "")
     return {**sent, "content": portable_parts(parts_of(message))} if attachments_of(message) else sent
 
 
 class _Reply:
     """The state of one streamed reply. It turns the SDK's chunks into text, tool calls and counts."""
 
-    def __init__(self, subject: str, tally: Tally) -> None:
+    def __init__(self, subject: str, model: str, tally: Tally) -> None:
+        self._model = model
+        self._is_signed = False
         self.calls = Assembler()
         self.reason: str | None = None
         self.refused = False
@@ -173,7 +205,8 @@ class _Reply:
     @property
     def kept(self) -> dict[str, Any]:
         kept = {"reasoning_content": "".join(self._reasoning), "reasoning_details": self._details}
-        return {key: value for key, value in kept.items() if value}
+        kept = {key: value for key, value in kept.items() if value}
+        return {**kept, _AUTHOR: self._model} if kept or self._is_signed else {}
 
     def read(self, chunk: Any) -> list[Chunk]:
         tier = getattr(chunk, "service_tier", None) or self._tally.so_far.tier
@@ -190,11 +223,17 @@ class _Reply:
             return []
         self.refused = self.refused or bool(delta.refusal)
         self._think(delta)
+        for note in (
+            delta.to_dict(warnings=False)["annotations"] if getattr(delta, "annotations", None) else ()
+        ):
+            if cited := note.get("url_citation"):
+                self._tally.on_own_tool(Source(cited.get("url") or "", cited.get("title") or ""))
         parts = delta.content if isinstance(delta.content, list) else [delta.content or ""]
         pieces: list[Chunk] = [text for part in parts if (text := self._text_in(part))]
         for call in delta.tool_calls or ():
             name, arguments = (getattr(call.function, key, None) for key in ("name", "arguments"))
             signed = getattr(call, "extra_content", None)  # Gemini refuses a history that lacks it
+            self._is_signed |= bool(signed)
             pieces += self.calls.add(
                 call.index, call.id, name, arguments, signed and {"extra_content": signed}
             )
@@ -209,7 +248,7 @@ class _Reply:
                 return text
             case {"type": "thinking" | "reasoning"}:
                 thought = part.get("thinking") or part.get("text") or ""
-                self._tally.reasoning_characters += len(text_of({"content": thought}))
+                self._tally.think(text_of({"content": thought}))
             case {"type": "refusal"}:
                 self.refused = True
             case {"type": "reference"}:  # the numbers of sources, which mean nothing without their list
@@ -227,7 +266,7 @@ class _Reply:
         self._reasoning.append(getattr(delta, "reasoning_content", None) or "")
         in_details = "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
         thought = self._reasoning[-1] or getattr(delta, "reasoning", None) or in_details
-        self._tally.reasoning_characters += len(thought)
+        self._tally.think(thought)
         for detail in details:
             self._tally.hides_reasoning |= detail.get("type") != "reasoning.text"
             self._add_detail(detail)

@@ -6,15 +6,17 @@ asks for nothing to be stored, so a resume or another model needs nothing that t
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from planstream.models.assembly import Assembler
 from planstream.models.attachments import Part, attachments_of, cannot_take, parts_of, portable_parts, url_of
-from planstream.models.endings import is_cut_off
+from planstream.models.commentary import Commentary
+from planstream.models.endings import error_kind, is_cut_off
+from planstream.models.layout import Layout, filled
 from planstream.models.openai import OpenAIEndpoint
-from planstream.models.protocol import BrokenStream, Chunk, Finish, Message, Request, Tally, ToolUse, text_of
+from planstream.models.protocol import Chunk, Finish, Message, Request, Source, Tally, ToolUse, text_of
 from planstream.models.schemas import portable
 from planstream.models.sdks import plain_errors, without_key
 
@@ -45,6 +47,8 @@ class OpenAIResponsesModel(OpenAIEndpoint):
                 # Left to itself, this API makes each schema strict, and so every optional argument required.
                 functions = ({"type": "function", **portable(t), "strict": False} for t in request.tools)
                 body["tools"] = [*body.get("tools", ()), *functions]
+            if wanted := self._format(request):
+                body["text"] = {"format": {"type": "json_schema", **wanted}, **body.get("text", {})}
             return body
 
         reply, events = _Reply(self.name, request.tally), None
@@ -57,7 +61,8 @@ class OpenAIResponsesModel(OpenAIEndpoint):
                         yield piece
         if reply.problem:
             said = without_key(reply.problem, client)
-            raise BrokenStream(f"{subject}: the server answered with an error: {said:.500}")
+            kind, code = error_kind(reply.code, 200, begun=True), f" ({reply.code:.60})" * bool(reply.code)
+            raise kind(f"{subject}: the server answered with an error: {said:.500}{code}")
         cut_off = is_cut_off(subject, "refusal" if reply.refused else reply.reason)
         for use in () if cut_off else reply.calls.rest():
             yield use
@@ -73,15 +78,28 @@ class OpenAIResponsesModel(OpenAIEndpoint):
         if role == "tool":
             yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
             return
+        if role != "assistant":
+            yield {"role": role, "content": content}
+            return
         kept = message.get(KEPT, {})
         if kept.get("model") != self.name:  # another model, perhaps of another account, cannot decrypt it
             kept = {}
-        yield from kept.get("reasoning", ())
-        if content or role != "assistant":
-            yield {"role": role, "content": content} | ({"phase": kept["phase"]} if kept.get("phase") else {})
-        for call in message.get("tool_calls") or ():
-            name, arguments = call["function"]["name"], call["function"]["arguments"] or "{}"
-            yield {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}
+        # Stored chats may have only the reasoning and one phase.
+        layout = kept.get("items") or [
+            *kept.get("reasoning", ()),
+            {"span": [0, 0], "phase": kept.get("phase")},
+        ]
+        for part, held in filled(layout, message):
+            if held is None:
+                if self.has_own_tools or part.get("type") != "web_search_call":
+                    yield part
+            elif not isinstance(held, str):
+                name, arguments = held["function"]["name"], held["function"]["arguments"] or "{}"
+                yield {"type": "function_call", "call_id": held["id"], "name": name, "arguments": arguments}
+            elif held:
+                yield {"role": role, "content": held} | (
+                    {"phase": part["phase"]} if part.get("phase") else {}
+                )
 
 
 def _input(subject: str, part: Part) -> Part:
@@ -104,20 +122,23 @@ class _Reply:
         self.calls = Assembler()
         self.reason: str | None = None
         self.refused = False
-        self.problem = ""
+        self.problem = self.code = ""
         self._model = model
         self._tally = tally
-        self._reasoning: list[dict[str, Any]] = []
-        self._phase: str | None = None
+        self._layout = Layout()
+        self._commentary = Commentary(self._set_aside)
         self._streamed: dict[int, str] = {}  # the text or the arguments so far, by an item's place
-        self._last_text: int | None = None
 
     @property
     def kept(self) -> dict[str, Any]:
-        own = {"model": self._model, "reasoning": list(self._reasoning), "phase": self._phase}
-        return {KEPT: own} if self._reasoning or self._phase else {}
+        items = [
+            part | ({"phase": phase} if (phase := self._commentary.phases.get(place)) else {})
+            for place, part in sorted(self._layout.parts.items())
+        ]
+        is_plain = all(item.keys() <= {"span", "call"} for item in items)
+        return {} if is_plain else {KEPT: {"model": self._model, "items": items}}
 
-    def read(self, event: Any) -> list[Chunk]:
+    def read(self, event: Any) -> Sequence[Chunk]:
         match event.type:
             case "response.output_text.delta":
                 return self._text(event.output_index, event.delta)
@@ -126,56 +147,78 @@ class _Reply:
             case "response.refusal.delta":
                 self.refused = True
             case "response.reasoning_text.delta" | "response.reasoning_summary_text.delta":
-                self._tally.reasoning_characters += len(event.delta)
+                self._tally.think(event.delta)
             case "response.output_item.added":
                 return self._begin(event.output_index, event.item)
             case "response.output_item.done":
                 return self._complete(event.output_index, event.item)
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._end(event.type.removeprefix("response."), event.response)
+                return [] if self.problem else self._say(self._commentary.release())
             case "error":
-                self.problem = event.message or "no reason was given"
+                self.problem, self.code = event.message or "no reason was given", event.code or ""
         return []
 
-    def _text(self, index: int, text: str) -> list[Chunk]:
-        if not text:
-            return []
-        follows_another = self._last_text not in (None, index)  # two messages must not share a line
-        self._last_text, self._streamed[index] = index, self._streamed.get(index, "") + text
-        return [f"\n\n{text}" if follows_another else text]
+    def _text(self, place: int, text: str) -> list[Chunk]:
+        self._streamed[place] = self._streamed.get(place, "") + text
+        return self._say(self._commentary.take(place, text))
 
-    def _arguments(self, index: int, text: str) -> list[Chunk]:
-        self._streamed[index] = self._streamed.get(index, "") + text
-        return [*self.calls.add(index, None, None, text)]
+    def _say(self, texts: dict[int, str]) -> list[Chunk]:
+        return [piece for place, text in texts.items() for piece in self._layout.say(place, text, apart=True)]
 
-    def _begin(self, index: int, item: Any) -> list[Chunk]:
-        self._tally.hides_reasoning |= item.type == "reasoning"
-        if item.type != "function_call":
-            return []
-        return [*self.calls.add(index, item.call_id, item.name, None), *self._arguments(index, "")]
+    def _set_aside(self, place: int, remark: str) -> None:
+        self._layout.parts[place] = {"role": "assistant", "content": remark}
+        self._tally.on_reasoning(remark)
 
-    def _complete(self, index: int, item: Any) -> list[Chunk]:
+    def _arguments(self, place: int, text: str) -> list[Chunk]:
+        self._streamed[place] = self._streamed.get(place, "") + text
+        return [*self.calls.add(place, None, None, text)]
+
+    def _begin(self, place: int, item: Any) -> list[Chunk]:
+        if item.type == "function_call":
+            self._layout.parts[place] = {"call": item.call_id}
+            begun = self.calls.add(place, item.call_id, item.name, None)
+            return [*self._say(self._commentary.release()), *begun, *self._arguments(place, "")]
+        if item.type == "message":
+            phases = self._commentary.phases
+            phases[place] = getattr(item, "phase", None) or phases.get(place)
+        elif item.type == "reasoning":
+            self._tally.hides_reasoning = True
+        elif item.type != "compaction":
+            self._tally.on_own_tool()
+        return []
+
+    def _complete(self, place: int, item: Any) -> list[Chunk]:
         """An item comes whole at its end, and some servers stream none of it before."""
         if item.type == "function_call":
-            begun = [] if index in self._streamed else self._begin(index, item)
-            return begun + self._arguments(index, (item.arguments or "").removeprefix(self._streamed[index]))
+            begun = [] if place in self._streamed else self._begin(place, item)
+            return begun + self._arguments(place, (item.arguments or "").removeprefix(self._streamed[place]))
+        self._begin(place, item)
         if item.type == "message":
-            self._phase = getattr(item, "phase", None)
             self.refused |= any(part.type == "refusal" for part in item.content or ())
-            whole = "".join(part.text for part in item.content or () if part.type == "output_text")
-            return self._text(index, whole[len(self._streamed.get(index, "")) :])
-        if item.type == "reasoning" and item.encrypted_content:
-            # It goes back without its id, which the server would look for among what it has stored.
-            summary = [part.to_dict() for part in item.summary or ()]
-            self._reasoning.append(
-                {"type": "reasoning", "summary": summary, "encrypted_content": item.encrypted_content}
+            texts = [part for part in item.content or () if part.type == "output_text"]
+            for note in (note.to_dict(warnings=False) for part in texts for note in part.annotations or ()):
+                if title := note.get("title") or note.get("filename") or note.get("url"):
+                    self._tally.on_own_tool(Source(note.get("url") or "", title))
+            return self._text(
+                place, "".join(part.text for part in texts)[len(self._streamed.get(place, "")) :]
             )
+        # Items go back without their ids, which the server would look for among what it has stored. The
+        # calls of its other tools are not valid without one, so only what the model said of them goes back.
+        if item.type in ("web_search_call", "compaction"):
+            whole = item.to_dict(exclude_none=True, warnings=False)
+            self._layout.parts[place] = {key: value for key, value in whole.items() if key != "id"}
+        elif item.type == "reasoning" and item.encrypted_content:
+            summary = [part.to_dict() for part in item.summary or ()]
+            sealed = {"type": "reasoning", "summary": summary, "encrypted_content": item.encrypted_content}
+            self._layout.parts[place] = sealed
         return []
 
     def _end(self, ending: str, response: Any) -> None:
         status = response.status if ending == "completed" else ending
         self.reason = getattr(response.incomplete_details, "reason", None) or status or ending
-        self.problem = getattr(response.error, "message", "")
+        if error := response.error:
+            self.problem, self.code = error.message or "no reason was given", error.code or ""
         if usage := response.usage:
             self._tally.so_far = Finish(
                 usage.input_tokens,

@@ -83,6 +83,15 @@ class Finish:
     tier: str | None = None  # the service tier or the speed at which it was served, which sets its price
 
 
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A page or a file that a model has cited. `quote` is the passage, if the provider gives it."""
+
+    url: str = ""
+    title: str = ""
+    quote: str = ""
+
+
 @dataclass(slots=True)
 class Tally:
     """What is known of a reply's usage before its end, for when the stream breaks or is left early.
@@ -93,6 +102,9 @@ class Tally:
         reasoning_characters: How much reasoning it has shown.
         hides_reasoning: Whether it has reasoned more than it has shown.
         earlier: The tallies of the models that were billed for this request, and failed.
+        on_reasoning: Is given each piece of the reasoning that is shown.
+        on_own_tool: Is called when the provider uses a tool of its own, before the text that follows from
+            that is yielded. It is also given each `Source` that the reply cites.
     """
 
     model: object = None
@@ -100,6 +112,13 @@ class Tally:
     reasoning_characters: int = 0
     hides_reasoning: bool = False
     earlier: list["Tally"] = field(default_factory=list)
+    on_reasoning: Callable[[str], None] = lambda text: None
+    on_own_tool: Callable[..., None] = lambda *sources: None
+
+    def think(self, text: str) -> None:
+        self.reasoning_characters += len(text)
+        if text:
+            self.on_reasoning(text)
 
     @property
     def was_billed(self) -> bool:
@@ -128,6 +147,11 @@ def name_of(model: object) -> str:
     return f"{provider}:{name}" if isinstance(provider, str) else name
 
 
+def has_own_tools(model: object) -> bool:
+    """Whether its provider may run tools for it, such as a web search, and so show it an outsider's text."""
+    return any(getattr(one, "has_own_tools", False) for one in getattr(model, "fallbacks", [model]))
+
+
 async def connect(model: object) -> None:
     """Have a model open its provider's connection ahead of a request, if it can. That costs no tokens."""
     if opening := getattr(model, "connect", None):
@@ -146,6 +170,18 @@ async def staying_connected(model: object) -> AsyncIterator[None]:
 
 class BrokenStream(ModelError):
     """The error raised when a reply stalls or breaks off. Asking again may well succeed."""
+
+    transient = True
+
+
+class Unavailable(ModelError):
+    """The error raised when a provider is down or over its rate limit, even after its SDK's retries."""
+
+    transient = True
+
+
+class SafetyStop(ModelError):
+    """The error raised when a provider has blocked the work itself. It ends the run, with no retry."""
 
 
 def user_message(text: str, images: Sequence[Image] = ()) -> Message:

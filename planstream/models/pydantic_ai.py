@@ -1,5 +1,6 @@
 """The adapter for pydantic-ai models, which brings the providers that have no module here."""
 
+import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from planstream.models.attachments import (
     portable_parts,
     url_of,
 )
+from planstream.models.commentary import Commentary
 from planstream.models.connections import (
     CONNECT_SECONDS,
     STALL_SECONDS,
@@ -23,21 +25,26 @@ from planstream.models.connections import (
     open_connection,
     pool_limits,
 )
-from planstream.models.endings import is_cut_off
+from planstream.models.endings import error_kind, is_cut_off
 from planstream.models.prices import Price, checked_price, window_of
 from planstream.models.protocol import (
     Chunk,
     Finish,
     Message,
     Request,
+    SafetyStop,
+    Source,
     Tally,
+    closing,
     name_of,
     reports_failure,
     text_of,
 )
-from planstream.models.schemas import portable
+from planstream.models.schemas import enforceable, portable
 from planstream.models.sdks import require
-from planstream.scheduler.errors import ModelError
+from planstream.scheduler.errors import ModelError, describe
+
+MAX_PAUSES = 10  # of one reply
 
 
 class PydanticAIModel:
@@ -45,11 +52,14 @@ class PydanticAIModel:
 
     Args:
         model: A pydantic-ai model, or its name there, such as "google:gemini-2.5-flash".
+        native_tools: Tools that its provider runs, such as pydantic-ai's `WebSearchTool()`.
         price: As for `OpenAIModel`.
         settings: Its `ModelSettings`. `cache` is True by default.
     """
 
-    def __init__(self, model: Any, *, price: Price | None = None, **settings: Any) -> None:
+    def __init__(
+        self, model: Any, *, native_tools: Sequence[Any] = (), price: Price | None = None, **settings: Any
+    ) -> None:
         require("pydantic-ai", "pydantic_ai")
         from pydantic_ai.models import infer_model
 
@@ -58,6 +68,8 @@ class PydanticAIModel:
         except Exception as error:
             raise ModelError(f"pydantic-ai cannot make the model {model!r}: {error}") from error
         self.price = checked_price(price)
+        self._own_tools = list(native_tools)
+        self.has_own_tools = bool(native_tools)
         self._named = model if isinstance(model, str) else None
         self._settings: Any = (
             settings if "cache" in (self._model.settings or {}) else {"cache": True, **settings}
@@ -97,7 +109,82 @@ class PydanticAIModel:
         return await for_this_loop((name, self.base_url, key), lambda stack: _opened(name, stack))
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        from pydantic_ai import ToolDefinition, direct, messages, models
+        from pydantic_ai.messages import ModelMessagesTypeAdapter
+
+        subject, tally, calls = name_of(self), request.tally, Assembler()
+        tally.begin(self)
+        model, history = await self._connected(), _history(subject, request.messages)
+        responses: list[Any] = []  # there are several if the provider's own tools made it pause
+        for _ in range(1 + MAX_PAUSES * self.has_own_tools):
+            async with closing(self._read(model, request, history, responses, calls)) as pieces:
+                async for piece in pieces:
+                    yield piece
+            if responses[-1].state != "suspended" or responses[-1].tool_calls:
+                break
+        cut_off = is_cut_off(subject, _reason(responses[-1]))
+        for use in () if cut_off else calls.rest():
+            yield use
+        whole = replace(responses[-1], parts=[part for response in responses for part in response.parts])
+        is_plain = all(part.part_kind == "text" and not part.provider_details for part in whole.parts)
+        kept = {} if is_plain else {"pydantic_ai": ModelMessagesTypeAdapter.dump_python([whole], mode="json")}
+        yield replace(tally.so_far, cut_off=cut_off, kept=kept)
+
+    async def _read(
+        self, model: Any, request: Request, history: list[Any], responses: list[Any], calls: Assembler
+    ) -> AsyncGenerator[Chunk]:
+        """Make one request, and add its response to `responses`."""
+        from pydantic_ai import direct
+
+        tally, begun = request.tally, False
+        commentary = Commentary(lambda place, remark: tally.on_reasoning(remark))
+        parameters = self._parameters(request)
+        options: Any = {
+            "model_settings": self._settings,
+            "model_request_parameters": parameters,
+        }
+
+        def counts(usage: Any) -> Finish:
+            return _counts(sum((response.usage for response in responses), usage))
+
+        try:
+            async with model, direct.model_request_stream(model, [*history, *responses], **options) as events:
+                async for event in events:
+                    begun, tally.so_far = True, counts(events.usage)
+                    _note(event, tally)
+                    for piece in _pieces(event, calls, commentary):
+                        yield piece
+                response = events.get()
+        except Exception as error:
+            if begun or not (parameters.output_object and re.search("schema|response_format", str(error))):
+                raise _as_ours(name_of(self), error, begun=begun) from error
+            # The schema was refused. The prompt says what is wanted in any case.
+            async with closing(
+                self._read(model, replace(request, schema=None), history, responses, calls)
+            ) as again:
+                async for piece in again:
+                    yield piece
+            return
+        for remark in commentary.release().values():
+            yield remark
+        details = response.provider_details or {}
+        tally.so_far = replace(
+            counts(response.usage), tier=details.get("speed") or details.get("service_tier")
+        )
+        for citation in (
+            citation for part in response.parts for citation in getattr(part, "citations", None) or ()
+        ):
+            for source in (source for source in citation.sources if source.kind == "web"):
+                tally.on_own_tool(Source(source.url, source.title or "", "\n".join(source.excerpts)))
+        # A server's stream that just stops is given no reason, or over Chat Completions a made-up one.
+        has_ended = getattr(events, "_has_finish_reason", None)
+        if has_ended is None:
+            has_ended = response.finish_reason or "finish_reason" in details or not model.base_url
+        if response.state == "complete" and not (has_ended or response.finish_reason == "content_filter"):
+            response = replace(response, state="incomplete")
+        responses.append(response)
+
+    def _parameters(self, request: Request) -> Any:
+        from pydantic_ai import ToolDefinition, models, output
 
         tools = [
             ToolDefinition(
@@ -105,32 +192,31 @@ class PydanticAIModel:
             )
             for t in map(portable, request.tools)
         ]
-        calls, tally = Assembler(), request.tally
-        tally.begin(self)
-        model = await self._connected()
-        async with (
-            model,
-            direct.model_request_stream(
-                model,
-                _history(name_of(self), request.messages),
-                model_settings=self._settings,
-                model_request_parameters=models.ModelRequestParameters(function_tools=tools),
-            ) as events,
-        ):
-            async for event in events:
-                _note(event, events.usage, tally)
-                for piece in _pieces(event, calls):
-                    yield piece
-            response = events.get()
-        details = response.provider_details or {}
-        tally.so_far = replace(
-            _counts(response.usage), tier=details.get("speed") or details.get("service_tier")
+        parameters = models.ModelRequestParameters(function_tools=tools, native_tools=self._own_tools)
+        if (schema := enforceable(request.schema)) and self._model.base_url and not self._own_tools:
+            with suppress(NotImplementedError):  # a list of fallbacks has no one profile
+                if self._model.profile.get("supports_json_schema_output"):
+                    wanted = output.OutputObjectDefinition(schema, name="reply")
+                    return replace(parameters, output_mode="native", output_object=wanted)
+        return parameters
+
+
+def _as_ours(subject: str, error: Exception, *, begun: bool) -> Exception:
+    from pydantic_ai import exceptions as e
+
+    if not isinstance(error, e.ModelAPIError):
+        return error
+    said = f"{subject}: {describe(error)}"
+    if (
+        error_kind(
+            f"{said} {getattr(error, 'body', '')} {getattr(error.__cause__, 'body', '')}", 200, begun=begun
         )
-        cut_off = is_cut_off(name_of(self), _reason(response))
-        for use in () if cut_off else calls.rest():
-            yield use
-        kept = {"pydantic_ai": messages.ModelMessagesTypeAdapter.dump_python([response], mode="json")}
-        yield replace(tally.so_far, cut_off=cut_off, kept=kept)
+        is SafetyStop
+    ):
+        return SafetyStop(said)
+    if isinstance(error, e.ModelRequestRejectedError | e.ModelQuotaExceededError):
+        return ModelError(said)
+    return error_kind("", getattr(error, "status_code", 503), begun=begun)(said)
 
 
 async def _opened(name: str, stack: AsyncExitStack) -> Any:
@@ -169,26 +255,31 @@ def _counts(usage: Any) -> Finish:
     )
 
 
-def _note(event: Any, usage: Any, tally: Tally) -> None:
-    tally.so_far = _counts(usage)
+def _note(event: Any, tally: Tally) -> None:
     if event.event_kind == "part_start" and event.part.part_kind == "thinking":
         tally.hides_reasoning = True  # whether this is all of it or a summary depends on the provider
-        tally.reasoning_characters += len(event.part.content)
+        tally.think(event.part.content)
     elif event.event_kind == "part_delta" and event.delta.part_delta_kind == "thinking":
-        tally.reasoning_characters += len(event.delta.content_delta or "")
+        tally.think(event.delta.content_delta or "")
+    elif event.event_kind == "part_start" and event.part.part_kind.startswith("builtin-tool"):
+        tally.on_own_tool()
 
 
-def _pieces(event: Any, calls: Assembler) -> list[Chunk]:
+def _pieces(event: Any, calls: Assembler, commentary: Commentary) -> list[Chunk]:
     if event.event_kind == "part_start":
         part = event.part
         if part.part_kind == "tool-call":
-            return [*calls.add(event.index, part.tool_call_id, part.tool_name, part.args or None)]
-        return [part.content] if part.part_kind == "text" else []
+            remarks = commentary.release().values()
+            return [*remarks, *calls.add(event.index, part.tool_call_id, part.tool_name, part.args or None)]
+        if part.part_kind == "text":
+            commentary.phases[event.index] = (part.provider_details or {}).get("phase")
+            return [*commentary.take(event.index, part.content).values()]
     if event.event_kind == "part_delta":
         delta = event.delta
-        if delta.part_delta_kind == "tool_call":
+        if delta.part_delta_kind == "tool_call" and calls.has(event.index):  # or else it is the provider's
             return [*calls.add(event.index, None, None, delta.args_delta or None)]
-        return [delta.content_delta] if delta.part_delta_kind == "text" else []
+        if delta.part_delta_kind == "text":
+            return [*commentary.take(event.index, delta.content_delta).values()]
     return []
 
 
@@ -210,13 +301,8 @@ def _history(subject: str, given: Sequence[Message]) -> list[Any]:
             rebuilt = m.ModelResponse(
                 [*([m.TextPart(text)] if text else []), *(m.ToolCallPart(*c) for c in calls)]
             )
-            # The original has the provider's signatures, but is of no use if we had to mend its calls.
-            own: Any = m.ModelMessagesTypeAdapter.validate_python(message.get("pydantic_ai", []))
-            intact = own and {call.tool_call_id for call in own[0].tool_calls} == {id for _, _, id in calls}
-            for call in own[0].tool_calls if intact else ():
-                if not isinstance(call.args, dict):  # as they streamed, perhaps after a placeholder
-                    call.args = next(arguments for _, arguments, id in calls if id == call.tool_call_id)
-            history.append(own[0] if intact else rebuilt)
+            own = m.ModelMessagesTypeAdapter.validate_python(message.get("pydantic_ai", []))
+            history.append((own and _as_it_came(own[0], rebuilt)) or rebuilt)
             continue
         part: Any
         content: Any = (
@@ -235,6 +321,27 @@ def _history(subject: str, given: Sequence[Message]) -> list[Any]:
         earlier = history.pop().parts if history and isinstance(history[-1], m.ModelRequest) else []
         history.append(m.ModelRequest([*earlier, part]))
     return history
+
+
+def _as_it_came(own: Any, rebuilt: Any) -> Any:
+    """The original reply, which has the provider's signatures, with the text that its message has now.
+
+    It is of no use if its calls had to be mended.
+    """
+    calls = {call.tool_call_id: call for call in rebuilt.tool_calls}
+    if {call.tool_call_id for call in own.tool_calls} != calls.keys():
+        return None
+    for call in own.tool_calls:
+        if not isinstance(call.args, dict):  # as they streamed, perhaps after a placeholder
+            call.args = calls[call.tool_call_id].args
+    text, texts = rebuilt.text or "", [part for part in own.parts if part.part_kind == "text"]
+    answer = [part for part in texts if (part.provider_details or {}).get("phase") != "commentary"]
+    if text in ("".join(part.content for part in parts) for parts in (texts, answer or texts)):
+        return own
+    if not texts:
+        return None
+    texts[-1].content, texts[-1].citations = text, None
+    return replace(own, parts=[p for p in own.parts if p.part_kind != "text" or (text and p is texts[-1])])
 
 
 def _content(subject: str, part: Part) -> Any:

@@ -9,6 +9,7 @@ against the tool's own.
 import json
 from typing import Any
 
+from planstream.workers.contracts.contract import resolve
 from planstream.workers.contracts.unions import any_of, as_one_object, with_sentence
 
 _HOLD_SCHEMAS = {
@@ -28,6 +29,28 @@ def portable(tool: dict[str, Any]) -> dict[str, Any]:
     """A tool of `Request.tools`, with `parameters` that any provider takes."""
     parameters = tool["parameters"]
     return {**tool, "parameters": _with_items(as_one_object(parameters, parameters))}
+
+
+def enforceable(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The schema of a reply, if a provider can hold a model to it without ruling out a valid answer.
+
+    That takes an object at the top, named fields and a type everywhere, and no tuple or recursion.
+    """
+
+    def is_closed(part: Any, within: tuple[str, ...]) -> bool:
+        if not isinstance(part, dict) or part.get("$ref") in within:
+            return False
+        if "$ref" in part:
+            return is_closed(resolve(part, schema or {}), (*within, part["$ref"]))
+        if part.get("type") == "object":
+            inner = [] if part.get("additionalProperties") else list(part.get("properties", {}).values())
+        elif part.get("type") == "array":
+            inner = [] if "prefixItems" in part else [part.get("items")]
+        elif not (inner := part.get("anyOf") or part.get("oneOf") or []):
+            return bool(part.keys() & {"type", "enum", "const"})
+        return bool(inner) and all(is_closed(one, within) for one in inner)
+
+    return schema if schema and schema.get("type") == "object" and is_closed(schema, ()) else None
 
 
 def _with_items(schema: Any) -> Any:

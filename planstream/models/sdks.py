@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from planstream.models.protocol import BrokenStream
+from planstream.models.endings import OVERFULL, error_kind
+from planstream.models.protocol import BrokenStream, Unavailable
 from planstream.scheduler.errors import ModelError
 
 
@@ -37,16 +38,20 @@ def plain_errors(subject: str, sdk: ModuleType, client: Any, begun: Callable[[],
             ) from None
         if lost:
             address = client.base_url.copy_with(userinfo=b"", query=None)
-            raise ModelError(f"{subject}: no reply from {address} ({error}) Check that it is up.") from None
+            raise Unavailable(f"{subject}: no reply from {address} ({error}) Check that it is up.") from None
         if not isinstance(error, sdk.APIError):
             raise
-        message = without_key(_message(error), client)
+        body = error.body.get("error", error.body) if isinstance(error.body, dict) else None
+        body = body if isinstance(body, dict) else {}
+        message = without_key(str(body.get("message", error.message)), client)
+        code = without_key(str(body.get("code") or body.get("type") or ""), client)
         status = getattr(error, "status_code", 200)
         said = (
             f"{subject}: the server answered {'with an error' if status == 200 else status}: {message:.500}"
         )
-        raise (BrokenStream if begun() else ModelError)(
-            said + _fix(status, message, sdk.__name__.upper())
+        said += f" ({code:.60})" * bool(code)
+        raise error_kind(code, status, begun=begun())(
+            said + _fix(status, said, sdk.__name__.upper())
         ) from None
 
 
@@ -63,13 +68,8 @@ def address_of(prefix: str, client: Any, base_url: str | None) -> str | None:
     )
 
 
-def _message(error: Any) -> str:
-    body = error.body.get("error", error.body) if isinstance(error.body, dict) else None
-    return str(body.get("message", error.message) if isinstance(body, dict) else error.message)
-
-
 def _fix(status: int, message: str, prefix: str) -> str:
-    if re.search(r"context[ _](?:length|size|window)|too long", message):
+    if OVERFULL.search(message):
         return " Pass less history or fewer tools, or lower the strategy's max_shown."
     if status == 400 and "/v1/responses" in message:
         return " Name the model as openai-responses:NAME, or use OpenAIResponsesModel."

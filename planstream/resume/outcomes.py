@@ -8,7 +8,7 @@ from typing import Any
 
 from planstream.asking.model_call import ModelCall
 from planstream.compiler.runtime.tool_call import ToolCall
-from planstream.models.protocol import Finish, ToolUse
+from planstream.models.protocol import Finish, Source, ToolUse
 from planstream.resume.encoding import Unstorable, decode, decode_error, encode, encode_error
 from planstream.resume.header import FORMAT
 from planstream.runs.approval import arguments_of
@@ -54,6 +54,8 @@ def spent_entry(call: Call) -> Entry:
     if call.usage:
         entry["usage"] = dataclasses.asdict(call.usage)
         entry["model"] = call.model_name
+    if call.cited is not None:
+        entry["cited"] = [dataclasses.asdict(source) for source in call.cited]
     if isinstance(call, ModelCall):
         entry["format"] = FORMAT
         if call.question:
@@ -112,6 +114,9 @@ def count_again(driver: Driver, call: Call, entry: Entry) -> None:
     call.replayed, call.reused = True, not entry["attempts"] and "uncalled" not in entry
     call.usage = Usage(**(_UNPRICED | entry["usage"])) if "usage" in entry else None
     call.model_name = entry.get("model")
+    if "cited" in entry and isinstance(call, ModelCall | ToolCall):
+        call.cited = [Source(**source) for source in entry["cited"]]
+        call.workspace.trust.read_at_provider()
     call.budget.count(call.usage or Usage(tool_calls=entry["attempts"] * (call.kind == "tool")))
 
 

@@ -142,7 +142,7 @@ class ActionTurn(TurnTaker):
                     )
         if written := [(step, text) for step, text in observed if not step.use]:
             actions = "\n".join([reply.thought, *(f"Action: {step.text}" for step, _ in written)])
-            add({"role": "assistant", "content": actions.strip()})
+            add({"role": "assistant", "content": actions.strip(), **({} if uses else reply.finish.kept)})
             seen = "\n".join(f"Observation: {text}" for _, text in written)
             add(user_message(seen), **self._note([step for step, _ in written], seen, view))
         # Chat Completions takes images only from the user.

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from planstream.asking.messages import paragraphs
+from planstream.asking.model_call import kept_with
 from planstream.asking.notes import noted
 from planstream.asking.requests import UNTRUSTED
 from planstream.asking.task import Task
@@ -90,6 +91,6 @@ async def perform(host: ScopeHost, scope: S, strategy: Doing[S], task: Task) -> 
     rest = text.removeprefix(said) if text.startswith(said) else f"\n{text}"
     for piece in host.last_words if "".join(host.last_words) == rest else [rest]:
         host.say(piece)
-    mark = {UNTRUSTED: True} if trust.holds_text else {}
+    mark = {UNTRUSTED: True} if trust.holds_text else kept_with(host.workspace, text)
     host.messages.append(noted({"role": "assistant", "content": text, **mark}, kind="turn"))
     return output

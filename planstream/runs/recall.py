@@ -3,6 +3,7 @@
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.plan_cache import PlanCache
 from planstream.compiler.prompts.language import describe_tools
+from planstream.compiler.runtime.trust import PROVIDER
 from planstream.runs.host import ScopeHost
 from planstream.workers.identity import Identities
 
@@ -21,6 +22,7 @@ class Recall:
         self._catalog = workspace.catalog
         self._task = task.text
         self._inbox = host.inbox
+        self._marked = workspace.trust.marked
         self._first: Turn | None = None
         self._plan = ""
         if self._cache:
@@ -43,6 +45,8 @@ class Recall:
         """Learn a first plan that led straight to an answer, or forget the cache's if it failed."""
         self._first = self._first or planned
         if not self._cache or self._inbox.heard:  # the plan is then for more than the task
+            return
+        if PROVIDER in self._marked:  # an outsider may have steered the plan
             return
         if planned is not self._first and planned.words is None:  # it took a second plan
             self._cache = None

@@ -21,7 +21,7 @@ from planstream.traces.trace import Trace, trace_of
 if TYPE_CHECKING:
     import networkx as nx
 
-    from planstream.models.protocol import Message
+    from planstream.models.protocol import Message, Source
     from planstream.runs.approval import ApprovalRequest
     from planstream.traces.trees import Found
 
@@ -40,6 +40,7 @@ class Result(Generic[Output]):
         messages: The conversation with this task and its answer, to pass on as `history`.
         run_id: Identifies the run in logs and in idempotency keys.
         searches: What each tree search found, with its tree.
+        sources: What its models cited, from the tools of their providers.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Result(Generic[Output]):
         self.messages = messages
         self.run_id = run_id
         self.searches = searches
+        self.sources: list[Source] = []
         self.nodes = records.nodes
         self._records = records
         self._task = task

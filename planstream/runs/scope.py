@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 from planstream.asking.conversation import Conversation, Turn
 from planstream.asking.messages import compose, paragraphs
-from planstream.asking.model_call import ACTING_ROLES, OnText, ask_for_value
+from planstream.asking.model_call import ACTING_ROLES, OnText, ask_for_value, kept_with
 from planstream.asking.output import OutputType, output_of
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
@@ -158,10 +158,13 @@ class Scope:
         self._host.ask_about(conversation.style, conversation.task)
         self._workspace.why = _why(conversation.reads or conversation.last)
         if conversation.style == "plan":
-            conversation.last = await PlanTurn(self._host, conversation).take(written)
+            turn = await PlanTurn(self._host, conversation).take(written)
+            if turn._author and turn.words is None and conversation.messages[-1]["role"] == "assistant":
+                conversation.messages[-1] |= kept_with(self._workspace)
         else:
             taker = WordsTurn if conversation.style == "words" else ActionTurn
-            conversation.last = await taker(self._host, conversation).take(sample)
+            turn = await taker(self._host, conversation).take(sample)
+        conversation.last, turn._kept = turn, kept_with(self._workspace, turn.text)
         return conversation.last
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:

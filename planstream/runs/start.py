@@ -10,7 +10,7 @@ from planstream.asking.notes import for_caller
 from planstream.asking.task import content_of
 from planstream.compiler.catalog import Catalog
 from planstream.models.names import Models
-from planstream.models.protocol import Message, Model
+from planstream.models.protocol import Message, Model, SafetyStop
 from planstream.runs.approval import ApprovalRequest, Approvals, Approver, Decision
 from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
@@ -91,9 +91,9 @@ async def _unless_stopped(host: ScopeHost, main: Callable[[], Awaitable[T]]) -> 
     try:
         output = await host.with_deadline(main)
     except Exception:
-        if not isinstance(host.budget.aborted, Stop):
+        if not isinstance(host.budget.aborted, Stop | SafetyStop):
             raise
-    if isinstance(stop := host.budget.aborted, Stop):
+    if isinstance(stop := host.budget.aborted, Stop | SafetyStop):
         raise stop
     return output
 
@@ -145,7 +145,9 @@ def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] =
     records = Records(host.driver.calls, _details(host), host.driver.messages)
     task = host.task.text if host.task else None
     usage, messages = host.budget.usage, for_caller(host.messages)
-    return Result(output, records, usage, messages, host.run_id, host.searches, pending, task)
+    result = Result(output, records, usage, messages, host.run_id, host.searches, pending, task)
+    result.sources = list(dict.fromkeys(source for call in host.driver.calls for source in call.cited or ()))
+    return result
 
 
 def _details(host: ScopeHost) -> dict[str, dict[str, Any]]:

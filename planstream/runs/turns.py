@@ -86,12 +86,14 @@ class WordsTurn(TurnTaker):
         writes = view.writes(beside=results.text)
         changes = writes and f"Changes made:\n{writes}"
         report = paragraphs(task.text, *self.sent, f"Results:\n{results.text}", changes)
+        # A model that is held to the answer's schema could not ask for another plan.
+        may_replan = "REPLAN" in str(conversation.prompt) and profile_of(self.model).follows_rules
         request = Request(
             [
                 *conversation.as_sent()[:-1],
                 noted(task.message(report, results.images), brief=task.text),
             ],
-            schema=None if task.output.is_text else task.output.schema,
+            schema=None if task.output.is_text or may_replan else task.output.schema,
         )
         # If other text is still withheld, a reader is yet to complete this answer.
         is_final = task.output.is_text and (results.untrusted or not self.workspace.trust.withheld)

@@ -6,6 +6,7 @@ that package's source, which records what its authors saw of the live APIs.
 
 import hashlib
 import json
+import re
 
 from planstream.models import Request
 from planstream.models.protocol import text_of
@@ -22,6 +23,17 @@ from tests.wire import (
 )
 
 STALE = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
+TEXT_KEYS = {"type", "text", "citations", "cache_control"}
+IMAGE_TYPES = {"image/jpeg", "image/png", "image/gif", "image/webp"}
+MESSAGE_KEYS = {
+    "role",
+    "content",
+    "name",
+    "tool_calls",
+    "tool_call_id",
+    "reasoning_content",
+    "reasoning_details",
+}
 
 
 def api_of(request):
@@ -100,6 +112,17 @@ def _breakpoints(request):
 
 def _chat(request, headers):
     yield from _breakpoints(request)
+    for message in request["messages"]:
+        model, calls = request["model"], message.get("tool_calls")
+        # The errors of Groq, DeepSeek and Gemini, as other libraries' users have reported them.
+        if message.keys() - MESSAGE_KEYS or (
+            "llama" in model and re.search("reasoning_|extra_", str(message))
+        ):
+            yield "property is unsupported"
+        if model.startswith("deepseek-v4") and calls and "reasoning_content" not in message:
+            yield "The reasoning_content in the thinking mode must be passed back to the API."
+        if model.startswith("gemini-3") and calls and "thought_signature" not in str(calls[0]):
+            yield "Function call is missing a thought_signature in functionCall parts."
     # pydantic-ai, profiles/openai.py: openai_chat_function_tools_require_reasoning_off.
     reasons = request["model"].startswith("gpt-6") and request.get("reasoning_effort") != "none"
     if reasons and request.get("tools"):
@@ -115,7 +138,7 @@ def _chat(request, headers):
 def _responses(request, headers):
     yield from _breakpoints(request)
     # openai, types/responses/function_tool_param.py: these are required, and not under "function".
-    for tool in request.get("tools", ()):
+    for tool in (tool for tool in request.get("tools", ()) if tool["type"] == "function"):
         if not {"type", "name", "parameters", "strict"} <= tool.keys():
             yield "Missing required parameter in tools"
         yield from _openai_schema(tool["parameters"])
@@ -123,6 +146,9 @@ def _responses(request, headers):
     for item in request["input"]:
         if item.get("type") == "reasoning" and not (item.get("encrypted_content") and "summary" in item):
             yield "Item not found. Items are not persisted when `store` is set to false."
+        # The API's error, as reported in github.com/NousResearch/hermes-agent/issues/97427.
+        if "id" in item and any(i.get("type") == "reasoning" and "id" not in i for i in request["input"]):
+            yield "Item was provided without its required 'reasoning' item"
         # openai, types/responses/easy_input_message_param.py, and the types of content that it names.
         if "role" in item and not item.keys() <= {"role", "content", "phase", "type"}:
             yield "Unknown parameter in input"
@@ -148,7 +174,9 @@ def _messages(request, headers):
     if thinking.get("budget_tokens", 0) >= request["max_tokens"]:
         yield "`max_tokens` must be greater than `thinking.budget_tokens`"
     # The API's error, as reported in github.com/anthropics/claude-code/issues/5319.
-    if any(tool["input_schema"].keys() & {"oneOf", "anyOf", "allOf"} for tool in request.get("tools", ())):
+    if any(
+        tool.get("input_schema", {}).keys() & {"oneOf", "anyOf", "allOf"} for tool in request.get("tools", ())
+    ):
         yield "input_schema does not support oneOf, allOf, or anyOf at the top level"
     # anthropic, types/document_block_param.py: a document is a PDF in base64, or plain text.
     for source in (node["source"] for node in _nodes(request["messages"]) if node.get("type") == "document"):
@@ -157,6 +185,19 @@ def _messages(request, headers):
             ("text", "text/plain"),
         ):
             yield "document.source: Input should be 'application/pdf'"
+    # anthropic, types/thinking_block_param.py has no cache_control, and text may not be blank.
+    for block in (block for turn in request["messages"] for block in turn["content"]):
+        if block["type"] == "text" and not (block["text"].strip() and block.keys() <= TEXT_KEYS):
+            yield "text content blocks must contain non-whitespace text, and no extra inputs"
+        if block["type"] == "thinking" and "cache_control" in block:
+            yield "thinking.cache_control: Extra inputs are not permitted"
+        # anthropic, types/base64_image_source_param.py
+        if block["type"] == "image" and block["source"].get("media_type", "image/png") not in IMAGE_TYPES:
+            yield "media_type: Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'"
+    # Anthropic's guide to structured outputs: every object must be closed.
+    objects = (node for node in _nodes(request.get("output_config")) if node.get("type") == "object")
+    if any(node.get("additionalProperties") is not False for node in objects):
+        yield "For 'object' type, 'additionalProperties' must be explicitly set to false"
     # pydantic-ai, models/anthropic/_thinking_binding.py, for all that follows.
     if "block_binding" in thinking and (
         "thinking-binding-controls-2026-08-01" not in headers.get("anthropic-beta", "")
