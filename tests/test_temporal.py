@@ -15,6 +15,7 @@ from temporalio.client import Client
 from planstream import Store
 from tests.postgres import free_port
 from tests.stores import connect, sql
+from tests.wire import says
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "temporal_desk.py"
 PATIENCE = 60  # seconds, after which a test that would have hung fails
@@ -43,7 +44,7 @@ async def until(question):
 
 
 @contextlib.asynccontextmanager
-async def desk(store):
+async def desk(store, model=""):
     """Gives a client of a new server, and two workers."""
     port = free_port()
     address = f"127.0.0.1:{port}"
@@ -51,7 +52,7 @@ async def desk(store):
     environment = os.environ | {
         "PLANSTREAM_STORE": store,
         "TEMPORAL_ADDRESS": address,
-        "PLANSTREAM_MODEL": "",
+        "PLANSTREAM_MODEL": model,
     }
 
     async def client():
@@ -105,3 +106,11 @@ async def test_a_worker_that_is_killed_between_two_writes_loses_and_doubles_noth
     assert events == [(5120, "refund of 54.00"), (5120, "message: Refunded 54.00.")]
     intents = [entry["tool"] for entry in Store(store).entries("r") if entry["type"] == "intent"]
     assert (intents, Store(store).runs()[0].state) == (["refund", "tell_customer", "tell_customer"], "done")
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+async def test_a_rate_limit_that_outlasts_the_sdks_retries_is_tried_again(store, wire):
+    wire.replies = [*[(429, "Slow down.")] * 3, says("Nothing to refund.")]
+    async with desk(store, "openai:any") as (client, _):
+        run = await client.start_workflow("Refund", "Refund order 5120", id="r", task_queue="refund-desk")
+        assert await asyncio.wait_for(run.result(), PATIENCE) == "Nothing to refund."

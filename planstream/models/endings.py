@@ -30,11 +30,9 @@ def error_kind(code: str, status: int, *, begun: bool) -> type[ModelError]:
     """What to raise for a provider's error. One in the stream has the status 200."""
     if _SAFETY_STOP.search(code):
         return SafetyStop
-    if _LASTING.search(code):
-        return ModelError
-    if begun:
-        return BrokenStream
-    return Unavailable if status in (408, 409, 429) or status >= 500 else ModelError
+    if status in (408, 409, 429) or status >= 500:
+        return ModelError if "insufficient_quota" in code else BrokenStream if begun else Unavailable
+    return BrokenStream if begun and not _LASTING.search(code) else ModelError
 
 
 def worse(reason: str | None, later: str | None) -> str | None:

@@ -6,6 +6,7 @@ asks for nothing to be stored, so a resume or another model needs nothing that t
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,9 @@ from planstream.models.schemas import portable
 from planstream.models.sdks import plain_errors, without_key
 
 KEPT = "openai_responses"  # the key under which an assistant's message has what this API wants back
+_HOUSEKEEPING = re.compile(
+    "compaction|deadline|reminder|clock|configuration"
+)  # items with no outsider's text
 
 
 class OpenAIResponsesModel(OpenAIEndpoint):
@@ -95,7 +99,8 @@ class OpenAIResponsesModel(OpenAIEndpoint):
                     yield part
             elif not isinstance(held, str):
                 name, arguments = held["function"]["name"], held["function"]["arguments"] or "{}"
-                yield {"type": "function_call", "call_id": held["id"], "name": name, "arguments": arguments}
+                call = {"type": "function_call", "call_id": held["id"], "name": name, "arguments": arguments}
+                yield call | {key: value for key, value in part.items() if key != "call"}
             elif held:
                 yield {"role": role, "content": held} | (
                     {"phase": part["phase"]} if part.get("phase") else {}
@@ -176,7 +181,9 @@ class _Reply:
 
     def _begin(self, place: int, item: Any) -> list[Chunk]:
         if item.type == "function_call":
-            self._layout.parts[place] = {"call": item.call_id}
+            self._layout.parts[place] = {"call": item.call_id} | item.model_dump(
+                include={"namespace", "caller"}, exclude_none=True, warnings=False
+            )
             begun = self.calls.add(place, item.call_id, item.name, None)
             return [*self._say(self._commentary.release()), *begun, *self._arguments(place, "")]
         if item.type == "message":
@@ -184,7 +191,7 @@ class _Reply:
             phases[place] = getattr(item, "phase", None) or phases.get(place)
         elif item.type == "reasoning":
             self._tally.hides_reasoning = True
-        elif item.type != "compaction":
+        elif not _HOUSEKEEPING.search(item.type):
             self._tally.on_own_tool()
         return []
 

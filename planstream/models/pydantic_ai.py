@@ -1,5 +1,6 @@
 """The adapter for pydantic-ai models, which brings the providers that have no module here."""
 
+import importlib
 import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
@@ -24,6 +25,7 @@ from planstream.models.connections import (
     for_this_loop,
     open_connection,
     pool_limits,
+    shared_client,
 )
 from planstream.models.endings import error_kind, is_cut_off
 from planstream.models.prices import Price, checked_price, window_of
@@ -223,6 +225,11 @@ async def _opened(name: str, stack: AsyncExitStack) -> Any:
     import httpx2
     from pydantic_ai import models, providers
 
+    if name.startswith("anthropic:"):  # the client that it would make traces each request a second time
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        client = await shared_client(importlib.import_module("anthropic"), None, None)
+        return models.infer_model(name, lambda _: AnthropicProvider(anthropic_client=client))
     timeout = httpx2.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS)
     http = await stack.enter_async_context(httpx2.AsyncClient(timeout=timeout, limits=pool_limits()))
 

@@ -4,9 +4,13 @@ import json
 import time
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic_ai.models import infer_model
 
-from planstream import Agent, Document
+from planstream import Agent, Document, ModelError
 from planstream.models import AnthropicModel, OpenAIModel, OpenAIResponsesModel, as_model
 from planstream.models.protocol import connect
 from planstream.testing import ScriptedModel
@@ -115,10 +119,20 @@ def test_a_window_is_looked_up_and_a_list_has_the_smallest(wire):
     assert as_model(names[::-1]).window == 128_000
 
 
+@pytest.mark.parametrize("name", ["anthropic:any", "pydantic-ai:anthropic:any"])
+async def test_a_trace_counts_the_tokens_of_a_request_once(wire, monkeypatch, name):
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
+    wire.replies = greet
+    await Agent(name).run("task")
+    assert sum(s.attributes.get("gen_ai.usage.input_tokens", 0) for s in spans.get_finished_spans()) == 100
+
+
 async def test_anthropics_token_is_used_where_there_is_no_key_and_is_never_quoted(wire, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "made-up")
     wire.replies = [(401, "made-up is void")]
-    with pytest.raises(Exception, match=r"\[key\] is void"):
+    with pytest.raises(ModelError, match=r"\[key\] is void"):
         await Agent("anthropic:any").run("task")
     assert wire.headers["authorization"] == "Bearer made-up"

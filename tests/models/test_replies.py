@@ -224,6 +224,17 @@ async def test_a_search_that_is_not_used_holds_no_write_and_endless_pauses_end(w
         await Agent(model).run("task")
 
 
+async def test_a_reminder_of_the_time_holds_no_write_and_a_calls_namespace_goes_back(wire, shop):
+    call = function_call("x", "refund", '{"order_id": 1, "amount": 5}')
+    call[0]["namespace"] = "shop"
+    wire.replies = [
+        responds(({"type": "current_time_reminder"}, {}, "", []), call),
+        responds(message_item("Ok.")),
+    ]
+    await Agent("openai-responses:any", shop.tools, strategy="native").run("task")
+    assert (shop.writes, wire.requests[1]["input"][-2]["namespace"]) == ([["refund", 1, 5.0]], "shop")
+
+
 BLOCKED = {"code": "misalignment_policy_violation", "message": "Blocked."}
 STOPS = {
     "failed": [{"type": "response.failed", "response": {"status": "failed", "error": BLOCKED, "output": []}}],
