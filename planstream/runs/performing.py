@@ -17,6 +17,7 @@ from planstream.compiler.text import as_text
 from planstream.models.protocol import user_message
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import LimitExceeded, PlanError, RunFailed
+from planstream.scheduler.events import Words
 from planstream.workers.contracts.contract import Misfit
 
 
@@ -91,6 +92,18 @@ async def perform(host: ScopeHost, scope: S, strategy: Doing[S], task: Task) -> 
     rest = text.removeprefix(said) if text.startswith(said) else f"\n{text}"
     for piece in host.last_words if "".join(host.last_words) == rest else [rest]:
         host.say(piece)
-    mark = {UNTRUSTED: True} if trust.holds_text else kept_with(host.workspace, text)
-    host.messages.append(noted({"role": "assistant", "content": text, **mark}, kind="turn"))
+    heard = "".join(host.last_message)
+    if task.output.is_text and text.strip() and text.strip() != heard.strip() and not host.workspace.outer:
+        if said and heard == said and text.startswith(said):  # a strategy has said its start
+            host.driver.emit(Words(host.driver.now(), host.spoken, rest))
+        else:
+            host.speaker().say(text)
+    mark = {UNTRUSTED: True} if trust.holds_text else {}
+    kept = kept_with(host.workspace, None if host.offers and host.offers.written else text)
+    answer = noted({"role": "assistant", "content": text, **(mark or kept)}, kind="turn")
+    if offers := host.offers:
+        if offers.made and offers.question != output:
+            offers.made, offers.problem = "", "the user was given another answer."
+        answer = noted(answer, sent=text + offers.written) if offers.written and not mark else answer
+    host.messages.append(answer)
     return output

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from planstream.models.protocol import Message, Source
     from planstream.runs.approval import ApprovalRequest
+    from planstream.runs.offers import Offer
     from planstream.traces.trees import Found
 
 Output = TypeVar("Output", default=Any)
@@ -41,6 +42,7 @@ class Result(Generic[Output]):
         run_id: Identifies the run in logs and in idempotency keys.
         searches: What each tree search found, with its tree.
         sources: What its models cited, from the tools of their providers.
+        offer: In a chat, what this reply offers to do on a yes.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Result(Generic[Output]):
         self.run_id = run_id
         self.searches = searches
         self.sources: list[Source] = []
+        self.offer: Offer | None = None
         self.nodes = records.nodes
         self._records = records
         self._task = task
