@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from planstream.asking.messages import paragraphs
+from planstream.asking.model_call import kept_with
 from planstream.asking.notes import noted
 from planstream.asking.requests import UNTRUSTED
 from planstream.asking.task import Task
@@ -98,7 +99,8 @@ async def perform(host: ScopeHost, scope: S, strategy: Doing[S], task: Task) -> 
         else:
             host.speaker().say(text)
     mark = {UNTRUSTED: True} if trust.holds_text else {}
-    answer = noted({"role": "assistant", "content": text, **mark}, kind="turn")
+    kept = kept_with(host.workspace, None if host.offers and host.offers.written else text)
+    answer = noted({"role": "assistant", "content": text, **(mark or kept)}, kind="turn")
     if offers := host.offers:
         if offers.made and offers.question != output:
             offers.made, offers.problem = "", "the user was given another answer."
