@@ -60,7 +60,7 @@ class Catalog:
         self.may_be_untrusted = any(tool.may_be_untrusted for tool in self.tools.values())
         # Whether a person may come to be asked about a call.
         self.may_ask = self.has_writes or any(
-            t.approval or t.may_be_untrusted or t.policy.nested for t in tools
+            t.approval or t.external or t.may_be_untrusted or t.policy.nested for t in tools
         )
         self._all = self.tools | self.supplied
         self.callables = frozenset((*self._all, *RESERVED))

@@ -11,17 +11,29 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from planstream.compiler.compute.cost import BUDGET, is_larger
 from planstream.compiler.compute.fields import as_mapping, field_names
 from planstream.workers.scalars import is_missing, is_numpy_scalar, python_scalar
 
+TOO_LARGE = "<a value too large to write out>"
+MAX_KEPT = 1000  # keys of a dict that is too large
 MAX_DEPTH = 100  # of a value that has to be written part by part
 
 
 def jsonable(value: Any) -> Any:
     """Any value as JSON data, as nearly as it can be. This never raises."""
     with suppress(Exception):
+        if type(value) is not str and is_larger(value, BUDGET):
+            value = _without_large(value)
         return _whole(value)
     return _by_parts(value, ())
+
+
+def _without_large(value: Any) -> Any:
+    """A dict, such as a call's arguments, keeps its keys and its smaller values."""
+    if type(value) is not dict or len(value) > MAX_KEPT:
+        return TOO_LARGE
+    return {key: TOO_LARGE if is_larger(item, BUDGET // len(value)) else item for key, item in value.items()}
 
 
 def _whole(value: Any) -> Any:

@@ -32,6 +32,15 @@ class CallEnded:
 
 
 @dataclass(frozen=True, slots=True)
+class Progress:
+    """The event sent when a running tool says how far it has come."""
+
+    at: float
+    node: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class PlanText:
     """The event sent when a planner has written some more of its reply."""
 
@@ -87,7 +96,15 @@ class PartialOutput:
 
 
 Event: TypeAlias = (
-    CallStarted | CallEnded | PlanText | Replanning | AnswerText | Words | Reasoning | PartialOutput
+    CallStarted
+    | CallEnded
+    | Progress
+    | PlanText
+    | Replanning
+    | AnswerText
+    | Words
+    | Reasoning
+    | PartialOutput
 )
 """What `Agent.stream` gives."""
 

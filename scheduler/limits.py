@@ -86,6 +86,7 @@ class Budget:
         self._priced = 0.0  # the known part of the cost: an old journal's calls have none
         self._error: LimitExceeded | None = None
         self._abort: PlanstreamError | None = None
+        self._had_last_turn = False
         self.began: float | None = None  # when `Limits.seconds` began to count, on the event loop's clock
         self._chain: tuple[Budget, ...] = (*(outer._chain if outer else ()), self)
         for levels, budget in enumerate(reversed(self._chain)):
@@ -156,8 +157,27 @@ class Budget:
         return min(budget.limits.model_calls - budget.usage.model_calls for budget in self._chain)
 
     @property
-    def has_tool_calls_left(self) -> bool:
-        return all(budget.usage.tool_calls < budget.limits.tool_calls for budget in self._chain)
+    def tool_calls_left(self) -> int:
+        return min(budget.limits.tool_calls - budget.usage.tool_calls for budget in self._chain)
+
+    def tokens_left(self, like: Usage) -> int | None:
+        """What the limits on tokens and on cost allow, at the price of this usage. None if neither binds."""
+        left: list[float] = []
+        for budget in self._chain:
+            if (tokens := budget.limits.tokens) is not None:
+                left.append(tokens - budget.usage.input_tokens - budget.usage.output_tokens)
+            if (cost := budget.limits.cost) is not None and like.cost:
+                left.append((cost - budget._priced) / like.cost * (like.input_tokens + like.output_tokens))
+        return int(min(left)) if left and min(left) < math.inf else None
+
+    def allow_last_turn(self, error: BaseException) -> bool:
+        """Once, let a run go on from its own limit of tool calls. It can still make none."""
+        if error is not self.exceeded or error is not self._error or self._had_last_turn:
+            return False
+        if self._error.limit != "tool_calls" or self.model_calls_left < 1:
+            return False
+        self._error, self._had_last_turn = None, True
+        return True
 
     @property
     def has_calls_to_spare(self) -> bool:

@@ -59,6 +59,7 @@ class Callee(Generic[P, R]):
         self.reflect = options.get("reflect", False)
         self.approval = options.get("approval", False)
         self.untrusted = options.get("untrusted", False)
+        self.external = options.get("external", False)
         self.resource = options.get("resource")
         self.resource_arguments = [
             re.split(r"[.\[]", field)[0]

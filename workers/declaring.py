@@ -40,6 +40,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         reflect: Whether a critic checks each call that an agent's model asks for, before it runs.
         approval: Whether each call waits for a person, or a function of its arguments that says so.
         untrusted: Whether its results may hold text that an outsider wrote.
+        external: Whether it has no body. The run pauses at each call, and `Done(value)` gives its result.
         worker: "process", a `concurrent.futures.Executor`, or a Dask `Client`.
     """
     if function is None:

@@ -10,16 +10,21 @@ IMMUTABLE = frozenset(
 )
 
 
-def detach(value: Any) -> Any:
+def detach(value: Any, made: dict[int, Any] | None = None) -> Any:
+    """A part that it has in several places is copied once."""
     kind = type(value)
     if kind in IMMUTABLE:
         return value
-    if kind is list:
-        return [detach(item) for item in value]
-    if kind is dict:
-        if IMMUTABLE.issuperset(map(type, value.values())):  # a row of a table
-            return value.copy()
-        return {key: detach(item) for key, item in value.items()}
+    if kind is list or kind is dict:
+        made = {} if made is None else made
+        if id(value) not in made:
+            if IMMUTABLE.issuperset(map(type, value if kind is list else value.values())):  # a row of a table
+                made[id(value)] = value.copy()
+            elif kind is list:
+                made[id(value)] = [detach(item, made) for item in value]
+            else:
+                made[id(value)] = {key: detach(item, made) for key, item in value.items()}
+        return made[id(value)]
     try:
         return copy.deepcopy(value)
     except Exception:

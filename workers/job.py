@@ -17,6 +17,7 @@ from planstream.workers.callee import Callee
 from planstream.workers.context import Context
 from planstream.workers.identity import Identities
 from planstream.workers.isolation import IMMUTABLE, detach
+from planstream.workers.reporting import Reporter
 from planstream.workers.running import RUNNING
 
 
@@ -41,6 +42,7 @@ class Job:
     key: str  # names the side effect, which a later call may be trying again
     resource: str | None
     identities: Identities
+    given: Any = None  # the result of an external call
     attempt: int = 1
     is_hedge: bool = False
     on_start: Callable[[], None] | None = None
@@ -51,7 +53,8 @@ class Job:
     def context(self) -> Context:
         # The tools that planstream supplies reach the model through their job.
         deps = self if self.call.kind == "model" else self.host.deps
-        return Context(deps, self.key, self.attempt, self.tool.approval is True)
+        reporter = Reporter(self.host.driver, self.call) if self.host.driver.listeners else None
+        return Context(deps, self.key, self.attempt, self.tool.approval is True, reporter)
 
     def bound(self, *, copy: bool = True) -> functools.partial[Any]:
         """The tool's function with its arguments. Sending them to another process copies them anyway."""

@@ -32,6 +32,7 @@ class CallOptions(TypedDict, total=False):
     reflect: bool
     approval: bool | Callable[..., object]
     untrusted: bool
+    external: bool
     worker: Literal["process"] | Executor | Any
 
 
@@ -68,9 +69,12 @@ def check_options(options: ToolOptions) -> None:
         raise TypeError(
             f"approval must be True or False, or a plain function of the arguments, not {approval!r:.60}"
         )
-    for name in ("idempotent", "repeatable", "reflect", "untrusted"):
+    for name in ("idempotent", "repeatable", "reflect", "untrusted", "external"):
         if not isinstance(flag := options.get(name, False), bool):
             raise TypeError(f"{name} must be True or False, not {flag!r:.60}")
+    for name in ("worker", "timeout", "retries", "hedge", "cache") if options.get("external") else ():
+        if options.get(name):
+            raise ValueError(f"an external tool is not run by planstream, so it takes no {name}")
     for name in ("timeout", "hedge", "cache"):
         seconds = options.get(name)
         if seconds is None:

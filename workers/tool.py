@@ -15,7 +15,7 @@ from planstream.workers.policies.chain import Policy
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_CONTEXT = "<context>"  # a name that no schema is likely to have
+CONTEXT = "<context>"  # a name that no schema is likely to have
 
 
 class Tool(Callee[P, R]):
@@ -39,13 +39,21 @@ class Tool(Callee[P, R]):
         name: str,
         description: str,
         parameters: Schema,
-        call: Callable[..., Awaitable[Any]],
+        call: Callable[..., Awaitable[Any]] | None = None,
         **options: Unpack[CallOptions],
     ) -> Tool[..., Awaitable[Any]]:
-        """A tool from a JSON Schema and an async `call(**arguments)`, which gets JSON values."""
+        """A tool from a JSON Schema and an async `call(**arguments)`, which gets JSON values.
+
+        An external tool needs no `call`.
+        """
         from planstream.workers.contracts.json_schema import SchemaContract
 
-        made = Tool(call, name=name, **options)
+        async def no_body(**arguments: Any) -> Any:
+            raise TypeError(f"tool {name!r} is external, so only a run can call it")
+
+        if call is None and not options.get("external"):
+            raise TypeError(f"tool {name!r} needs a function to call, or external=True")
+        made = Tool(call or no_body, name=name, **options)
         if made.policy.on_cluster:
             raise ValueError(f"tool {name!r}: a tool on a cluster must be a typed function")
         made.own_contract = SchemaContract(name, description, parameters, None)
@@ -107,8 +115,8 @@ def with_context(
     from planstream.workers.contracts.json_schema import SchemaContract
 
     async def by_name(**arguments: Any) -> Any:
-        return await call(arguments.pop(_CONTEXT, Context(None)), **arguments)
+        return await call(arguments.pop(CONTEXT, Context(None)), **arguments)
 
     made = Tool(by_name, name=name, **options)
-    made.own_contract = SchemaContract(name, description, parameters, result, context_parameter=_CONTEXT)
+    made.own_contract = SchemaContract(name, description, parameters, result, context_parameter=CONTEXT)
     return made

@@ -21,6 +21,20 @@ def parts_of(value: Any) -> Collection[Any]:
     return _attributes(value).values()
 
 
+def steps_of(value: Any) -> list[str]:
+    """A name for each of `parts_of(value)`: its field, its key or, failing those, its position."""
+    named = (
+        value
+        if isinstance(value, dict)
+        else _attributes(value)
+        if not isinstance(value, list | tuple)
+        else None
+    )
+    if named is not None and all(type(key) is str for key in named):
+        return list(named)
+    return list(map(str, range(len(value))))
+
+
 def _attributes(value: Any) -> dict[str, Any]:
     if type(value) in IMMUTABLE or not fields.is_record(value):
         return {}

@@ -18,6 +18,7 @@ MAX_BITS = 14_000  # about the 4,300 digits that Python will print
 MAX_SLEEP = 3600  # seconds, for all of a plan's sleeps
 MAX_TURNS = 1000  # of a while loop that calls a tool or sleeps
 MAX_PURE_TURNS = 100_000  # of any other while loop
+WRITTEN_LEVELS = 200
 BETWEEN_LOOKS = 1_000_000  # at the clock
 FEW_KEYS = 250  # so many are quickly put in a table, even if they all collide
 PER_COPY = 8  # an item that Python's own code copies or compares
@@ -111,13 +112,18 @@ def check_exportable(value: Any, seen: dict[int, int] | None = None) -> None:
         raise TooCostly("this value is too large for a plan to pass on")
 
 
-def weigh(value: Any, seen: dict[int, int] | None = None) -> int:
+def is_larger(value: Any, limit: int) -> bool:
+    """Whether it would pass this size if it were written out, as far down as anything writes values."""
+    return weigh(value, None, WRITTEN_LEVELS) > limit
+
+
+def weigh(value: Any, seen: dict[int, int] | None = None, levels: int = -1) -> int:
     """The size of `value` written out in full. A shared part counts each time, but is walked once."""
     if isinstance(value, str | bytes):
         return len(value)
     if isinstance(value, int):
         return value.bit_length()
-    if type(value) in IMMUTABLE:
+    if type(value) in IMMUTABLE or not levels:
         return 0
     seen = {} if seen is None else seen
     if id(value) not in seen:
@@ -131,5 +137,5 @@ def weigh(value: Any, seen: dict[int, int] | None = None) -> int:
             parts = [
                 part for name in field_names(value) if (part := getattr(value, "__dict__", {}).get(name))
             ]
-        seen[id(value)] = PER_VISIT * len(parts) + sum([weigh(part, seen) for part in parts])
+        seen[id(value)] = PER_VISIT * len(parts) + sum([weigh(part, seen, levels - 1) for part in parts])
     return seen[id(value)]

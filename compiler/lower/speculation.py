@@ -88,7 +88,7 @@ class Speculating(Lowering):
 
 def _may_guess(site: ir.Invoke) -> bool:
     tool = site.tool
-    needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
+    needs_leave = tool.approval or tool.external or tool.reflect or tool.policy.nested or tool.policy.limited
     return tool.effect == "read" and site.kind == "tool" and not needs_leave
 
 

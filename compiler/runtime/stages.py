@@ -11,6 +11,7 @@
     INTERRUPTS   Must another call have LangGraph's answer first?            resume/interrupts.py
     APPROVAL     Does it need a person, and what do they say?                runs/approval.py
     INTENT       Is it on the disk that it will start?                       resume/recorder.py
+    EXTERNAL     Has the result of a tool with no body come?                 resume/recorder.py
     INBOX        Has the user said something more?                           runs/inbox.py
     RESULT       Does what it returned stop the plan?                        unheeded.py
 
@@ -27,7 +28,8 @@ from planstream.scheduler.node import Call, Node
 
 C = TypeVar("C", bound=Call)
 Rank = enum.IntEnum(
-    "Rank", "ORDER REPEATS LINGERING RULES REVIEW REPLAY HOOKS INTERRUPTS APPROVAL INTENT INBOX RESULT"
+    "Rank",
+    "ORDER REPEATS LINGERING RULES REVIEW REPLAY HOOKS INTERRUPTS APPROVAL INTENT EXTERNAL INBOX RESULT",
 )
 PARKED: Final = Node()
 

@@ -40,12 +40,13 @@ class ToolCall(Call):
         inner: Of a recipe or an agent, a workspace for each try.
         key: Its idempotency key, if that is an earlier try's.
         is_retry: Whether an earlier try, by a plan or a process, may have taken effect.
+        given: Of an external tool, the result that has come from outside.
         advice: For its actor, if it gives no result.
     """
 
     __slots__ = (
-        "_awaited", "_failure", "_stage", "advice", "callee", "change", "checked", "identity", "inner",
-        "is_retry", "items", "key", "lap", "order", "resource", "site", "sources",
+        "_awaited", "_failure", "_stage", "advice", "callee", "change", "checked", "given", "identity",
+        "inner", "is_retry", "items", "key", "lap", "order", "resource", "site", "sources",
         "twin", "workspace",
     )  # fmt: skip
 
@@ -87,6 +88,7 @@ class ToolCall(Call):
         self.is_retry = False
         self.change: Change | None = None
         self.advice = ""
+        self.given: Any = None
         self._stage = 0
         self._awaited: Node | None = None  # what a stage has it wait for
         self._failure: Exception | None = None  # while a stage holds it after that
@@ -305,6 +307,7 @@ class ToolCall(Call):
                 self.idempotency_key,
                 self.resource,
                 self.workspace.arguments.identities,
+                self.given,
             )
         )
         return _copied(result) if self.workspace.catalog.has_writes else result

@@ -12,6 +12,7 @@ that the caller gave as history, unless the model itself has refused a request a
 
 from collections.abc import Sequence
 
+from planstream.asking.listings import as_listed
 from planstream.asking.notes import KEY, note_of, noted
 from planstream.compiler.text import cut
 from planstream.models.attachments import attachments_of, with_text
@@ -34,13 +35,14 @@ def size_of(messages: Sequence[Message]) -> int:
 def compacted(messages: Sequence[Message], room: int) -> list[Message]:
     """What is sent of these messages, in about `room` characters besides the system prompt."""
     sent: list[Message] = []
+    listed: set[str] = set()
     size, limit, pressed = 0, room, False
     for message, following in zip(messages, [*messages[1:], None], strict=False):
         note = note_of(message)
         if "sent" in note:
             if note["sent"] is None:
                 continue
-            message = with_text(message, note["sent"])
+            message = as_listed(message, listed) if "listing" in note else with_text(message, note["sent"])
         sent.append(message)
         size += _size(message)
         if "room" in note:
@@ -48,7 +50,8 @@ def compacted(messages: Sequence[Message], room: int) -> list[Message]:
             pressed = True
         ends_request = message["role"] != "assistant" and (not following or following["role"] == "assistant")
         if ends_request and size > limit:
-            sent = _shrunk(sent, room, pressed=pressed)
+            listed.clear()
+            sent = [as_listed(kept, listed) for kept in _shrunk(sent, room, pressed=pressed)]
             size = size_of(sent)
             limit = max(room, size + room // 5)
     return sent
@@ -113,6 +116,8 @@ def least_size(message: Message) -> int:
     """What a message takes of the room once it is old."""
     if (sent := note_of(message).get("sent", "")) is None:
         return 0
+    if listing := note_of(message).get("listing"):
+        sent = listing.get("short", sent)
     return _size(_brief(message) if _is_result(message) else with_text(message, sent) if sent else message)
 
 

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias, Unpack
 
 from planstream.asking.compaction import BRIEF
+from planstream.asking.listings import listing_of
 from planstream.asking.notes import Note, noted
 from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
@@ -16,7 +17,7 @@ from planstream.compiler.prompts.results import Checkpoint
 from planstream.compiler.runtime.repeats import Follows
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import cut
-from planstream.models.profile import MAX_SHOWN
+from planstream.models.profile import MAX_SHOWN, profile_of
 from planstream.models.protocol import Message, Model, user_message
 from planstream.scheduler.errors import PlanstreamError
 
@@ -133,6 +134,10 @@ class Conversation:
         task = self.task.message()
         is_reworded = self.asked not in (None, self.task.text)
         self.messages = [*self.task.history, noted(task, sent=self.asked) if is_reworded else task]
+        is_capable = not self.model or profile_of(self.model).follows_rules  # a small one needs them at hand
+        if self.asked and is_reworded and self.offer and self.offer.partial and is_capable:
+            listing = listing_of(self.asked, self.offer.tools, self.task.history)
+            self.messages[-1] = noted(self.messages[-1], listing=listing)
 
     def tell(self, text: str) -> None:
         """Add a message for the model. If its last reply was words, this is the response to them."""

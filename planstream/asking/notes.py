@@ -4,11 +4,19 @@ A note is JSON under one key of its message, so a chat stores it with the rest.
 """
 
 from collections.abc import Iterable
-from typing import Literal, TypedDict, Unpack, cast
+from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from planstream.models.protocol import Message
 
 KEY = "planstream"
+
+
+class Listing(TypedDict):
+    """The tools that a task's message lists, by digest. Its `short` text leaves out the `old` ones."""
+
+    new: list[str]
+    old: list[str]
+    short: NotRequired[str]
 
 
 class Note(TypedDict, total=False):
@@ -31,6 +39,7 @@ class Note(TypedDict, total=False):
     writes: str
     room: int
     attached: bool
+    listing: Listing
 
 
 def note_of(message: Message) -> Note:

@@ -38,6 +38,7 @@ UNFINISHED = "That message was not answered: its run stopped part way. No change
 REFUSED = f"{UNFINISHED}\nIts last request was refused, so what was new in that is left out."
 HANDED_ON = "The chat has been passed on to you, {}. The user's message follows again. Do what remains of it."
 DROPPED = "Your offer was dropped, so write out its steps if the user agrees: {}"
+UNKEPT = "These variables could not be kept, and have no value from here on:"
 SUMMARY = "A summary of this conversation's earlier messages, which are left out:"
 _EARLIER_CALLS = "<an earlier message>"
 
@@ -133,9 +134,14 @@ class Carrier:
     def _changes(self, messages: list[Message], **rest: Any) -> Closed:
         assert self.host is not None
         workspace, trust = self.host.workspace, self.host.workspace.trust
+        variables = self._variables.changed()
+        if unkept := "\n".join(
+            f"{name}, which holds {what}" for name, what in self._variables.unkept.items()
+        ):
+            messages = [*messages, noted(user_message(f"{UNKEPT}\n{unkept:.2000}"), kind="work")]
         return Closed(
             messages=jsonable(messages),
-            variables=self._variables.changed(),
+            variables=variables,
             definitions=workspace.bindings.definitions,
             safe_words=sorted(trust.words.difference(self._state.safe_words)) if trust.marked else [],
             exposed=trust.saw_numbers,  # only now, since the report may have shown some

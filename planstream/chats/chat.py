@@ -69,8 +69,7 @@ class Chat(Generic[Output]):
         state = self._keeper.read(whole=True).model_copy(deep=True)
         if state.open:
             state.open.journal = self._keeper.journal_of(state)
-        data: dict[str, Any] = state.model_dump()
-        return data
+        return state.to_json()
 
     @property
     def messages(self) -> list[Message]:

@@ -118,7 +118,9 @@ class _EarlyRun(Stage[ToolCall]):
 
     def enter(self, call: ToolCall) -> Node | None:
         tool = call.callee
-        if self._log.sent.is_set() or (tool.effect == "read" and not (tool.approval or why_of(call))):
+        if self._log.sent.is_set() or (
+            tool.effect == "read" and not (tool.approval or tool.external or why_of(call))
+        ):
             return None
         call.workspace.driver.complete(node := Node(), self._log.sent.wait)
         return node

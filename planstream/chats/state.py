@@ -15,6 +15,7 @@ A message needs only the last snapshot and what follows it, so its cost does not
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
@@ -56,6 +57,7 @@ class Variable(BaseModel):
         default: For a defaultdict, what a missing key is given.
         private: Whether it may hold what a tool that is not `untrusted` has returned.
         size: About how many characters it takes.
+        shared: Where it holds an object that stands elsewhere too, as `sharing` describes.
     """
 
     value: Any
@@ -64,6 +66,7 @@ class Variable(BaseModel):
     untrusted: bool = False
     private: bool = True
     size: int = 0
+    shared: dict[str, Any] = {}
 
 
 class StoredOffer(BaseModel):
@@ -218,7 +221,7 @@ class ChatState(BaseModel):
             raise TypeError(f"state must be the dict that `chat.state` gave, not {type(data).__name__}.{fix}")
         _check_version(data.get("version"))
         try:
-            state = cls.model_validate(data).model_copy(update={"version": VERSION}, deep=True)
+            state = cls.model_validate(_with_floats(data)).model_copy(update={"version": VERSION}, deep=True)
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
@@ -230,6 +233,10 @@ class ChatState(BaseModel):
             tasks = [i for i, message in enumerate(state.messages) if note_of(message).get("kind") == "task"]
             state.turns = [Turn(id=f"<{start}>", start=start) for start in tasks]
         return state
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = _without_floats(self.model_dump())
+        return data
 
     @classmethod
     def from_entries(cls, name: str, entries: list[Entry]) -> ChatState:
@@ -358,6 +365,24 @@ class ChatState(BaseModel):
         )
         if told:
             self.messages.append(noted(user_message(f"{TAKEN_BACK}\n{told}"), kind="work", writes=writes))
+
+
+def _without_floats(data: Any) -> Any:
+    """JSON has no NaN and no infinity, so each is written in the manner of the journal's other types."""
+    if isinstance(data, dict):
+        return {key: _without_floats(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_without_floats, data))
+    return {"$": "float", "value": str(data)} if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def _with_floats(data: Any) -> Any:
+    match data:
+        case {"$": "float", "value": "nan" | "inf" | "-inf" as text}:
+            return float(text)
+        case dict():
+            return {key: _with_floats(item) for key, item in data.items()}
+    return list(map(_with_floats, data)) if isinstance(data, list) else data
 
 
 def _without_files(message: Message) -> Message:

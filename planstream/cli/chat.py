@@ -10,7 +10,7 @@ from typing import TextIO
 
 from planstream.chats.chat import Chat
 from planstream.cli import commands
-from planstream.cli.deciding import ask, ask_about_doubt, at_terminal, describe_request
+from planstream.cli.deciding import ASK_FOR_OUTCOME, ask, at_terminal, describe_request
 from planstream.cli.files import UsageError
 from planstream.report.terminal import call_text, printable, shorten
 from planstream.runs.approval import Decision
@@ -18,7 +18,7 @@ from planstream.runs.blocking import run_blocking
 from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
 from planstream.scheduler.errors import PlanstreamError
-from planstream.scheduler.events import CallStarted, Event, Words
+from planstream.scheduler.events import CallStarted, Event, Progress, Words
 from planstream.workers.threads import on_thread
 
 WIDTH = 100
@@ -94,11 +94,7 @@ class _Terminal:
             self._end_line()
 
     def _decide(self, result: Result[str]) -> dict[str, Decision]:
-        asked = {
-            r.node: (ask_about_doubt if r.kind == "doubt" else ask)(r)
-            for r in result.pending
-            if self._interactive
-        }
+        asked = {r.node: ASK_FOR_OUTCOME.get(r.kind, ask)(r) for r in result.pending if self._interactive}
         if decisions := {node: decision for node, decision in asked.items() if decision is not None}:
             return decisions
         again = f"planstream chat --name {shlex.quote(self._chat.name)}, with the same options"
@@ -122,6 +118,9 @@ class _Terminal:
         elif isinstance(event, CallStarted) and event.kind == "tool" and not self._arguments.quiet:
             self._end_line()
             print(f"  {shorten(call_text(event.tool, event.args), WIDTH)}", file=sys.stderr)
+        elif isinstance(event, Progress) and not self._arguments.quiet:
+            self._end_line()
+            print(f"    {shorten(event.text, WIDTH)}", file=sys.stderr)
 
     def _end_line(self) -> None:
         if self._open is not None:

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TextIO
 
 from planstream.agent import Agent
-from planstream.cli.deciding import ask, ask_about_doubt, at_terminal, describe_request
+from planstream.cli.deciding import ASK_FOR_OUTCOME, ask, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
 from planstream.cli.outline import Outline
 from planstream.cli.showing import Display, check_trace_path, save_trace
@@ -270,8 +270,8 @@ def _finish(
             raise
         finally:
             display.stop()
-        doubts = [request for request in result.pending if request.kind == "doubt" and at_terminal(arguments)]
-        decisions = {r.node: decision for r in doubts if (decision := ask_about_doubt(r)) is not None}
+        asked = [r for r in result.pending if r.kind in ASK_FOR_OUTCOME and at_terminal(arguments)]
+        decisions = {r.node: decision for r in asked if (decision := ASK_FOR_OUTCOME[r.kind](r)) is not None}
         if not decisions:
             break
         storage = dataclasses.replace(storage, decisions=decisions)
@@ -288,7 +288,7 @@ def _how_to_go_on(result: Result[Any], store: str) -> str:
     store = "URL" if "://" in store else shlex.quote(store)  # which may hold a password
     options = " ".join(
         f"--done {shlex.quote(request.node)}=RESULT"
-        if request.kind == "doubt"
+        if request.kind in ASK_FOR_OUTCOME
         else f"--approve {shlex.quote(request.node)}"
         for request in result.pending
     )

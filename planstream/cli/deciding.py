@@ -38,6 +38,19 @@ def ask_about_doubt(request: ApprovalRequest) -> Decision | None:
     return {"again": True, "fail": False}.get(word)
 
 
+def ask_for_result(request: ApprovalRequest) -> Decision | None:
+    """Ask for the result of an external call. None leaves the run paused."""
+    reply = _prompt(
+        request, "Type its result as text, = and JSON, or ! and why it failed. Or nothing, to leave it"
+    )
+    if reply.startswith("="):
+        return Done(parse_inputs([f"result{reply}"])["result"])
+    return (reply[1:].strip() or False) if reply.startswith("!") else Done(reply) if reply else None
+
+
+ASK_FOR_OUTCOME = {"doubt": ask_about_doubt, "external": ask_for_result}  # by the kind of request
+
+
 def _prompt(request: ApprovalRequest, question: str) -> str:
     with _one_at_a_time:
         _forget_typing()

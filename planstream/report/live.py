@@ -14,7 +14,7 @@ from rich.text import Text
 
 from planstream.report.terminal import call_text, shorten
 from planstream.runs.host import ScopeHost
-from planstream.scheduler.events import CallStarted, Event, PlanText, Replanning, Words
+from planstream.scheduler.events import CallStarted, Event, PlanText, Progress, Replanning, Words
 from planstream.scheduler.node import DONE, FAILED, Call, Node
 
 PLAN_ROWS = 8
@@ -36,12 +36,15 @@ class LiveView:
         self._console = Console(file=out, highlight=False)
         self._plan: deque[str] = deque([""], maxlen=PLAN_ROWS + 1)
         self._writer = ""
+        self._progress: dict[str, str] = {}  # the latest of each call
         self._hears_plan = False  # a planner's words come twice: as `PlanText`, and then as `Words`
         self._live: Live | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Replanning):
             self._plan.extend([f"# again: {event.reason:.{LONGEST_LINE}}".partition("\n")[0], ""])
+        elif isinstance(event, Progress):
+            self._progress[event.node] = event.text[:LONGEST_LINE]
         elif isinstance(event, CallStarted) and event.tool == "model":
             self._hears_plan = False
         elif isinstance(event, PlanText) or (isinstance(event, Words) and not self._hears_plan):
@@ -99,7 +102,7 @@ class LiveView:
         going = any(not call.settled for call in calls)
         now = host.driver.now() if going else max((call.ended or 0 for call in calls), default=0)
         shown = _most_telling(calls, max(self._console.height - len(plan) - 6, 3))
-        rows = [_row(call, now, width) for call in shown]
+        rows = [_row(call, now, width, self._progress.get(call.name, "")) for call in shown]
         if len(shown) < len(calls):
             rows.append(Text(f"and {len(calls) - len(shown):,} more", "dim"))
         usage, states = host.budget.usage, Counter(map(_state, calls))
@@ -127,12 +130,13 @@ def _most_telling(calls: Sequence[Call], room: int) -> list[Call]:
     return [calls[place] for place in sorted(sorted(range(len(calls)), key=rank)[:room])]
 
 
-def _row(call: Call, now: float, width: int) -> Text:
+def _row(call: Call, now: float, width: int, progress: str) -> Text:
     label_width = min(max(width * 2 // 5, 12), 60)
     bar_width = max(width - label_width - 22, 4)
     state = _state(call)
     arguments = {name: ... if isinstance(value, Node) else value for name, value in list(call.args.items())}
     written = "" if call.tool == "model" else call_text(call.tool, arguments if call.kind == "tool" else {})
+    written = progress if progress and not call.settled else written
     label = Text(shorten(call.name, label_width))
     label.append(f" {shorten(written, label_width)}", "dim")
     label.truncate(label_width, overflow="ellipsis", pad=True)

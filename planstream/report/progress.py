@@ -6,12 +6,12 @@ from planstream.compiler.text import as_json
 from planstream.report.terminal import call_text, shorten
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import describe
-from planstream.scheduler.events import CallEnded, CallStarted, Event, PlanText, Replanning
+from planstream.scheduler.events import CallEnded, CallStarted, Event, PlanText, Progress, Replanning
 
 WIDTH = 110
 
 
-class Progress:
+class PlainView:
     """A view of a run that writes plain lines, for output that cannot be redrawn."""
 
     def __init__(self, out: TextIO) -> None:
@@ -45,6 +45,8 @@ class Progress:
                 self._write(
                     event, event.state, event.node + (f": {describe(event.error)}" if event.error else "")
                 )
+            case Progress():
+                self._write(event, "note", f"{event.node}: {event.text}")
             case Replanning():
                 self._write(event, "replan", event.reason.partition("\n")[0])
 

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Protocol, TextIO
 
-from planstream.report.progress import Progress
+from planstream.report.progress import PlainView
 from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
 from planstream.runs.streaming import Run
@@ -21,7 +21,7 @@ class View(Protocol):
 
 def view_for(out: TextIO) -> View:
     if not out.isatty() or os.environ.get("TERM") == "dumb":
-        return Progress(out)
+        return PlainView(out)
     from planstream.report.live import LiveView  # rich is slow to import
 
     return LiveView(out)

@@ -54,6 +54,8 @@ class Decisions:
                 raise JournalError(
                     f"run {run_id!r} has not asked about {label!r}. It has asked about: {asked}"
                 )
+            if is_yes and request.get("external"):
+                raise JournalError(f"{label!r} is an external call. Give Done(result), False or a reason.")
             verdict = _verdict(label, decision, in_doubt=bool(request.get("doubt")))
             earlier = self._past.decisions.get((request["node"], request["digest"], request.get("doubt")))
             if earlier is None or earlier.get("shown") != request.get("shown"):
@@ -159,6 +161,7 @@ class Decisions:
             why, doubt = self._waiting.get(call) or (self._ahead_of_its_turn(call), None)
             if why:
                 request = self._request(self._past.key_of(call), doubt, None if doubt else self._shown(call))
+                request |= {"external": True} if why == "external" else {}
                 self._add(request)
                 requests.append(request_of(call, why, request["label"]))
         return requests

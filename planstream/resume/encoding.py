@@ -22,6 +22,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from planstream.compiler.compute.cost import BUDGET, is_larger
+from planstream.resume.frames import decode_frame, encode_frame
 from planstream.resume.scalars import decode_scalar, encode_scalar
 from planstream.scheduler.secrets import without_keys
 from planstream.workers.contracts.narrowing import bare, field_hints
@@ -48,8 +50,11 @@ class Unstorable(Exception):
     """
 
 
-def encode(value: Any) -> Any:
+def encode(value: Any, limit: int = BUDGET) -> Any:
+    """`limit` is on its size written out, at a byte for each character and 100 for each item."""
     try:
+        if is_larger(value, limit):
+            raise Unstorable(f"more than {limit // 10**6:,} MB")
         return _encode(value, _by_library)
     except RecursionError:
         raise Unstorable("a value that contains itself") from None
@@ -135,7 +140,7 @@ def _by_library(value: Any) -> Any:
     """The types that only the journal knows. Stored digests count these by their appearance."""
     if type(value) is bytearray:
         return {"$": "bytearray", "value": _encode(bytes(value), _by_library)}
-    return encode_scalar(value) or _by_pydantic(value)
+    return encode_scalar(value) or encode_frame(value) or _by_pydantic(value)
 
 
 def _by_pydantic(value: Any) -> Any:
@@ -183,6 +188,8 @@ def decode(data: Any, hint: Any = None) -> Any:
             )
         if tag in ("numpy", "pandas"):
             return decode_scalar(data)
+        if tag == "frame":
+            return decode_frame(data)
         if tag in ("datetime", "time"):
             moment = getattr(datetime, tag).fromisoformat(value[0])
             return moment.replace(

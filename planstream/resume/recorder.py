@@ -30,6 +30,7 @@ from planstream.scheduler.errors import ContractError, JournalError, Stop
 from planstream.scheduler.node import CANCELLED, Call, Node
 from planstream.scheduler.stores.tables import Entry
 from planstream.workers.frameworks.signals import Interrupted
+from planstream.workers.returned_errors import ReturnedError
 from planstream.workers.running import RUNNING
 
 
@@ -73,6 +74,7 @@ class Recorder(RunJournal):
         self._trails: dict[Call, Trail] = {}
         self._keys: dict[Call, Key] = {}  # of the calls whose outcome is yet to be written
         self._intents: set[Call] = set()
+        self._handed_out: dict[Call, str] = {}  # the id of each external write's new intent
         self._early_reads: list[Entry] = []  # which are kept only if the run turns out to go as it did
         if past.header is None and journal is not None:
             self._driver.unit.finish(self._live)
@@ -88,6 +90,7 @@ class Recorder(RunJournal):
                 (Rank.REPLAY, self._resolve_doubt),
                 (Rank.INTENT, self._await_live),
                 (Rank.INTENT, self._intend),
+                (Rank.EXTERNAL, self._await_result),
             ]
         ):
             host.workspace.add_stage(_Step(rank, enter))
@@ -237,6 +240,8 @@ class Recorder(RunJournal):
                 raise Explained(IN_DOUBT.format("a call of an earlier message") + AGAIN)
         doubt = trail.intent["id"] if trail and trail.intent else earlier and earlier["key"]
         call.is_retry |= bool(doubt)
+        if call.callee.external and trail and trail.intent:  # it is still out, which is no doubt
+            return None
         if not doubt or call.callee.idempotent:
             return None
         decision = self.decisions.on_doubt(call, doubt)
@@ -251,17 +256,45 @@ class Recorder(RunJournal):
         if decision is None:
             return self.decisions.pause_for(call, "doubt", doubt)
         if isinstance(verdict := decision["verdict"], dict):
-            hint = getattr(call.callee.contract, "result_type", None)
             call.started = call.started or self._driver.now()
-            try:
-                self._driver.unit.finish(call, call.callee.accept(decode(verdict["result"], hint)))
-            except (ContractError, Unstorable) as error:
-                self.decisions.retract(decision)
-                problem = f"the result given for {call.name!r} does not fit, so decide again: {error}"
-                raise self._budget.abort(JournalError(problem)) from None
+            with self._result_in(call, decision) as result:
+                self._driver.unit.finish(call, call.callee.accept(result))
         elif verdict is not True:
             check_verdict(call, f"{verdict or 'it is not made again'}, though it may have taken effect")
         return None
+
+    @contextmanager
+    def _result_in(self, call: ToolCall, decision: Entry) -> Iterator[Any]:
+        """The result that a person gave. If the block finds that it does not fit, they must decide again."""
+        try:
+            yield decode(decision["verdict"]["result"], getattr(call.callee.contract, "result_type", None))
+        except (ContractError, Unstorable) as error:
+            self.decisions.retract(decision)
+            problem = f"the result given for {call.name!r} does not fit, so decide again: {error}"
+            raise self._budget.abort(JournalError(problem)) from None
+
+    def _await_result(self, call: ToolCall) -> Node | None:
+        """An external write has started once it is asked for, so one that is abandoned is in doubt."""
+        if not call.callee.external:
+            return None
+        asked = self._handed_out.get(call) or self._intent_of(call) or "read"
+        if (decision := self.decisions.on_doubt(call, asked)) is None:
+            if not self._intent_of(call) and (self._inbox.stops(call) or self._budget.tool_calls_left < 1):
+                return None  # it fails as it is about to start
+            self._intents.discard(call)
+            call.started = call.started or self._driver.now()
+            return self.decisions.pause_for(call, "external", asked)
+        if not isinstance(verdict := decision["verdict"], dict):
+            call.started, call.is_retry = None, False  # whoever was asked says that it was not done
+            check_verdict(call, verdict if isinstance(verdict, str) else False)
+        with self._result_in(call, decision) as call.given, suppress(ReturnedError):
+            call.callee.accept(call.given)
+        return None
+
+    def _intent_of(self, call: Call) -> str | None:
+        """The id of the try that an earlier process began."""
+        trail = self._trails.get(call)
+        return trail.intent["id"] if trail and trail.intent else None
 
     def _earlier_doubt(self, call: ToolCall) -> Doubt | None:
         digests = {*digests_of(call), *self.digests_of(call)} if self.doubts and _is_write(call) else set()
@@ -277,6 +310,8 @@ class Recorder(RunJournal):
             raise error
         if journal is None or not _is_write(call) or call not in self._keys:
             return None
+        if call.callee.external and self._intent_of(call):
+            return None
         details = {
             "id": uuid.uuid4().hex,
             "tool": call.tool,
@@ -285,6 +320,9 @@ class Recorder(RunJournal):
             "variable": variable_of(call),
         }
         entry = self._entry("intent", call, self._keys[call]) | details | outcomes.rewritten_entry(call)
+
+        if call.callee.external:
+            self._handed_out[call] = entry["id"]
 
         async def commit() -> None:
             if not call.settled:

@@ -30,7 +30,7 @@ from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import as_json, cut
 from planstream.models.protocol import Message, Request, ToolUse, user_message
 from planstream.runs.turns import TurnTaker
-from planstream.scheduler.errors import ModelError, PlanError, RunFailed
+from planstream.scheduler.errors import LimitExceeded, ModelError, PlanError, RunFailed
 from planstream.workers.images import images_in
 from planstream.workers.tool import AnyTool
 
@@ -76,7 +76,7 @@ class ActionTurn(TurnTaker):
             stream=WordStream(self.host.speaker(), labelled=False),
         )
         request = Request(
-            conversation.as_sent(),
+            self.as_sent(),
             (lambda: None if reply.text else turn_grammar(self.tools)) if conversation.constrained else None,
             tools=() if reply.reads_text else self._specifications(),
             sample=sample,
@@ -86,6 +86,10 @@ class ActionTurn(TurnTaker):
             outcome = await reply.plan.outcome()
             if workspace.catalog.has_cluster:
                 await fetched(reply.values)
+        except LimitExceeded as error:
+            if not (conversation.task is self.host.task and self.host.budget.allow_last_turn(error)):
+                raise
+            outcome = Join([])  # each call that was not made has that error as its result
         finally:
             turn = Turn(reply.text, actions=self._record(reply), untrusted=workspace.trust.holds_text)
         reply.plan.drop_unset_variables()

@@ -22,12 +22,13 @@ from planstream.workers.isolation import detach
 from planstream.workers.predicates import call_by_name
 from planstream.workers.threads import on_thread
 
-Why: TypeAlias = Literal["approval", "untrusted", "doubt"]
+Why: TypeAlias = Literal["approval", "untrusted", "doubt", "external"]
 
 REASONS: dict[Why, str] = {
     "approval": "this tool needs approval",
     "untrusted": "this call depends on an untrusted result",
     "doubt": "this call is in doubt: it was started before the run stopped, and may have taken effect",
+    "external": "this tool is external, and the run waits for its result",
 }
 
 
@@ -51,7 +52,7 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    """The decision that a call in doubt did take effect, and had this result."""
+    """The result of an external call, or the decision that a call in doubt took effect with this result."""
 
     result: Any = None
 
@@ -164,6 +165,10 @@ class Approvals(Stage[ToolCall]):
             self._denied |= {(key, self._inbox.count_heard): call for key in keys_of(call)}
 
     def enter(self, call: ToolCall) -> Node | None:
+        if call.callee.external and not self._decisions:
+            raise Refused(
+                "it was not called: it is external, and only a chat or a run with a `store` can pause."
+            )
         if call.is_changed_by("person"):  # who has thereby approved it
             return None
         why = why_of(call)

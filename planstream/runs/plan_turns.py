@@ -20,8 +20,8 @@ from planstream.compiler.runtime.trust import WITHHELD
 from planstream.compiler.text import cut, without_tags
 from planstream.models.protocol import Finish, Request, user_message
 from planstream.runs.offers import RUN_OFFER, Offers
-from planstream.runs.turns import TurnTaker
-from planstream.scheduler.errors import PlanError
+from planstream.runs.turns import LAST_REPLY, TurnTaker
+from planstream.scheduler.errors import LimitExceeded, PlanError
 from planstream.scheduler.events import PlanText
 from planstream.scheduler.node import Origin
 
@@ -30,9 +30,9 @@ NOTHING_RAN = (
     f"{OPENING} and {CLOSING}. If it was meant as words, say it again."
 )
 SAID = "The user has already been shown this start of the answer, so do not repeat it:"
+OUT_OF_CALLS = "The plan stopped part way, at the run's limit of tool calls."
 REPAIR = "Write a new plan for what remains."
 RESTATE = "These writes were started. Leave out all that are done, or restate them all word for word"
-LAST_REPLY = "This is your last reply. Answer in words, or with a plan that ends in answer(...)."
 SHORTENED = "(Shortened to save room. A variable keeps its whole value, and join shows it again.)"
 
 
@@ -93,7 +93,7 @@ class PlanTurn(TurnTaker):
         )
         is_constrained = conversation.constrained and not after_join  # the grammar has no words and no tags
         grammar = (lambda: next_line_grammar(reply.plan.parser, self.tools)) if is_constrained else None
-        request = Request(conversation.as_sent(), grammar)
+        request = Request(self.as_sent(), grammar)
         role = "joiner" if after_join else conversation.role
         await ask_for_plan(self.workspace, self.model, request, reply, origin, role)
         return reply
@@ -117,7 +117,14 @@ class PlanTurn(TurnTaker):
             conversation.add({"role": "assistant", "content": written})
         if self._offers and reply.plan.parser.has_taken_offer and reply.plan.has_passed:
             self._offers.standing = ""
-        outcome = await reply.plan.outcome()
+        try:
+            outcome = await reply.plan.outcome()
+        except LimitExceeded as error:
+            if not (conversation.task is self.host.task and self.host.budget.allow_last_turn(error)):
+                raise
+            reply.plan.drop_unset_variables()
+            turn._results, turn.excused = Join([]), True
+            return turn.fail(error, OUT_OF_CALLS)
         reply.plan.drop_unset_variables()
         view = ResultsView(self.workspace)
         failures = view.failures(outcome) if isinstance(outcome, Failed) else ""
@@ -165,7 +172,7 @@ class PlanTurn(TurnTaker):
             rest = paragraphs(
                 writes and f"{RESTATE}:\n{writes}",
                 names and f"These variables still have their values: {names:.2000}",
-                f"{REPAIR} {self._replies_left()}",
+                "" if last.reason == OUT_OF_CALLS else f"{REPAIR} {self._replies_left()}",
             )
         else:
             held_back = HELD_BACK if last._results and last._results.held_back else ""

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 from planstream.asking.conversation import Conversation, Turn
+from planstream.asking.last_turn import LAST_TURN, notice_of_limits
 from planstream.asking.messages import compose, paragraphs
 from planstream.asking.model_call import ACTING_ROLES, OnText, ask_for_value, kept_with
 from planstream.asking.output import OutputType, output_of
@@ -94,6 +95,16 @@ class Scope:
     def limits(self) -> Limits:
         """This scope's own. Those of the scopes outside it hold too."""
         return self._host.budget.limits
+
+    @property
+    def is_near_limit(self) -> bool:
+        """Whether its limits leave room for a model to answer, but not to act first."""
+        notice = notice_of_limits(self._workspace, [], self.model) if self._workspace.calls else None
+        return notice is not None and notice["content"] == LAST_TURN
+
+    def allow_last_turn(self, error: Exception) -> bool:
+        """Whether a model may still answer after this error. It may, once, after the limit of tool calls."""
+        return self._host.budget.allow_last_turn(error)
 
     def extract_with(self, model: Model | None) -> None:
         """Have this model serve `extract(...)` and `LLM[...]` from now on. None changes nothing."""

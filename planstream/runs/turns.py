@@ -8,19 +8,21 @@ import re
 from typing import Any
 
 from planstream.asking.conversation import Conversation, Turn
+from planstream.asking.last_turn import notice_of_limits
 from planstream.asking.messages import paragraphs
 from planstream.asking.model_call import ask_for_text
-from planstream.asking.notes import noted
+from planstream.asking.notes import note_of, noted
 from planstream.asking.words import WordStream, words_in
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.models.profile import profile_of
-from planstream.models.protocol import Request, user_message
+from planstream.models.protocol import Message, Request, text_of, user_message
 from planstream.runs.host import Answerer, ScopeHost
 from planstream.scheduler.errors import LimitExceeded, ModelError, RunFailed
 from planstream.workers.contracts.contract import Misfit
 
+LAST_REPLY = "This is your last reply. Answer in words, or with a plan that ends in answer(...)."
 _REPLAN = re.compile(r"\**REPLAN\b[*:\s]*")
 
 
@@ -49,6 +51,16 @@ class TurnTaker:
             conversation.messages[-1] = noted(conversation.messages[-1], kind="turn")
             progress.sent += 1
 
+    def as_sent(self) -> list[Message]:
+        """The conversation, and then any notice that a limit is near."""
+        messages = self.conversation.as_sent()
+        notice = (
+            notice_of_limits(self.workspace, messages, self.model) if self.conversation.task.text else None
+        )
+        if notice and "room" not in note_of(notice) and text_of(messages[-1]).endswith(LAST_REPLY):
+            return messages
+        return [*messages, notice] if notice else messages
+
     def accept_words(self, turn: Turn, words: str) -> Turn:
         if not words.strip():
             if self.conversation.task.output.is_optional:
@@ -74,7 +86,7 @@ class WordsTurn(TurnTaker):
         if conversation.reads:
             return await self._read(conversation.reads._results or Join([]))
         self.add_sent()
-        request = Request(conversation.as_sent(), sample=sample)
+        request = Request(self.as_sent(), sample=sample)
         text = await ask_for_text(self.workspace, conversation.role, self.model, request)
         words = without_reasoning(text)
         return self.accept_words(Turn(text, words, untrusted=self.workspace.trust.holds_text), words)

@@ -32,6 +32,7 @@ total = height(peak="Etna") + height(peak="Denali")
 answer(f"Together they are {total} m high.")
 ```"""
 NOT_RUN = "The code was not run."
+OUT_OF_CALLS = "The code was stopped part way, at the run's limit of tool calls. Its variables are gone."
 ONLY_FIRST = "Only your first block was run."
 
 
@@ -115,7 +116,14 @@ class CodeAct:
                 if not (observation := await self._objection(scope, task, code) if code else turn.reason):
                     # Models send a block again whole, and quote it in their answer, with its writes.
                     blocks.append(block := scope.start("code", interpreter.run, code, redoes=blocks))
-                    (ran,) = await scope.all([block])
+                    try:
+                        (ran,) = await scope.all([block])
+                    except LimitExceeded as error:
+                        if not scope.allow_last_turn(error):
+                            raise
+                        turn.text = written[0].as_reply
+                        conversation.tell(paragraphs(OUT_OF_CALLS, _changes(blocks)))
+                        continue
                     try:
                         if ran.answered:
                             return interpreter.answer(block, task.output)

@@ -75,6 +75,7 @@ class Planning:
         """Have a model with no tools read the last plan's results. It answers, or asks for another plan."""
         planning, options = self._conversation, self._options
         joiner = options.joiner or self._scope.model
+        may_replan = may_replan and not self._scope.is_near_limit
         joining = Conversation(
             planning.task,
             prompts.joining(planning.task, joiner, options.joiner_prompt, may_replan=may_replan),

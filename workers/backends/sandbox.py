@@ -134,6 +134,9 @@ class Sandbox:
                 await self._step(self._discard)  # its heap may be broken
                 text = f"{text}\n{LOST}"
             return Ended("".join(printed), error=text)
+        except Exception:  # of a host function, whose answer the code would wait for for ever
+            await self._step(self._discard)
+            raise
 
     async def close(self) -> None:
         self._closed = True

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from planstream.scheduler.errors import RunFailed, describe
 from planstream.scheduler.tasks import background_tasks
+from planstream.workers.context import Context
 from planstream.workers.mcp.settings import ServerSettings
 from planstream.workers.mcp.tools import mended, tools_from
 from planstream.workers.policies.chain import Policy
@@ -114,16 +115,20 @@ class _Connection:
             assert self._client is not None
             return self._client
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
+    async def call(
+        self, name: str, arguments: dict[str, Any], context: Context | None
+    ) -> mcp.types.CallToolResult:
         try:
-            result = await self._send(name, arguments)
+            result = await self._send(name, arguments, context)
         except SessionEnded:  # a server may end one at any time, and the client is to start another
-            result = await self._send(name, arguments)
+            result = await self._send(name, arguments, context)
         if result.is_error:
             raise ToolError(" ".join(getattr(block, "text", "") for block in result.content).strip())
         return result
 
-    async def _send(self, name: str, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
+    async def _send(
+        self, name: str, arguments: dict[str, Any], context: Context | None
+    ) -> mcp.types.CallToolResult:
         """Raises `TurnedAway` if it is certain that the server did not run the call."""
         server = self._server
         try:
@@ -134,7 +139,7 @@ class _Connection:
         with _saying_the_status(server) as responses:
             self._in_flight.add(ended := anyio.Event())
             try:
-                return await client.call_tool(name, arguments)
+                return await client.call_tool(name, arguments, progress_callback=_passing_on(context))
             except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
                 if self._client is client:
                     self._client = None
@@ -252,3 +257,14 @@ async def _mending_listings(message: Any, call_next: Any) -> Any:
         version = message.context.protocol_version or ""
         return {**result, "tools": [mended(tool, version) for tool in tools if isinstance(tool, dict)]}
     return result
+
+
+def _passing_on(context: Context | None) -> Any:
+    """The SDK's callback for a call's progress. With no listener, the server is not asked to send any."""
+    if not (context and context._reporter):
+        return None
+
+    async def pass_on(progress: float, total: float | None, message: str | None) -> None:
+        context.progress_sync(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
+
+    return pass_on

@@ -9,13 +9,14 @@ from typing import Any
 
 import mcp
 
+from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Schema
 from planstream.workers.contracts.json_schema import SchemaContract
 from planstream.workers.images import Image
 from planstream.workers.mcp.settings import ServerSettings, plain_name
-from planstream.workers.tool import AnyTool, Tool
+from planstream.workers.tool import CONTEXT, AnyTool, Tool
 
-CallTool = Callable[[str, dict[str, Any]], Awaitable[mcp.types.CallToolResult]]
+CallTool = Callable[[str, dict[str, Any], Context | None], Awaitable[mcp.types.CallToolResult]]
 
 _RESULT = "#/properties/result"
 _WRAPPER = "wrapper_of_result"
@@ -77,14 +78,16 @@ def _tool(
     wrapped = isinstance(fields := declared.get("properties"), dict) and list(fields) == ["result"]
 
     async def call(**arguments: Any) -> Any:
-        result = await call_tool(spec.name, arguments)
+        context = arguments.pop(CONTEXT, None)
+        result = await call_tool(spec.name, arguments, context)
         values, structured = [_value(block) for block in result.content], result.structured_content
         if structured is not None and (declared or not any(isinstance(value, Image) for value in values)):
             return structured["result"] if wrapped else structured
         return values[0] if len(values) == 1 else values or None
 
     tool: AnyTool = Tool(call, **options)
-    tool.own_contract = _contract(spec, _unwrapped(declared) if wrapped else declared, server)
+    tool.own_contract = contract = _contract(spec, _unwrapped(declared) if wrapped else declared, server)
+    contract.context_parameter = CONTEXT
     tool.in_blocks = True
     return tool
 

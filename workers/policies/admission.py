@@ -73,7 +73,7 @@ class Admission:
                     turnstile.reason = max((self._bound, *_REASONS), key=lambda reason: waits.get(reason, 0))
             else:
                 permits = await self._enter(job, held, waiting)
-            if job.is_hedge and not call.budget.has_tool_calls_left:
+            if job.is_hedge and call.budget.tool_calls_left < 1:
                 raise LimitExceeded("no hedge was made")  # without failing the run for it
             driver.begin(call)
             for limiter, permit in zip(self._limiters, permits, strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 
 from planstream.scheduler.node import Timing
 from planstream.workers.backends.local import run_here
-from planstream.workers.job import RunJob
+from planstream.workers.job import Job, RunJob
 from planstream.workers.limiter import Limiter
 from planstream.workers.options import ToolOptions, check_options
 from planstream.workers.policies.admission import Admission
@@ -50,7 +50,7 @@ class Policy:
         self.on_cluster = type(worker).__module__.startswith("distributed.") and hasattr(
             worker, "scheduler_info"
         )
-        run, machine = self._worker(worker)
+        run, machine = (_given, []) if options.get("external") else self._worker(worker)
         if effect != "read":
             run = invalidating(run)
         if timeout := options.get("timeout"):
@@ -98,3 +98,8 @@ class Policy:
 
             return run_in_process, [CORES]
         raise ValueError(f"worker must be 'process', an Executor or a Dask Client, not {worker!r:.60}")
+
+
+async def _given(job: Job) -> Any:
+    """The worker of an external tool, whose call gets here only once its result has come."""
+    return job.accept(job.given)
