@@ -26,7 +26,7 @@ from planstream.runs.host import ScopeHost
 from planstream.runs.result import Output, Result
 from planstream.runs.streaming import Run, Streamed
 from planstream.scheduler.detached import Detached
-from planstream.scheduler.errors import JournalError
+from planstream.scheduler.errors import JournalError, ModelError
 from planstream.scheduler.events import Event
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Node
@@ -125,11 +125,12 @@ class _EarlyRun(Stage[ToolCall]):
 
     async def take_over(self, state: ChatState, message: OpenMessage) -> Answering | None:
         """Its `Answering`, if it is going on and is the run that this message would have. Or it stops."""
-        early = self._answering
+        early, calls = self._answering, self.host.driver.calls if self.host else []
+        has_failed = self._outcome or any(isinstance(call.error, ModelError) for call in calls)
         if (
             early
             and self.host
-            and self._outcome is None
+            and not has_failed
             and _basis(early.state, early.message) == _basis(state, message)
         ):
             return early

@@ -23,6 +23,7 @@ from planstream.chats.keeping import Held, Keeper
 from planstream.chats.state import ChatState, Closed, OpenMessage, Refuser
 from planstream.compiler.text import jsonable
 from planstream.models.profile import profile_of
+from planstream.models.protocol import SafetyStop
 from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.storage import Storage
 from planstream.runs.approval import ApprovalRequest, Decision
@@ -217,6 +218,10 @@ def _refuser(host: ScopeHost, error: Exception) -> Refuser | None:
         return None
     if isinstance(error, Stop):
         return "hook"
-    if is_overfull(error) or getattr(error.__cause__, "status_code", None) in _REFUSALS:
+    if (
+        isinstance(error, SafetyStop)
+        or is_overfull(error)
+        or getattr(error.__cause__, "status_code", None) in _REFUSALS
+    ):
         return "provider"
     return "unknown" if type(error) is ModelError else None

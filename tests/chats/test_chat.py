@@ -30,33 +30,12 @@ from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel, replay
 from tests.chats import orders
 from tests.chats.orders import Orders
-from tests.conftest import new_store
 from tests.strategies.conformance import ALL, REFUND, Desk
-from tests.talk import plan
+from tests.talk import plan, seen
 
 LIST = plan("orders = list_orders()", "answer([o.id for o in orders])")
 CANCEL = plan("answer(cancel('B'))")
 DOWN = ModelError("the model is down")
-
-
-@pytest.fixture(params=["sqlite", "postgres", "json"])
-def reopen(request, tmp_path):
-    """Gives the same chat from a new agent each time, as a new process would have it."""
-    store = None if request.param == "json" else new_store(request, tmp_path)
-    chats = []
-
-    def reopened(replies, tools, **options):
-        reopened.model = ScriptedModel(replies)
-        agent = Agent(reopened.model, tools, store=store, **options)
-        state = json.loads(json.dumps(chats[-1].state)) if chats and not store else None
-        chats.append(agent.chat("user-7" if store or state else None, state=state))
-        return chats[-1]
-
-    return reopened
-
-
-def seen(reopen):
-    return "\n".join(map(text_of, reopen.model.requests[-1].messages[1:]))
 
 
 async def test_cancel_the_second_one_takes_one_model_call_and_no_lookup(reopen):
