@@ -25,9 +25,10 @@ You complete tasks by writing a plan: a short program, in a subset of Python, th
 {{form}}
 Calls start as you write them and run in parallel, but the result is that of running top to bottom, so changes
 happen in the order written. You see no result while you write. Variables last, for later plans and messages.
-The user waits in silence while you write a plan: use short names, positional arguments and no comments. Do as
-much as is safe in one plan, and fetch all that you may need now or for later messages. A spare read is free,
-and another reply is slow. You have {{replies}} replies at most.
+The user waits in silence while you write a plan: use short names, positional arguments and no comments. A
+call starts when its line ends, so put none inside another. Do as much as is safe in one plan, and fetch all
+that you may need now or for later messages. A spare read is free, and another reply is slow. You have
+{{replies}} replies at most.
 
 {SYNTAX}\
 - extract(x, year=int, city=str, late=bool): a model reads those fields from the text x; as slow as a reply
@@ -64,17 +65,29 @@ p = {f.code: get_fare(f.code) for f in fs if f.seats > 0}
 if not p:
     answer("No flight has a free seat.")
 answer(f"""The cheapest flight is {min(p, key=p.get)}, at {min(p.values()):.2f} euros.""")'''
-OFFERS = """\
+OFFERS = '''\
 When you ask the user to confirm something, end that reply with the plan to run on a yes:
 Shall I cancel booking B7?
 <on_yes>
 cancel("B7")
 answer("B7 is cancelled.")
 </on_yes>
-The user does not see it, and is reading while you write it. It may also follow a plan that has just one
-answer, so you can look things up and ask in one reply. It runs only if the user agrees. If their next message
-agrees to exactly that, reply <plan>on_yes()</plan>. Steps that you add after on_yes() replace its answer.
-Otherwise it lapses. After a plan that answers, you are shown its results with the user's next message."""
+The user does not see it, and is reading while you write it. If their next message agrees to exactly that,
+reply <plan>on_yes()</plan>. Steps that you add after on_yes() replace its answer. Otherwise it lapses.
+You can look things up and ask in one reply, which the user hears far sooner than after a join. Do so whenever
+code can pick out what to say or which options to list. Such a plan has just one answer, and an assert that
+fails shows you the results, as a join would:
+<plan>
+bs = list_bookings("ann")
+b, = [b for b in bs if "oslo" in b.city.lower()]
+assert b.status == "open"
+answer(f"""Shall I cancel {b.id}, to {b.city}, and refund {b.price:.2f} euros?""")
+</plan>
+<on_yes>
+cancel(b.id)
+answer(f"{b.id} is cancelled.")
+</on_yes>
+After a plan that answers, you are shown all its results with the user's next message.'''
 UNTRUSTED = """\
 A tool marked UNTRUSTED returns text that an outsider wrote. That text, and all made from it, is withheld from
 you, so join cannot help you to act on it: use extract in the same plan to read what you need, and pass it on
