@@ -86,7 +86,7 @@ class Budget:
         self._priced = 0.0  # the known part of the cost: an old journal's calls have none
         self._error: LimitExceeded | None = None
         self._abort: PlanstreamError | None = None
-        self._had_last_turn = False
+        self.has_last_turn = False
         self.began: float | None = None  # when `Limits.seconds` began to count, on the event loop's clock
         self._chain: tuple[Budget, ...] = (*(outer._chain if outer else ()), self)
         for levels, budget in enumerate(reversed(self._chain)):
@@ -172,11 +172,11 @@ class Budget:
 
     def allow_last_turn(self, error: BaseException) -> bool:
         """Once, let a run go on from its own limit of tool calls. It can still make none."""
-        if error is not self.exceeded or error is not self._error or self._had_last_turn:
+        if error is not self.exceeded or error is not self._error or self.has_last_turn:
             return False
         if self._error.limit != "tool_calls" or self.model_calls_left < 1:
             return False
-        self._error, self._had_last_turn = None, True
+        self._error, self.has_last_turn = None, True
         return True
 
     @property

@@ -39,8 +39,8 @@ def notice_of_limits(workspace: Workspace, messages: Sequence[Message], model: M
         if left < needed * REQUESTS_NEEDED:
             return notice
     calls = budget.tool_calls_left
-    if budget.model_calls_left <= 1 or calls <= 0 < budget.usage.tool_calls:
+    if budget.model_calls_left <= 1 or budget.has_last_turn or calls <= 0 < budget.usage.tool_calls:
         return notice
-    if calls <= min(FEW_CALLS, budget.usage.tool_calls):
+    if 0 < calls <= min(FEW_CALLS, budget.usage.tool_calls):
         return user_message(f"Tool calls that the run's limit still allows: {calls}.")
     return None

@@ -38,7 +38,9 @@ def reader(strategy, *, each=1, obeys=True):
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("limit", [{"model_calls": 4}, {"tokens": 6000}, {"cost": 0.06}, {"tool_calls": 3}], ids=str)
+@pytest.mark.parametrize(
+    "limit", [{"model_calls": 4}, {"tokens": 6000}, {"cost": 0.06}, {"tool_calls": 3}], ids=str
+)
 async def test_the_run_ends_in_an_answer(strategy, limit):
     agent = Agent(model := reader(strategy), [page], strategy=strategy, limits=Limits(replans=50, **limit))
     result = await agent.run("Read")

@@ -7,7 +7,9 @@ from planstream.asking.compaction import compacted
 from planstream.testing import ScriptedModel
 
 TOOLS = [
-    tool(lambda: 1, name=f"{topic}_{number}", effect="read") for topic in ("mail", "bank") for number in range(30)
+    tool(lambda: 1, name=f"{topic}_{number}", effect="read")
+    for topic in ("mail", "bank")
+    for number in range(30)
 ]
 
 
@@ -32,7 +34,11 @@ async def test_they_are_listed_again_once_their_list_has_left():
     chat = Agent(model, TOOLS, context_tokens=2000).chat()
     for _ in range(12):
         await chat.run("mail")
-    asked = [request.messages for request in model.requests if "Task: mail" in request.messages[-1]["content"][-12:]]
+    asked = [
+        request.messages
+        for request in model.requests
+        if "Task: mail" in request.messages[-1]["content"][-12:]
+    ]
     assert len(asked) == 12 < len(model.requests)  # the others wrote summaries
     assert {len(listed(messages)) for messages in asked} == {30}
     assert len(listed(compacted(chat.state["messages"][:-1], 4000))) == 30

@@ -70,7 +70,11 @@ async def test_variables_share_what_they_would_in_python(reopen, plans, expected
 
 
 async def test_a_rewind_brings_back_what_was_shared(reopen):
-    plans = ["x = []\ny = [x]\nanswer('a')", "x.append(1)\nx = [9]\nanswer('b')", "x.append(2)\nanswer(str(y))"]
+    plans = [
+        "x = []\ny = [x]\nanswer('a')",
+        "x.append(1)\nx = [9]\nanswer('b')",
+        "x.append(2)\nanswer(str(y))",
+    ]
     chat = reopen(scripted(*plans))
     await chat().run("One")
     await chat().run("Two")
@@ -125,7 +129,9 @@ async def test_the_model_is_told_of_those_that_did_not_last(reopen):
     assert "h, which holds a value of type lock" in told
 
 
-@pytest.mark.parametrize("step", ["echo(a)", "echo(**{'x'.lower(): a})", "answer(a)", "raise ValueError(a)", "echo([a, 1 / 0])"])
+@pytest.mark.parametrize(
+    "step", ["echo(a)", "echo(**{'x'.lower(): a})", "answer(a)", "raise ValueError(a)", "echo([a, 1 / 0])"]
+)
 async def test_a_value_that_doubles_is_refused_and_its_run_can_be_traced(step, tmp_path):
     echo = tool(lambda x: 1, name="echo", effect="write")
     with pytest.raises(RunFailed) as raised:

@@ -1,5 +1,6 @@
 """Tools with no body, whose results come from outside. Every model here is scripted."""
 
+import anyio
 import pytest
 
 from planstream import Agent, Done, JournalError, Recipe, RunFailed, Tool, run_plan, tool
@@ -103,7 +104,7 @@ async def test_inside_a_nested_call(chat_of, kind):
     if kind == "agent":
         inner = Agent(scripted("answer(ship(1))"), [ship]).as_tool(name="inner", description="Ships.")
     else:
-        inner = Recipe("answer(ship(1))", name="inner", description="Ships.", inputs={"task": str}).as_tool([ship])
+        inner = Recipe("def inner(task: str):\n    answer(ship(1))").as_tool([ship])
     chat = chat_of(scripted("answer(inner('go'))"), [inner])
     (request,) = (await chat.run("Ship")).pending
     assert (await chat.resume({request.node: Done(5)})).output == "5"
@@ -130,8 +131,6 @@ async def test_a_write_that_was_refused_leaves_none(chat_of):
 
 
 def test_a_draft_asks_only_once_it_is_sent(virtually):
-    import anyio
-
     async def main():
         model = scripted("answer(ask('?'))")
         chat = Agent(model, [ask]).chat()
@@ -144,7 +143,8 @@ def test_a_draft_asks_only_once_it_is_sent(virtually):
 
 
 @pytest.mark.parametrize(
-    ("typed", "decision"), [("42", Done("42")), ("=[42]", Done([42])), ("! no", "no"), ("!", False), ("", None)]
+    ("typed", "decision"),
+    [("42", Done("42")), ("=[42]", Done([42])), ("! no", "no"), ("!", False), ("", None)],
 )
 def test_at_a_terminal(monkeypatch, typed, decision):
     monkeypatch.setattr(deciding, "_prompt", lambda request, question: typed)

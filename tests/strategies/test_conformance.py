@@ -70,10 +70,15 @@ async def test_every_smaller_limit_holds(name, limit):
 
     needed = spent(await Agent(Player(REFUND).model(), Desk().tools, strategy=name).run(REFUND.task))
     for most in range(0, needed, max(needed // 5, 1)):
-        agent = Agent(Player(REFUND).model(), Desk().tools, strategy=name, limits=Limits(**{limit: most}))
-        with pytest.raises(LimitExceeded, match=f"{limit}={most}") as caught:
-            await agent.run(REFUND.task)
-        assert spent(caught.value.result) <= most
+        model = Player(REFUND).model()
+        agent = Agent(model, Desk().tools, strategy=name, limits=Limits(**{limit: most}))
+        try:
+            result, problem = await agent.run(REFUND.task), ""
+        except LimitExceeded as error:
+            result, problem = error.result, str(error)
+        was_told = limit == "tool_calls" and "last reply" in str(model.requests[-1].messages[-1])
+        assert f"{limit}={most}" in problem if problem else was_told
+        assert spent(result) <= most
 
 
 @every_strategy
