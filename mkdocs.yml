@@ -32,6 +32,7 @@ nav:
   - agents.md
   - results.md
   - chat.md
+  - silence.md
   - front-ends.md
   - tools.md
   - hooks.md

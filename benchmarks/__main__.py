@@ -1,4 +1,15 @@
-from benchmarks import journal, load, makespan, overhead, reading, reuse, selection, speculation, strategies
+from benchmarks import (
+    chats,
+    journal,
+    load,
+    makespan,
+    overhead,
+    reading,
+    reuse,
+    selection,
+    speculation,
+    strategies,
+)
 from benchmarks.latency import __main__ as latency
 
 if __name__ == "__main__":
@@ -13,5 +24,6 @@ if __name__ == "__main__":
         selection,
         overhead,
         journal,
+        chats,
     ):
         benchmark.main()
