@@ -7,6 +7,7 @@ import sys
 import anyio
 
 from planstream import Agent, Context, MCPServer, Progress, Store, tool
+from planstream.report.live import LiveView
 from planstream.report.progress import PlainView
 from planstream.strategies import Compiler
 from planstream.testing import ScriptedModel
@@ -82,3 +83,19 @@ server.run()
 async def test_an_mcp_servers_notifications():
     agent = agent_of("w = work()\nanswer(w)", [MCPServer(command=sys.executable, args=["-c", SERVER])])
     assert await progress_of(agent) == [("w", "1 of 2"), ("w", "done")]
+
+
+async def test_the_live_view_shows_it_beside_a_running_call():
+    view, frames = LiveView(io.StringIO()), []
+
+    @tool(effect="read")
+    async def work(ctx: Context) -> None:
+        await ctx.progress("half way")
+        frames.append(" ".join(map(str, view.frame().renderables)))
+
+    def attach(host):
+        view._host = host
+        host.driver.listeners.append(view)
+
+    await agent_of("w = work()\nanswer(1)", [work])._run("Go", attach)
+    assert "w half way" in frames[0]
