@@ -68,12 +68,16 @@ async def test_a_long_chat_of_words_stays_small_and_its_writes_are_still_told(st
         "native": [[ToolUse("refund", '{"order_id": 1, "amount": 5}')], "Paid."],
     }
     replies = [*pays.get(strategy, ["Answer: no"]), *["Answer: " + "word " * 2_000] * 40]
-    model = ScriptedModel(lambda r: "They talked." if "summary" in text_of(r.messages[0]) else replies.pop(0))
+    model = ScriptedModel(
+        lambda r: "They talked." if "You write the summary" in text_of(r.messages[0]) else replies.pop(0)
+    )
     chat = Agent(model, shop.tools, strategy=strategy).chat()
     for n in range(41):
         await chat.run(f"Message {n}. " + "more " * 2_000)
     assert max(map(size, model.requests)) / 4 < 50_000
-    request = next(r for r in reversed(model.requests) if "summary" not in text_of(r.messages[0]))
+    request = next(
+        r for r in reversed(model.requests) if "You write the summary" not in text_of(r.messages[0])
+    )
     last = "\n".join(map(text_of, request.messages))
     assert ("Message 0." in last, "Message 39." in last, "Message 40." in last) == (False, True, True)
     assert ("refund(order_id=1, amount=5): done" in last) == (strategy in pays)

@@ -12,8 +12,9 @@ REPLY = '''Here is the plan:
 <plan>
 order = get_order(order_id=5120)  # look it up
 prices = [get_price(sku=i.sku) for i in order.items]
+found = f"{search('about 5120')}"
 answer(f"""Order 5120, not 51200:
-{sum(prices):.2f} for {search('about 5120')}""")
+{sum(prices):.2f} for {found}""")
 </plan>'''
 
 
