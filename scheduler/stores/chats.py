@@ -15,7 +15,8 @@ def chat_of(tables: Tables, run_id: str) -> str | None:
 def waiting_chat(tables: Tables, run_id: str) -> str | None:
     """The chat whose unfinished message this is. Only the run knows which writes that has started."""
     name = chat_of(tables, run_id)
-    last = tables.entries(CHAT_PREFIX + name, whole=False)[-1:] if name else []
+    entries = tables.entries(CHAT_PREFIX + name, whole=False) if name else []
+    last = [entry for entry in entries if entry["type"] != "chat"][-1:]
     opened = [entry["state"]["open"] if entry["type"] == "snapshot" else entry for entry in last]
     return name if any(entry and entry.get("run_id") == run_id for entry in opened) else None
 

@@ -94,6 +94,11 @@ async def test_a_chat_of_the_first_format_shows_its_requests_and_can_be_rewound(
     )
     chat = agent.chat("user-7") if sample.endswith("db") else agent.chat(state=json.loads(path.read_text()))
     (request,), before = chat.pending, said(chat)
+    with pytest.raises(JournalError, match="is paused"):
+        await chat.run("Hello?")
+    if sample.endswith("db"):
+        with pytest.raises(JournalError, match="unfinished message"):
+            Store(path).delete(chat.state["open"]["run_id"])
     assert [request] == (await chat.resume()).pending
     await chat.rewind(2)
     assert (said(chat), chat.pending) == (before[:-3], [])
