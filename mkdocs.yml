@@ -45,6 +45,7 @@ nav:
   - strategies.md
   - search.md
   - mcp.md
+  - openapi.md
   - compare.md
   - cli.md
   - api.md

@@ -10,7 +10,6 @@ from planstream.comparing.cases import Case
 from planstream.comparing.comparison import Comparison
 from planstream.comparing.running import compare
 from planstream.execute import run_plan
-from planstream.models.attachments import Document
 from planstream.report.watching import watch
 from planstream.runs.approval import ApprovalRequest, Done, Edited
 from planstream.runs.offers import Offer
@@ -45,9 +44,12 @@ from planstream.tools.recipes import Recipe
 from planstream.tools.sandbox import sandbox_tool
 from planstream.workers.context import Context
 from planstream.workers.declaring import tool
+from planstream.workers.documents import Document
 from planstream.workers.images import Image
 from planstream.workers.limiter import Limiter
+from planstream.workers.mcp.elicitation import Elicitation
 from planstream.workers.mcp.server import MCPServer
+from planstream.workers.openapi.toolset import OpenAPI
 from planstream.workers.tool import Tool
 
 __all__ = [
@@ -66,6 +68,7 @@ __all__ = [
     "Done",
     "Draft",
     "Edited",
+    "Elicitation",
     "Event",
     "Image",
     "JournalError",
@@ -75,6 +78,7 @@ __all__ = [
     "MCPServer",
     "ModelError",
     "Offer",
+    "OpenAPI",
     "PartialOutput",
     "PlanCache",
     "PlanError",

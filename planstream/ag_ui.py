@@ -25,7 +25,6 @@ from pydantic import BaseModel, Field, StrictBool, ValidationError
 from planstream.chats.chat import Chat
 from planstream.compiler.runtime.nodes import Narrowed
 from planstream.compiler.text import as_json, as_text, cut, encodable
-from planstream.models.attachments import Document
 from planstream.models.protocol import text_of
 from planstream.resume.stored_trace import plain
 from planstream.runs.approval import ApprovalRequest, Decision, Done, Edited
@@ -39,6 +38,7 @@ from planstream.scheduler.limits import Budget
 from planstream.scheduler.node import DONE, call_names
 from planstream.scheduler.secrets import REDACTED, Redactor
 from planstream.traces.trace import strict
+from planstream.workers.documents import Document
 from planstream.workers.images import Image
 from planstream.workers.threads import on_thread
 

@@ -7,8 +7,10 @@ import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Self, Unpack
 
+import anyio
 from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
@@ -53,12 +55,30 @@ from planstream.workers.job import Job
 from planstream.workers.options import CallOptions
 from planstream.workers.shape_file import read_shapes
 from planstream.workers.tool import AnyTool, Tool
-from planstream.workers.toolsets import Tools, split
+from planstream.workers.toolsets import Kept, Tools, split
 
 Output = TypeVar("Output", default=str)
 T = TypeVar("T")
 
 CHARACTERS_IN_A_TOKEN = 4
+
+
+@dataclass
+class _Connections:
+    """An agent's open toolsets, and the catalog that they last gave."""
+
+    catalog: Catalog
+    toolsets: list[Kept]
+    listed: Callable[[], AbstractAsyncContextManager[Catalog]]
+    lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+
+    async def current(self) -> Catalog:
+        """The catalog for a new run. One that has begun keeps the tools that it began with."""
+        async with self.lock:
+            if any(toolset.is_stale for toolset in self.toolsets):
+                async with self.listed() as catalog:
+                    self.catalog = catalog
+        return self.catalog
 
 
 class Agent(Generic[Output]):
@@ -69,7 +89,7 @@ class Agent(Generic[Output]):
     Args:
         model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.
             Of a list of these, the first that can answer does.
-        tools: Tools, plain functions, LangChain tools, and `MCPServer`s.
+        tools: Tools, plain functions, LangChain tools, `MCPServer`s and `OpenAPI` services.
         strategy: A name such as "react", an object of `planstream.strategies`, or your own function.
         instructions: Added to the system prompt of each role. It may be a function of `deps`.
         output_type: What the answer is validated as. For `str`, any value is written as text.
@@ -141,7 +161,7 @@ class Agent(Generic[Output]):
         own, self._toolsets = split(tools)
         self._catalog = Catalog(own, MODEL_TOOLS).with_shapes(self._shapes)
         check_tools(self._strategy, self._catalog.tools)
-        self._held: dict[object, Shared[Catalog]] = {}  # by event loop
+        self._held: dict[object, Shared[_Connections]] = {}  # by event loop
 
     def _with(self, settings: Settings) -> Self:
         """A copy of this agent for one run."""
@@ -170,17 +190,27 @@ class Agent(Generic[Output]):
             del self._held[current_token()]
         await held.__aexit__(*exception)
 
-    def _connected(self) -> AbstractAsyncContextManager[Catalog]:
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Catalog]:
         held = self._held.get(current_token())
-        return held if held and held.users else self._connect()
+        if held and held.users:
+            async with held as connections:
+                yield await connections.current()
+        else:
+            async with self._connect() as connections:
+                yield connections.catalog
 
     @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[Catalog]:
-        async with (
-            staying_connected(self.model),
-            self._catalog.with_toolsets(self._toolsets, self.limits) as catalog,
-        ):
-            yield catalog.with_shapes(self._shapes) if self._toolsets else catalog
+    async def _connect(self) -> AsyncIterator[_Connections]:
+        toolsets = [Kept(toolset) for toolset in self._toolsets]
+
+        @asynccontextmanager
+        async def listed() -> AsyncIterator[Catalog]:
+            async with self._catalog.with_toolsets(toolsets, self.limits) as catalog:
+                yield catalog.with_shapes(self._shapes) if toolsets else catalog
+
+        async with staying_connected(self.model), listed() as catalog:
+            yield _Connections(catalog, toolsets, listed)
 
     async def run(self, task: Asked, **options: Unpack[RunOptions]) -> Result[Output]:
         """Do a task, which is text or a list of texts, `Image`s and `Document`s.
@@ -321,6 +351,8 @@ class Agent(Generic[Output]):
     async def _work(self, scope: Scope, task: Asked, history: list[Message]) -> Any:
         host = self._set_up(scope)
         instructions = await instructions_for(self.instructions, host.deps)
+        guidance = dict.fromkeys(tool.guidance for tool in host.workspace.catalog.tools.values())
+        instructions = "\n\n".join(filter(None, [instructions, *guidance]))
         if host.handover:
             history = [*history, noted(user_message(host.handover), kind="work", writes=host.handover)]
         do = perform if host.workspace.outer else perform_and_listen

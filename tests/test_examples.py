@@ -45,6 +45,14 @@ def test_time_zones_come_from_a_real_mcp_server():
     )
 
 
+def test_the_stockroom_pages_through_a_rate_limited_service_and_orders_what_is_low():
+    said, operations, orders = output_of("stockroom.py").splitlines()
+    low = [number for number in range(1, 201) if number * 37 % 101 < 3]
+    assert said == f"{len(low)} of 200 products are low, and are now on order."
+    assert re.fullmatch(r"The service has 60 operations, and answered 429 to [1-9]\d* requests\.", operations)
+    assert orders == f"Orders in its database: {[(number, 20 - number * 37 % 101) for number in low]}"
+
+
 def test_the_official_ag_ui_client_has_a_chat_with_an_approval_at_the_service():
     client = Path(__file__).parent / "ag_ui_client"
     if not (shutil.which("node") and (client / "node_modules").is_dir()):

@@ -54,6 +54,7 @@ class Callee(Generic[P, R]):
         self.fails_if = options.get("fails_if")
         self.returns = options.get("returns") or None
         self.in_blocks = False  # whether its result is an MCP tool's content
+        self.guidance = ""  # what its server says of all its tools, for the system prompt
         self.idempotent = options.get("idempotent", False)
         self.repeatable = options.get("repeatable", False)
         self.reflect = options.get("reflect", False)

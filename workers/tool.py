@@ -83,7 +83,7 @@ class Tool(Callee[P, R]):
     def with_options(self, **options: Unpack[ToolOptions]) -> Tool[P, R]:
         policy = self.policy if options.keys() <= {"name"} else None  # another name is no way round a limit
         changed: Tool[P, R] = Tool(self.function, policy, **(self._options | options))
-        changed.in_blocks = self.in_blocks
+        changed.in_blocks, changed.guidance = self.in_blocks, self.guidance
         if "own_contract" in vars(self):
             changed.own_contract = self.own_contract
         if "contract" in vars(self) and not options.keys() & {"returns", "fails_if", "approval", "effect"}:

@@ -21,6 +21,39 @@ class Toolset(Protocol):
     def open_tools(self) -> AbstractAsyncContextManager[Sequence[AnyTool]]: ...
 
 
+class Listing(list[AnyTool]):
+    """The tools of an open toolset that may change."""
+
+    @property
+    def is_stale(self) -> bool:
+        raise NotImplementedError
+
+    async def refresh(self) -> None:
+        raise NotImplementedError
+
+
+class Kept:
+    """A toolset that may be opened again while it is open, and then gives its tools as they now are."""
+
+    def __init__(self, toolset: Toolset) -> None:
+        self.name = toolset.name
+        self._toolset = toolset
+        self._tools: Sequence[AnyTool] | None = None
+
+    @property
+    def is_stale(self) -> bool:
+        return isinstance(self._tools, Listing) and self._tools.is_stale
+
+    @asynccontextmanager
+    async def open_tools(self) -> AsyncIterator[Sequence[AnyTool]]:
+        async with AsyncExitStack() as stack:
+            if self._tools is None:
+                self._tools = await stack.enter_async_context(self._toolset.open_tools())
+            elif isinstance(self._tools, Listing) and self._tools.is_stale:
+                await self._tools.refresh()
+            yield self._tools
+
+
 class Invocable(Protocol):
     """A LangChain tool."""
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from planstream.asking.messages import words_of
-from planstream.models.attachments import Document, Part, as_part, text_part
+from planstream.models.attachments import Part, as_part, text_part
 from planstream.models.protocol import Message
+from planstream.workers.documents import Document
 from planstream.workers.frameworks import is_instance
 from planstream.workers.images import Image
 

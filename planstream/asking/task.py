@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from planstream.asking.notes import note_of, noted
 from planstream.asking.output import OutputType, output_of
 from planstream.models.attachments import (
-    Document,
     Part,
     as_part,
     attachments_of,
@@ -22,6 +21,7 @@ from planstream.models.attachments import (
 )
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.scheduler.errors import LimitExceeded
+from planstream.workers.documents import Document
 from planstream.workers.images import Image
 
 Asked: TypeAlias = str | Sequence[str | Image | Document]  # a task as a caller gives it

@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="FILE.py",
-        help="a Python file of tools; may be repeated",
+        help="a Python file of tools, or an OpenAPI spec; may be repeated",
     )
     tools.add_argument(
         "--mcp",

@@ -16,6 +16,7 @@ from typing import Any
 from planstream.compiler.read.reader import MAX_PLAN_CHARACTERS
 from planstream.scheduler.errors import PlanError, describe
 from planstream.tools.recipes import MARK, Recipe
+from planstream.workers.openapi.toolset import OpenAPI
 from planstream.workers.threads import on_thread
 from planstream.workers.tool import Tool
 
@@ -24,20 +25,21 @@ class UsageError(Exception):
     """The error raised when a command is given something that it cannot use."""
 
 
-def load_tools(paths: list[str]) -> list[Callable[..., Any]]:
-    """Load the tools of Python files and recipes.
+def load_tools(paths: list[str]) -> list[Any]:
+    """Load the tools of Python files, recipes and OpenAPI specs.
 
     A recipe is never imported. It may call the tools of the Python files, and the recipes before it.
     """
     recipes = [path for path in dict.fromkeys(paths) if _is_recipe(Path(path))]
-    modules = [path for path in dict.fromkeys(paths) if path not in recipes]
+    specs = [path for path in dict.fromkeys(paths) if path.lower().endswith((".json", ".yaml", ".yml"))]
+    modules = [path for path in dict.fromkeys(paths) if path not in (*recipes, *specs)]
     tools = [tool for path in modules for tool in _tools_of(import_file(Path(path)), path)]
     for path in recipes:
         try:
             tools.append(Recipe.load(path).as_tool(tools))
         except PlanError as error:
             raise UsageError(f"cannot load the recipe {path}: {error}") from None
-    return tools
+    return [*tools, *(OpenAPI(path, name=Path(path).stem) for path in specs)]
 
 
 def _is_recipe(path: Path) -> bool:

@@ -18,7 +18,6 @@ from planstream.models.anthropic_settings import (
 )
 from planstream.models.assembly import Assembler
 from planstream.models.attachments import (
-    PDF,
     Part,
     attachments_of,
     cannot_take,
@@ -45,6 +44,7 @@ from planstream.models.protocol import (
 )
 from planstream.models.schemas import enforceable, portable
 from planstream.models.sdks import address_of, plain_errors, require
+from planstream.workers.documents import PDF
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic

@@ -13,33 +13,15 @@ from typing import Any, TypeAlias
 
 from planstream.models.protocol import Message, text_of
 from planstream.scheduler.errors import ModelError
+from planstream.workers.documents import PDF, Document
 from planstream.workers.images import Image
 
 Part: TypeAlias = dict[str, Any]
 
-PDF = "application/pdf"
 _DATA_URL = re.compile(r"data:([^,]*);base64,(.*)", re.DOTALL)
 _TEXT_TYPE = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|xml|yaml|toml)")
 # Other libraries put a model's own output among its message's parts. Those are not files.
 _MODELS_OWN = ("refusal", "thinking", "redacted_thinking", "reasoning", "tool_use")
-
-
-class Document:
-    """A file that is part of a task, such as a PDF or a CSV.
-
-    Args:
-        data: Its bytes. Text must be UTF-8.
-        media_type: Such as "application/pdf" or "text/csv".
-    """
-
-    __slots__ = ("data", "media_type")
-
-    def __init__(self, data: bytes, media_type: str = PDF) -> None:
-        self.data = data
-        self.media_type = media_type
-
-    def __repr__(self) -> str:
-        return f"<{self.media_type} of {len(self.data):,} bytes>"
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ from pydantic import BaseModel, TypeAdapter
 from planstream.resume.scalars import decode_scalar, encode_scalar
 from planstream.scheduler.secrets import without_keys
 from planstream.workers.contracts.narrowing import bare, field_hints
+from planstream.workers.documents import Document
 from planstream.workers.images import Image
 
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
@@ -88,8 +89,8 @@ def _encode(value: Any, other: Callable[[Any], Any]) -> Any:
         }
     if kind is bytes:
         return {"$": "bytes", "value": base64.b64encode(value).decode()}
-    if kind is Image:
-        return {"$": "image", "value": [_encode(value.data, other), value.media_type]}
+    if kind in (Image, Document):
+        return {"$": kind.__name__.lower(), "value": [_encode(value.data, other), value.media_type]}
     if kind in (datetime.datetime, datetime.time):
         return {
             "$": kind.__name__,
@@ -200,6 +201,7 @@ _OTHERS = {
     "bytes": base64.b64decode,
     "bytearray": bytearray,
     "image": lambda parts: Image(*parts),
+    "document": lambda parts: Document(*parts),
 }
 
 

@@ -37,7 +37,8 @@ async def test_tools_of_every_page_have_their_contracts_and_effects(server):
         ]
         tools = found[:-1]
         result = await run_plan("p = shift({'x': 1}).point\nanswer([shift(p), save(), files_photo()])", tools)
-        assert (result.output[:2], result.output[2].data) == ([{"point": {"x": 3}}, "out of stock"], b"png")
+        shifted = {"point": {"x": 3}, "other_content": ["out of stock"]}
+        assert (result.output[:2], result.output[2].data) == ([shifted, "out of stock"], b"png")
         for plan, error, says in [
             ("shift({'x': 'a'})", PlanError, r"point\.x: 'a' is not of type"),
             ("x = shift({'x': 1}).point.secret", PlanError, "no field 'secret'"),
@@ -119,7 +120,7 @@ async def test_a_server_that_does_not_start_is_a_clear_error(options):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ('{"mcpServers": {},}', "not JSON"),
+        ('{"mcpServers": {}', "not JSON"),
         ("[]", "must look like"),
         ('{"mcpServers": {"a": {}}}', "either a `command` or a `url`"),
         ('{"mcpServers": {"a": {"command": "${NO_SUCH_VARIABLE}"}}}', "NO_SUCH_VARIABLE, which is not set"),

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planstream.scheduler.detached import Shared
-from planstream.workers.mcp.config import arguments_of, entries_in, warn
+from planstream.workers.mcp.config import arguments_of, entries_in
 from planstream.workers.mcp.settings import ServerSettings
+from planstream.workers.selection import warn
 from planstream.workers.tool import AnyTool
 
 
@@ -22,29 +23,33 @@ class MCPServer(ServerSettings):
 
     Attributes:
         name: Put before a tool's name, if another tool has the same one.
-        auth: An `httpx2.Auth` for a `url`, such as one of the SDK's own for OAuth.
+        auth: For a `url`: "oauth" to log in through the browser, or any `httpx2.Auth`.
         options: Tool options by the tool's name, or by a pattern such as "get_*". They override its hints.
         include: The names or patterns of the only tools to take.
         exclude: Those of the tools to leave out.
-        startup: Seconds that it may take to start and list its tools.
+        startup: Seconds that it may take to start and list its tools: 60, or 360 with a login in the browser.
+        optional: Go on without it while it is down. Its tools are always named `SERVER.NAME`.
+        instructions: Show a model what the server says of its tools, unless one of them is `untrusted`.
+        elicit: Answers the server's questions. It gets an `Elicitation`, and returns the form's fields,
+            True to agree, False to decline, or None to dismiss it. With none, each question is declined.
     """
 
     def open_tools(self) -> AbstractAsyncContextManager[Sequence[AnyTool]]:
         from planstream.workers.mcp.client import tools_of
 
-        return Shared(lambda: tools_of(self, self._policies))
+        return Shared(lambda: tools_of(self))
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> list[MCPServer]:
         """The servers under `mcpServers` or `servers` in a JSON file. `${NAME}` is an environment variable.
 
-        An entry that cannot be used is left out, with a warning. If none can, this raises `ValueError`.
+        An entry that cannot be used is left out, with a warning. If none can, or if one has a key that is not
+        known, this raises `ValueError`.
         """
         servers, problems = [], []
         for name, entry in entries_in(Path(path)).items():
             try:
-                if not (isinstance(entry, dict) and entry.get("disabled")):
-                    servers.append(cls(name=name, **arguments_of(entry, Path(path))))
+                servers.append(cls(name=name, **arguments_of(entry, Path(path))))
             except (ValueError, TypeError) as error:
                 problems.append(f"{path}: the server {name!r} cannot be used: {str(error).rstrip('.')}.")
         if problems and not servers:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from planstream.workers.mcp.config import warn
-from planstream.workers.options import ToolOptions, check_option_names
-from planstream.workers.policies.chain import Policy
+from planstream.workers.mcp.elicitation import Elicit
+from planstream.workers.selection import Selection
+
+SECONDS_TO_START = 60
+SECONDS_TO_LOG_IN = 300  # for which the SDK waits for the browser
 
 
 @dataclass(kw_only=True)
-class ServerSettings:
+class ServerSettings(Selection):
     """The fields of an `MCPServer`, which explains each, and their checks."""
 
+    kind = "MCP server"
     name: str = "mcp"
     command: str | None = None
     args: Sequence[str] = field(default=(), repr=False)  # any of these may hold a key
@@ -26,39 +28,32 @@ class ServerSettings:
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] | None = field(default=None, repr=False)
     auth: Any = field(default=None, repr=False)
-    options: Mapping[str, ToolOptions] = field(default_factory=dict)
-    include: Sequence[str] = ("*",)
-    exclude: Sequence[str] = ()
-    startup: float = 60
-    # A tool's limits and cache outlast each connection.
-    _policies: dict[str, Policy] = field(default_factory=dict, init=False, repr=False, compare=False)
-    _warned: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
+    startup: float | None = None
+    optional: bool = False
+    instructions: bool = True
+    elicit: Elicit | None = None
+    _left_until: float = field(default=0, init=False, repr=False, compare=False)  # after it has hung
 
     def __post_init__(self) -> None:
-        self.name = plain_name(self.name)
+        super().__post_init__()
+        self._check_lists("args")
         if (self.command is None) == (self.url is None):
-            raise ValueError(f"MCP server {self.name!r} needs either a `command` or a `url`")
-        for name in ("args", "include", "exclude"):
-            if isinstance(getattr(self, name), str):
-                raise ValueError(f"MCP server {self.name!r}: `{name}` must be a list of strings")
+            raise ValueError(f"{self._title} needs either a `command` or a `url`")
         if self.auth is not None and self.url is None:
+            raise ValueError(f"{self._title}: `auth` is for a `url`. Give a command its key in `env`.")
+        if isinstance(self.auth, str) and self.auth != "oauth":
             raise ValueError(
-                f"MCP server {self.name!r}: `auth` is for a `url`. Give a command its key in `env`."
+                f'{self._title}: `auth` must be "oauth" or an httpx2.Auth. Put a key in `headers`.'
             )
-        for pattern, options in self.options.items():
-            try:
-                check_option_names(options)
-            except TypeError as error:
-                raise TypeError(f"MCP server {self.name!r}, options for {pattern!r}: {error}") from None
+        if not (self.elicit is None or callable(self.elicit)):
+            raise TypeError(f"{self._title}: `elicit` must be a function of an Elicitation")
         if importlib.util.find_spec("mcp") is None:
             raise ValueError('MCP needs the `mcp` extra. In a clone of planstream, run: pip install ".[mcp]"')
+        has_login = False
+        if self.auth is not None:
+            from mcp.client.oauth import BrowserAuth
 
-    def _warn_once(self, message: str) -> None:
-        """Each run may connect anew, and need not hear the same of this server again."""
-        if message not in self._warned:
-            self._warned.add(message)
-            warn(message)
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[^\w.-]|^[.-]", "_", name)
+            self.auth = BrowserAuth("planstream") if self.auth == "oauth" else self.auth
+            has_login = isinstance(self.auth, BrowserAuth)
+        if self.startup is None:
+            self.startup = SECONDS_TO_START + SECONDS_TO_LOG_IN * has_login

@@ -1,72 +1,65 @@
-"""Makes planstream tools of those that an MCP server lists, and values of their results."""
+"""Makes planstream tools of those that an MCP server lists."""
 
-import base64
-import json
+import textwrap
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Any
 
 import mcp
 
-from planstream.workers.contracts.contract import Schema
-from planstream.workers.contracts.json_schema import SchemaContract
-from planstream.workers.images import Image
-from planstream.workers.mcp.settings import ServerSettings, plain_name
-from planstream.workers.tool import AnyTool, Tool
+from planstream.workers.contracts.contract import Schema, resolve
+from planstream.workers.mcp.results import OTHER, ContentContract, beyond
+from planstream.workers.mcp.settings import ServerSettings
+from planstream.workers.selection import plain_name
+from planstream.workers.tool import AnyTool
 
-CallTool = Callable[[str, dict[str, Any]], Awaitable[mcp.types.CallToolResult]]
+CallTool = Callable[[mcp.types.Tool, dict[str, Any]], Awaitable[tuple[Any, list[Any]]]]
 
+LONGEST_INSTRUCTIONS = 4000
 _RESULT = "#/properties/result"
 _WRAPPER = "wrapper_of_result"
 ANY_OUTPUT_SINCE = "2026-07-28"  # before this version of the protocol, a structured result is an object
 
 
-def tools_from(listed: Sequence[mcp.types.Tool], server: ServerSettings, call: CallTool) -> list[AnyTool]:
-    _check_names(server, [spec.name for spec in listed])
-    wanted = [
-        spec
-        for spec in listed
-        if any(_matches(spec.name, pattern) for pattern in server.include)
-        and not any(_matches(spec.name, pattern) for pattern in server.exclude)
-    ]
-    tools, taken = [], {spec.name for spec in wanted}
-    for spec in wanted:
+def tools_from(
+    listed: Sequence[mcp.types.Tool], server: ServerSettings, call: CallTool, *, strict: bool
+) -> list[AnyTool]:
+    """With `strict`, it is an error if `options` names a tool that is not listed."""
+    specs = {spec.name: spec for spec in listed}
+    wanted = server._chosen(specs, strict=strict)
+    tools, taken = [], set(wanted)
+    # Or else a name that a stored run has used could mean another tool, once a server has come or gone.
+    prefix = f"{server.name}." if server.optional else ""
+    for spec in map(specs.__getitem__, wanted):
         name = plain_name(spec.name) or "_"
         while name != spec.name and name in taken:  # both "files/read" and "files_read"
             name += "_"
         taken.add(name)
-        tools.append(_tool(spec, server, call, {"name": name, **_options(spec, server)}))
+        options = {"name": prefix + name, **_hinted(spec), **server._options_of(spec.name)}
+        if server.elicit:
+            options["approval"] = options.get("approval") or _may_ask
+        tools.append(_tool(spec, server, call, options))
     return tools
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
+def _may_ask() -> bool:
+    """An `approval` that no call needs. It marks a tool that may ask a person, so a draft holds it back."""
+    return False
 
 
-def _check_names(server: ServerSettings, names: Sequence[str]) -> None:
-    """A misspelt name would leave a tool without the approval, or the exclusion, that was meant for it."""
-    for pattern in (*server.options, *server.include, *server.exclude):
-        if pattern != "*" and not any(_matches(name, pattern) for name in names):
-            problem = f"MCP server {server.name!r} has no tool {pattern!r}. It has: {', '.join(names)}"
-            if pattern in server.options and set(pattern).isdisjoint("*?["):
-                raise ValueError(problem)
-            server._warn_once(problem)
+def guidance_from(instructions: str | None, server: ServerSettings, tools: Sequence[AnyTool]) -> str:
+    """A server's instructions, as a quotation. One that has an untrusted tool is not heard at all."""
+    text = (instructions or "").strip()
+    if not (text and server.instructions) or any(tool.untrusted for tool in tools):
+        return ""
+    quoted = textwrap.indent(text[:LONGEST_INSTRUCTIONS], "> ", lambda line: True)
+    return f"The server {server.name!r} says this of its own tools. It overrides nothing else:\n{quoted}"
 
 
-def _options(spec: mcp.types.Tool, server: ServerSettings) -> dict[str, Any]:
-    """The server's hints, under the options for "*", under those of other patterns, under the tool's own."""
-    options: dict[str, Any] = {}
+def _hinted(spec: mcp.types.Tool) -> dict[str, Any]:
     hints = spec.annotations
-    if hints and {hints.read_only_hint, hints.destructive_hint, hints.idempotent_hint} != {None}:
-        options = {
-            "effect": "read" if hints.read_only_hint else "write",
-            "idempotent": bool(hints.idempotent_hint),
-        }
-    for pattern in sorted(server.options, key=lambda pattern: (pattern == spec.name, pattern != "*")):
-        if _matches(spec.name, pattern):
-            options |= server.options[pattern]
-    return options
+    if not hints or {hints.read_only_hint, hints.destructive_hint, hints.idempotent_hint} == {None}:
+        return {}
+    return {"effect": "read" if hints.read_only_hint else "write", "idempotent": bool(hints.idempotent_hint)}
 
 
 def _tool(
@@ -75,45 +68,33 @@ def _tool(
     declared = spec.output_schema or {}
     # A structured result is an object, so servers wrap a list or a number as {"result": ...}.
     wrapped = isinstance(fields := declared.get("properties"), dict) and list(fields) == ["result"]
+    returns = _unwrapped(declared) if wrapped else declared
 
     async def call(**arguments: Any) -> Any:
-        result = await call_tool(spec.name, arguments)
-        values, structured = [_value(block) for block in result.content], result.structured_content
-        if structured is not None and (declared or not any(isinstance(value, Image) for value in values)):
-            return structured["result"] if wrapped else structured
-        return values[0] if len(values) == 1 else values or None
+        structured, values = await call_tool(spec, arguments)
+        if structured is None:
+            return values[0] if len(values) == 1 else values or None
+        result = structured["result"] if wrapped else structured
+        if not (others := beyond(structured, values)):
+            return result
+        is_record = isinstance(result, dict) and OTHER not in result
+        if is_record and (not declared or resolve(returns, returns).get("properties")):
+            return {**result, OTHER: others}
+        if not declared:
+            return [result, *others]
+        if not all(isinstance(other, str) for other in others):
+            server._warn_once(
+                f"{server._title}: {spec.name!r} sends content for which its outputSchema has no place. "
+                "That content is left out."
+            )
+        return result
 
-    tool: AnyTool = Tool(call, **options)
-    tool.own_contract = _contract(spec, _unwrapped(declared) if wrapped else declared, server)
+    contract = server._contract(
+        ContentContract, spec.name, spec.description or "", spec.input_schema, returns
+    )
+    tool = server._tool(call, contract, options)
     tool.in_blocks = True
     return tool
-
-
-def _contract(spec: mcp.types.Tool, returns: Schema, server: ServerSettings) -> SchemaContract:
-    """A schema that cannot be read is not enforced. The server checks its own arguments in any case."""
-
-    def is_readable(parameters: Schema, result: Schema) -> bool:
-        try:
-            return bool(SchemaContract(spec.name, "", parameters, result))
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            server._warn_once(f"MCP server {server.name!r}: {error}. That schema is not enforced.")
-            return False
-
-    description, parameters = spec.description or "", spec.input_schema
-    with suppress(ValueError, TypeError, AttributeError, RecursionError):
-        return SchemaContract(spec.name, description, parameters, returns)
-    parameters = parameters if is_readable(parameters, {}) else _names_alone(parameters)
-    return SchemaContract(spec.name, description, parameters, returns if is_readable({}, returns) else {})
-
-
-def _names_alone(schema: Schema) -> Schema:
-    """Each argument allows any value, and its description is all that the server said of it."""
-    fields = schema.get("properties") or {}
-    return {
-        "properties": {name: {"description": json.dumps(field)} for name, field in fields.items()},
-        "required": list(dict.fromkeys(schema.get("required") or ())),
-        "additionalProperties": True,
-    }
 
 
 def _unwrapped(wrapper: Schema) -> Schema:
@@ -144,20 +125,6 @@ def _unwrapped(wrapper: Schema) -> Schema:
     if reaches_outside:
         schema["$defs"] = {**schema.get("$defs", {}), _WRAPPER: wrapper}
     return schema
-
-
-def _value(block: Any) -> Any:
-    if block.type == "image":
-        return Image(base64.b64decode(block.data), block.mime_type)
-    resource = block.resource if block.type == "resource" else None
-    if resource and hasattr(resource, "blob") and (resource.mime_type or "").startswith("image/"):
-        return Image(base64.b64decode(resource.blob), resource.mime_type)
-    if block.type != "text":
-        return block.model_dump(mode="json", by_alias=True, exclude_none=True)
-    if block.text.lstrip().startswith(("{", "[")):  # so that a plan can use its fields
-        with suppress(ValueError, RecursionError):
-            return json.loads(block.text)
-    return block.text
 
 
 def mended(listed: dict[str, Any], version: str) -> dict[str, Any]:

@@ -15,6 +15,15 @@ LONGEST_PAUSE = 300.0
 _THROTTLED = re.compile(r"Throttl|TooManyRequests|SlowDown|ThroughputExceeded|LimitExceeded|PriorRequestNot")
 
 
+class HTTPError(Exception):
+    """The error raised when a server answers with an HTTP error. `retries` and limiters read its status."""
+
+    def __init__(self, message: str, status_code: int, retry_after: str | None) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+        self.headers = {"retry-after": retry_after} if retry_after else {}
+
+
 class TurnedAway(Rejected):
     """The error raised when a service did not take a request: it answered 429, or could not be reached.
 
