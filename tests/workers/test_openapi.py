@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from planstream import Document, Image, OpenAPI, PlanError, Rejected, RunFailed, run_plan
+from planstream import Agent, Document, Image, OpenAPI, PlanError, Rejected, RunFailed, run_plan
 from planstream.cli import main
+from planstream.testing import ScriptedModel
 from tests.servers import served
 
 KEY = "sk-9d41c7e2b6f08a35"
@@ -240,6 +241,24 @@ async def test_retry_after_pauses_every_tool_of_the_service(wire, api):
     await run_plan("attempt(post(), None)", [service])
     async with service.open_tools() as (get, _, _):
         assert get.policy.shared.paused_for() > 100
+
+
+async def test_records_that_lead_to_hundreds_of_others_fit_a_prompt_and_lose_no_field(wire, api):
+    def to(n):
+        return {"$ref": f"#/records/{n % 300}"}
+
+    records = {
+        n: {"type": "object", "properties": {"n": {}, "next": {"nullable": True, **to(n + 1)}}}
+        for n in range(300)
+    }
+    responses = {"responses": {"200": {"content": {"application/json": {"schema": to(0)}}}}}
+    chain = None
+    for n in range(33):
+        chain = {"n": n, "next": chain}
+    wire.answers = [JSONResponse(chain)]
+    tools = api(operation=responses, top={"records": records}, include=["get"])
+    result = await Agent(ScriptedModel(["<plan>answer(get())</plan>"]), tools, output_type=dict).run("Get")
+    assert result.output == chain
 
 
 async def test_files_and_text_come_back_as_what_they_are(wire, api):

@@ -62,6 +62,8 @@ def identifier(name: str) -> str:
 
 
 def parameter_of(name: str, place: str, given: dict[str, Any]) -> Parameter:
+    if place not in STYLES:
+        raise ValueError(f"its parameter {name!r} is in {place!r}, which is none of: {', '.join(STYLES)}")
     style = given.get("style", STYLES[place][0])
     if style not in STYLES[place]:
         raise ValueError(f"its {place} parameter {name!r} cannot have the style {style!r}")

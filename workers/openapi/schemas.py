@@ -6,7 +6,10 @@ from typing import Any
 from planstream.workers.contracts.contract import Schema
 from planstream.workers.openapi.spec import Spec
 
+# In a large spec each record may lead to hundreds of others, more than a prompt can hold.
+MOST_DEFINITIONS = 30
 _HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+_ANYTHING = {"additionalProperties": True}  # so that under `allOf` too, its fields are passed on
 _DESCRIBE = ("type", "description", "title", "default", "enum", "const", "format")
 # These are checked only in a request. A write that has been made should not fail for a text that is too long.
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", "uniqueItems")
@@ -27,7 +30,8 @@ class Schemas:
         while len(definitions) < len(self._names):
             for reference, name in list(self._names.items())[len(definitions) :]:
                 self._spec.follow({"$ref": reference})  # which refuses one that leads only to itself
-                definitions[name] = self.convert(self._spec.lookup(reference))
+                has_room = len(definitions) < MOST_DEFINITIONS
+                definitions[name] = self.convert(self._spec.lookup(reference)) if has_room else _ANYTHING
         return {**schema, "$defs": definitions} if definitions else schema
 
     def convert(self, given: Any) -> Any:
