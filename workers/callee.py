@@ -60,6 +60,7 @@ class Callee(Generic[P, R]):
         self.reflect = options.get("reflect", False)
         self.approval = options.get("approval", False)
         self.untrusted = options.get("untrusted", False)
+        self.external = options.get("external", False)
         self.resource = options.get("resource")
         self.resource_arguments = [
             re.split(r"[.\[]", field)[0]
@@ -98,6 +99,12 @@ class Callee(Generic[P, R]):
     def parameters(self) -> Schema:
         """The JSON Schema of the arguments that a model may pass."""
         return self.contract.parameters
+
+    def takes(self, name: str) -> bool:
+        """Whether it may be given an argument of this name."""
+        schema = self.parameters
+        is_open = schema.get("additionalProperties", not schema["properties"] and "required" not in schema)
+        return name in schema["properties"] or bool(is_open)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from planstream.compiler.compute import fields
+from planstream.compiler.compute.cost import PER_COPY, Cost
 from planstream.workers.isolation import IMMUTABLE
 
 CONTAINERS = (list, dict, set)
@@ -18,6 +19,20 @@ def parts_of(value: Any) -> Collection[Any]:
     if isinstance(value, list | tuple):
         return value
     return _attributes(value).values()
+
+
+def steps_of(value: Any) -> list[str]:
+    """A name for each of `parts_of(value)`: its field, its key or, failing those, its position."""
+    named = (
+        value
+        if isinstance(value, dict)
+        else _attributes(value)
+        if not isinstance(value, list | tuple)
+        else None
+    )
+    if named is not None and all(type(key) is str for key in named):
+        return list(named)
+    return list(map(str, range(len(value))))
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -72,3 +87,12 @@ def unshared(value: Any, seen: set[int] | None = None) -> Any:
         return fresh(value)
     except RecursionError:
         return value
+
+
+def frozen(cost: Cost, value: Any, depth: int) -> Any:
+    """A copy of so many levels, since a change may have to be made again after its argument has changed."""
+    if not depth or not isinstance(value, (*CONTAINERS, tuple)):
+        return value
+    cost.spend(len(value) * PER_COPY)
+    below = depth - 1 if isinstance(value, list | tuple) else 0
+    return rebuilt(value, lambda part: frozen(cost, part, below), always=True)

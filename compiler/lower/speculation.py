@@ -88,7 +88,7 @@ class Speculating(Lowering):
 
 def _may_guess(site: ir.Invoke) -> bool:
     tool = site.tool
-    needs_leave = tool.approval or tool.reflect or tool.policy.nested or tool.policy.limited
+    needs_leave = tool.approval or tool.external or tool.reflect or tool.policy.nested or tool.policy.limited
     return tool.effect == "read" and site.kind == "tool" and not needs_leave
 
 
@@ -151,7 +151,7 @@ class _Arm(Lowering):
         self.taken = taken
         self.calls: list[ToolCall] = []
         self.frame = Frame(Variables(frame.variables), order.root, (), frame.control, frame.suffix, frame.lap)
-        self.heap = heap
+        self.heap, self.allows_bulk = heap, False
         self.inline = lambda call, frame: self._skip(call.uses, frame)
         self._position = position
         self._mark = "?" + ".".join(str(int(part)) for part in position) + ("" if taken else "-else")

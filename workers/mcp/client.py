@@ -17,6 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from planstream.scheduler.errors import Rejected, RunFailed, describe
 from planstream.scheduler.tasks import background_tasks
+from planstream.workers.context import Context
 from planstream.workers.mcp import resources
 from planstream.workers.mcp.elicitation import Elicitation, reply_to
 from planstream.workers.mcp.results import value_of
@@ -118,14 +119,16 @@ class _Connection:
             assert self._client is not None
             return self._client
 
-    async def call(self, spec: mcp.types.Tool, arguments: dict[str, Any]) -> tuple[Any, list[Any]]:
+    async def call(
+        self, spec: mcp.types.Tool, arguments: dict[str, Any], context: Context | None
+    ) -> tuple[Any, list[Any]]:
         """The structured content of a call's result, and the values of its blocks."""
         declined = len(self._declined)
         try:
             try:
-                result = await self._send(spec, arguments)
+                result = await self._send(spec, arguments, context)
             except SessionEnded:  # a server may end one at any time, and the client is to start another
-                result = await self._send(spec, arguments)
+                result = await self._send(spec, arguments, context)
             if result.is_error:
                 said = [getattr(block, "text", "") for block in result.content]
                 raise ToolError(" ".join([*said, *self._declined[declined:]]).strip())
@@ -138,7 +141,9 @@ class _Connection:
             list(map(value_of, result.content))
         )
 
-    async def _send(self, spec: mcp.types.Tool, arguments: dict[str, Any]) -> mcp.types.CallToolResult:
+    async def _send(
+        self, spec: mcp.types.Tool, arguments: dict[str, Any], context: Context | None
+    ) -> mcp.types.CallToolResult:
         """Raises `TurnedAway` if it is certain that the server did not run the call."""
         server = self._server
         try:
@@ -151,7 +156,9 @@ class _Connection:
             try:
                 if spec is resources.LIST or spec is resources.READ:
                     return await resources.call_resources(client, spec.name, arguments)
-                return await client.call_tool(spec.name, arguments)
+                return await client.call_tool(
+                    spec.name, arguments, progress_callback=_passing_on(context, self._keys)
+                )
             except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
                 if self._client is client:
                     self._client = None
@@ -360,3 +367,16 @@ async def _mending_listings(message: Any, call_next: Any) -> Any:
         version = message.context.protocol_version or ""
         return {**result, "tools": [mended(tool, version) for tool in tools if isinstance(tool, dict)]}
     return result
+
+
+def _passing_on(context: Context | None, keys: SentKeys) -> Any:
+    """The SDK's callback for a call's progress. With no listener, the server is not asked to send any."""
+    if not (context and context._reporter):
+        return None
+
+    async def pass_on(progress: float, total: float | None, message: str | None) -> None:
+        context.progress_sync(
+            keys.hide(message) or (f"{progress:g} of {total:g}" if total else f"{progress:g}")
+        )
+
+    return pass_on

@@ -2,17 +2,19 @@
 
 import textwrap
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import mcp
 
+from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Schema, resolve
 from planstream.workers.mcp.results import OTHER, ContentContract, beyond
 from planstream.workers.mcp.settings import ServerSettings
 from planstream.workers.selection import plain_name
-from planstream.workers.tool import AnyTool
+from planstream.workers.tool import CONTEXT, AnyTool
 
-CallTool = Callable[[mcp.types.Tool, dict[str, Any]], Awaitable[tuple[Any, list[Any]]]]
+CallTool = Callable[[mcp.types.Tool, dict[str, Any], Context | None], Awaitable[tuple[Any, list[Any]]]]
 
 LONGEST_INSTRUCTIONS = 4000
 _RESULT = "#/properties/result"
@@ -71,7 +73,8 @@ def _tool(
     returns = _unwrapped(declared) if wrapped else declared
 
     async def call(**arguments: Any) -> Any:
-        structured, values = await call_tool(spec, arguments)
+        context = arguments.pop(CONTEXT, None)
+        structured, values = await call_tool(spec, arguments, context)
         if structured is None:
             return values[0] if len(values) == 1 else values or None
         result = structured["result"] if wrapped else structured
@@ -89,9 +92,8 @@ def _tool(
             )
         return result
 
-    contract = server._contract(
-        ContentContract, spec.name, spec.description or "", spec.input_schema, returns
-    )
+    kind = partial(ContentContract, context_parameter=CONTEXT)
+    contract = server._contract(kind, spec.name, spec.description or "", spec.input_schema, returns)
     tool = server._tool(call, contract, options)
     tool.in_blocks = True
     return tool
