@@ -128,6 +128,7 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
             *modules,
             "planstream/py.typed",
             "planstream/comparing/page.css",
+            *(f"planstream/testing/folder/{name}" for name in ("README.md", "next.sh")),
             "planstream/traces/conversation.js",
             *(f"planstream/traces/page.{kind}" for kind in ("html", "css", "js")),
         }

@@ -22,7 +22,6 @@ from planstream.compiler.runtime.writes import (
     may_have_taken_effect,
 )
 from planstream.compiler.text import cut, jsonable, without_tags
-from planstream.models.attachments import attachments_of
 from planstream.models.profile import CAPABLE, profile_of
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.resume.doubts import Doubt
@@ -93,7 +92,7 @@ class Carrier:
         accepted = max((i for i, m in enumerate(messages, 1) if m["role"] == "assistant"), default=0)
         refused = messages[accepted:] if message.refused_by and not answered else []
         suspects = []
-        if message.refused_by == "unknown" and not any(map(attachments_of, refused)):
+        if message.refused_by == "unknown":
             suspects, refused = list(range(accepted, accepted + len(refused))), []
         messages = messages[: len(messages) - len(refused)]
         lines[:0] = filter(None, (note_of(each).get("writes") for each in refused))
@@ -113,9 +112,6 @@ class Carrier:
             agent=handed_to,
             suspects=suspects,
             steered=dict.fromkeys([*message.steered, *host.inbox.ids], outcome),
-            drops_files=message.refused_by == "provider"
-            and bool(refused)
-            and not any(map(attachments_of, refused)),
         )
 
     def prepared(self, report: str) -> Closed:

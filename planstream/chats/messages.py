@@ -121,14 +121,18 @@ class Answering:
     ) -> Result[Any]:
         """Take the message to its end, or to a pause. `first_run` makes or takes over the first run."""
         await self._note_open(held)
-        for _ in range(clock.limits.depth + 1):
+        for _ in range(clock.limits.depth + 2):
             try:
                 return await self._finish(held, await first_run(attach))
             except HandedOn as handed:
                 first_run = self._hand_on(held, handed.to)
                 await self._note_open(held)
             except Exception as error:
-                if self.carrier.host and (refuser := _refuser(self.carrier.host, error)):
+                refuser = self.carrier.host and _refuser(self.carrier.host, error)
+                if refuser in ("provider", "unknown") and held.state.doubtful_files:
+                    first_run = await self._without_files(held)
+                    continue
+                if refuser:
                     self.message.refused_by = refuser
                     with suppress(PlanstreamError):
                         await self._note_open(held)
@@ -137,6 +141,14 @@ class Answering:
                 if self.carrier.host and self.state.open:  # settings that began no run would fail the next
                     self.home.settings = {self.message.id: self.settings}
         raise clock.exceed("depth")
+
+    async def _without_files(self, held: Held) -> Callable[[Attach], Awaitable[Result[Any]]]:
+        """An earlier message failed too, and a file of that one may be why. So the run goes on without."""
+        held.state.apply(entry := {"type": "unfiled"})
+        held.log.add(entry)
+        await self._note_open(held)
+        self.state, self.carrier = held.state, Carrier(held.state, self.message)
+        return lambda attach: self.run(self.storage(), attach)
 
     def _hand_on(self, held: Held, to: str) -> Callable[[Attach], Awaitable[Result[Any]]]:
         before, old = self.carrier.host, self.message

@@ -7,6 +7,7 @@ A store holds the changes, so that it grows by one message at a time, and the st
     open      that a message is being answered, or with `paused`, is waiting for a person
     closed    what that message added: messages, variables, writes in doubt and untrusted marks
     summary   what stands for the oldest messages in a request
+    unfiled   that the files which no model had yet taken are left out, since requests with them have failed
     copy      all that a fork began with
     snapshot  the sum so far, without the messages that a summary stands for. It may also record a rewind.
 
@@ -15,6 +16,7 @@ A message needs only the last snapshot and what follows it, so its cost does not
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Annotated, Any, Literal
 
@@ -156,11 +158,6 @@ class Closed(BaseModel):
         steered: By id, the outcome for each message that was sent into its run.
         suspects: The places in `messages` of those that may be why its last request failed. If the next
             message fails so too, they are no longer sent.
-        drops_files: Whether a file of an earlier message may be what a provider refused.
-        safe_words: Names of fields and members of enums, which may be shown of an untrusted value.
-        exposed: Whether the model has been shown numbers of an untrusted value.
-        has_read: Whether it has been shown the text.
-        results: How many actions have had their result named, as in `result3`.
     """
 
     messages: list[StoredMessage]
@@ -177,7 +174,6 @@ class Closed(BaseModel):
     offer: StoredOffer | None = None
     agent: str | None = None
     steered: dict[str, dict[str, Any]] = {}
-    drops_files: bool = False
     suspects: list[int] = []
 
 
@@ -260,6 +256,9 @@ class ChatState(BaseModel):
             case "summary":
                 self.turns[-1].summary = self.turns[-1].summary or self.summary
                 self.summary, self.changes = Summary.model_validate(entry), self.changes + 1
+            case "unfiled":
+                for place in self.doubtful_files:
+                    self.messages[place] = _without_files(self.messages[place])
             case "snapshot":
                 self.rewind(entry.get("rewound", 0))
             case _:
@@ -276,6 +275,13 @@ class ChatState(BaseModel):
         """The messages that no summary stands for."""
         return self.messages[self.summary.covers - self.skipped :]
 
+    @property
+    def doubtful_files(self) -> list[int]:
+        """The places of the messages that have files, and that no reply has followed."""
+        places = range(len(self.messages) - 1, -1, -1)
+        unanswered = itertools.takewhile(lambda place: self.messages[place]["role"] != "assistant", places)
+        return [place for place in unanswered if attachments_of(self.messages[place])]
+
     def label_for(self, node: str) -> str:
         """Each message names its calls afresh, and a decision on an earlier one's must not fit a new call."""
         is_taken = node in self.asked if self.asked is not None else self.answered
@@ -291,8 +297,6 @@ class ChatState(BaseModel):
     def close(self, closed: Closed) -> None:
         """Take in the open message or, if there is none, a `prepare`."""
         message, self.open, self.changes = self.open, None, self.changes + 1
-        if closed.drops_files:
-            self.messages = list(map(_without_files, self.messages))
         for place in self.suspects if closed.suspects else ():
             if 0 <= (index := place - self.skipped) < len(self.messages):
                 self.messages[index] = noted(
@@ -386,8 +390,6 @@ def _with_floats(data: Any) -> Any:
 
 
 def _without_files(message: Message) -> Message:
-    if not attachments_of(message):
-        return message
     text = paragraphs(text_of(message), "(A file is left out here, since a request that had it was refused.)")
     return noted({**message, "content": text}, attached=False)
 

@@ -269,7 +269,6 @@ def refusing(error):
         ("POISON", None, {"hooks": [Guard()]}),
         ("POISON", SafetyStop("no"), {}),
         ("POISON", ModelError("the prompt is too long"), {}),
-        (["Look", Image(b"damaged", "image/png")], ModelError("cannot read it"), {}),
     ],
 )
 async def test_what_was_refused_leaves_the_history(reopen, first, error, options):
@@ -277,6 +276,14 @@ async def test_what_was_refused_leaves_the_history(reopen, first, error, options
         await reopen(refusing(error), [], **options).run(first)
     chat = reopen(refusing(error), [], **options)
     assert ((await chat.run("Hello")).output, said(chat)) == ("Hi.", ["Hello", "Hi."])
+
+
+async def test_a_file_leaves_once_a_second_request_with_it_has_failed(reopen):
+    with pytest.raises(ModelError):
+        await reopen(refusing(ModelError("cannot read it")), []).run(["Look", Image(b"damaged", "image/png")])
+    for requests in (2, 1):
+        assert (await reopen(refusing(ModelError("cannot read it")), []).run("Hello")).output == "Hi."
+        assert (len(reopen.model.requests), "Look\n\n(A file is left out" in seen(reopen)) == (requests, True)
 
 
 async def test_a_refused_result_leaves_and_its_writes_are_still_told():
