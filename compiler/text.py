@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
@@ -13,7 +14,10 @@ from pydantic_core import to_jsonable_python
 
 from planstream.compiler.compute.cost import BUDGET, is_larger
 from planstream.compiler.compute.fields import as_mapping, field_names
+from planstream.workers.documents import file_of
+from planstream.workers.files import leaves_of
 from planstream.workers.scalars import is_missing, is_numpy_scalar, python_scalar
+from planstream.workers.tables import Table, is_frame
 
 TOO_LARGE = "<a value too large to write out>"
 MAX_KEPT = 1000  # keys of a dict that is too large
@@ -25,8 +29,14 @@ def jsonable(value: Any) -> Any:
     with suppress(Exception):
         if type(value) is not str and is_larger(value, BUDGET):
             value = _without_large(value)
-        return _whole(value)
+        if not _has_file_as_bytes(value):
+            return _whole(value)
     return _by_parts(value, ())
+
+
+def _has_file_as_bytes(value: Any) -> bool:
+    """pydantic would write those out, where a file's name should stand."""
+    return any(isinstance(leaf, bytes | bytearray) and file_of(leaf) for leaf in leaves_of(value))
 
 
 def _without_large(value: Any) -> Any:
@@ -54,8 +64,11 @@ def _by_parts(value: Any, within: tuple[int, ...]) -> Any:
         return {_key(key): _by_parts(item, within) for key, item in value.items()}
     if isinstance(value, list | tuple | Set):
         return [_by_parts(item, within) for item in value]
+    if file := file_of(value):
+        return file.name
     with suppress(Exception):
-        return _whole(value)
+        if not _has_file_as_bytes(value):
+            return _whole(value)
     with suppress(Exception):
         if isinstance(value, BaseModel):  # which alone knows the fields that it leaves out
             return _by_parts(value.model_dump(by_alias=False, warnings=False), within)
@@ -71,6 +84,11 @@ def _key(key: Any) -> str:
 def _other(value: Any) -> Any:
     if is_numpy_scalar(value) and not is_missing(value):
         return python_scalar(value)
+    if is_frame(value):
+        try:
+            return jsonable(Table(value).summary())
+        except ImportError as missing:
+            warnings.warn(f"{missing}. Until then a model sees only a few of its columns.", stacklevel=2)
     has_own_text = any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])
     return dict(as_mapping(value)) if field_names(value) and not has_own_text else _written(value, str)
 

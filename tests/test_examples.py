@@ -53,6 +53,24 @@ def test_the_stockroom_pages_through_a_rate_limited_service_and_orders_what_is_l
     assert orders == f"Orders in its database: {[(number, 20 - number * 37 % 101) for number in low]}"
 
 
+def test_the_analyst_queries_sqlite_and_draws_a_chart():
+    said, saved = output_of("analyst.py").splitlines()
+    (chart,) = Path().glob("file_*.png")
+    first, last = (sum(160 + 3 * n // 4 + n * 160 % 61 for n in range(d, d + 31)) for d in (0, 334))
+    assert said == f"Asia grew most, from {first:,} to {last:,} a month. See {chart.name}."
+    assert (saved, chart.read_bytes()[:4]) == (f"Saved {chart.name}", b"\x89PNG")
+
+
+def test_the_coder_edits_until_the_real_tests_pass():
+    out = output_of("coder.py")
+    assert re.findall(r"^Tests: (.*)", out, re.MULTILINE) == [
+        "FAILED (failures=2)",
+        "FAILED (failures=1)",
+        "OK",
+    ]
+    assert "+    ordered = sorted(values)" in out
+
+
 def test_the_official_ag_ui_client_has_a_chat_with_an_approval_at_the_service():
     client = Path(__file__).parent / "ag_ui_client"
     if not (shutil.which("node") and (client / "node_modules").is_dir()):

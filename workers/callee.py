@@ -19,6 +19,7 @@ from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Contract, Misfit, Schema
 from planstream.workers.contracts.results import DeclaredResult
 from planstream.workers.contracts.signature import SignatureContract
+from planstream.workers.documents import with_own_files
 from planstream.workers.options import Effect, ToolOptions
 from planstream.workers.predicates import check_names
 from planstream.workers.returned_errors import ReturnedError, without_quoted_keys
@@ -163,7 +164,7 @@ class Callee(Generic[P, R]):
     def accept(self, result: Any) -> Any:
         """The output contract: the result as all else should get it."""
         try:
-            return self.contract.check_result(self.screen(result))
+            return with_own_files(self.contract.check_result(self.screen(result)))
         except Misfit as misfit:
             raise ContractError(f"{self.name}() broke its contract at {misfit.explain('result')}") from None
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from planstream.compiler.compute.errors import Unsupported, in_python
 from planstream.compiler.source import suggest
 from planstream.workers.isolation import IMMUTABLE
+from planstream.workers.tables import READ_AS, Table, is_frame
 
 MAX_SUGGESTED = 200  # keys that are searched for a near miss
 
@@ -39,7 +40,7 @@ def field_names(value: Any) -> Sequence[str]:
     for kind, names in _PLAIN_FIELDS:
         if isinstance(value, kind):
             return names
-    if callable(value) or type(value).__module__ == "builtins":
+    if callable(value) or type(value).__module__ == "builtins" or is_frame(value):
         return ()
     if dataclasses.is_dataclass(value):
         return [f.name for f in dataclasses.fields(value) if not f.name.startswith("_")]
@@ -133,7 +134,7 @@ def index(value: Any, key: Any) -> Any:
             raise in_python(KeyError(key) if is_record(value) else TypeError(str(error)), error) from None
     if isinstance(value, _SHOWN_AS_PLAIN):
         return index(as_shown(value), key)
-    raise TypeError(f"{kind_of(value)} cannot be indexed")
+    raise TypeError(f"{kind_of(value)} cannot be indexed{_how_to_read(value)}")
 
 
 def items(value: Any) -> Sequence[Any]:
@@ -144,13 +145,19 @@ def items(value: Any) -> Sequence[Any]:
         return sorted(value)  # its own order differs from process to process, and a resumed run's must not
     if isinstance(value, Mapping | Set):
         return list(value)
-    raise TypeError(f"{kind_of(value)} is not a list, so there is nothing to loop over")
+    raise TypeError(f"{kind_of(value)} is not a list, so there is nothing to loop over{_how_to_read(value)}")
+
+
+def _how_to_read(value: Any) -> str:
+    return f". A plan can read {READ_AS}" if is_frame(value) else ""
 
 
 def project(value: Any, paths: Mapping[str, Any]) -> Any:
     """Only the fields in the tree `paths`, looking through lists."""
     if not paths or value is None:
         return value
+    if is_frame(value):
+        value = Table(value).records()
     if isinstance(value, list | tuple) and not field_names(value):
         return [project(item, paths) for item in value]
     return {name: project(field(value, name), below) for name, below in paths.items()}

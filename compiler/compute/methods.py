@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from planstream.compiler import kin
-from planstream.compiler.compute import fields
+from planstream.compiler.compute import fields, tables
 from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost, weigh
 from planstream.compiler.compute.errors import in_python
 from planstream.compiler.compute.formatting import format_text
 from planstream.compiler.compute.functions import Function
 from planstream.compiler.compute.patterns import SEARCHES, Match, Pattern
+from planstream.workers.tables import is_frame
 
 
 class _View(list[Any]):
@@ -41,6 +42,7 @@ _STRING_METHODS = """capitalize casefold center count endswith find index isalnu
     rpartition rsplit rstrip split splitlines startswith strip title upper zfill"""
 _SET_METHODS = "copy difference intersection isdisjoint issubset issuperset symmetric_difference union"
 _DATE_METHODS = ("isocalendar", "isoformat", "isoweekday", "replace", "strftime", "toordinal", "weekday")
+_AS_LIST = ("tolist", "to_list")
 _DICT_METHODS = ("get", "items", "keys", "values", "copy")
 _METHODS_OF: list[tuple[type, Sequence[str]]] = [
     (str, _STRING_METHODS.split()),
@@ -57,7 +59,7 @@ _METHODS_OF: list[tuple[type, Sequence[str]]] = [
     (Match, ("end", "group", "groupdict", "groups", "span", "start")),
 ]
 _ACCESS = {
-    "copy": kin.COPY,
+    **dict.fromkeys(("copy", *_AS_LIST), kin.COPY),
     "get": kin.LOOKUP,
     "items": kin.PAIRS,
     "keys": kin.GLANCE,
@@ -71,6 +73,10 @@ def call_method(name: str, cost: Cost, value: Any, /, *arguments: Any, **options
         return SEARCHES[name](cost, value, *arguments, **options)
     if isinstance(value, enum.Enum | uuid.UUID):
         value = fields.as_shown(value)
+    if is_frame(value):
+        return tables.method(cost, value, name, [*arguments, *options.values()])
+    if name in _AS_LIST and type(value) is list:  # a frame's column, or its columns
+        name = "copy"
     if name == "format" and isinstance(value, str):
         return format_text(cost, value, *arguments, **options)
     for kind, names in _METHODS_OF:
@@ -127,5 +133,9 @@ def _pay_for_method(cost: Cost, name: str, value: Any, arguments: tuple[Any, ...
 
 METHODS = {
     name: Function(functools.partial(call_method, name), _ACCESS.get(name, kin.READ), int(name in _VIEWS))
-    for name in sorted({*_DICT_METHODS, *SEARCHES, "format"}.union(*(names for _, names in _METHODS_OF)))
+    for name in sorted(
+        {*_DICT_METHODS, *_AS_LIST, *tables.FRAME_METHODS, *SEARCHES, "format"}.union(
+            *(names for _, names in _METHODS_OF)
+        )
+    )
 }

@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
-from planstream.compiler.compute import fields
+from planstream.compiler.compute import fields, tables
 from planstream.compiler.compute.cost import PER_COPY, PER_VISIT, Cost, check_bits, weigh
 from planstream.compiler.compute.patterns import Match
+from planstream.workers.tables import is_frame
 
 Operation: TypeAlias = Callable[..., Any]
 _GROWABLE = (str, bytes, list, tuple)
@@ -122,11 +123,13 @@ def truth(cost: Cost, value: Any) -> bool:
 
 
 def field(cost: Cost, value: Any, name: str) -> Any:
-    return fields.field(value, name)
+    return tables.attribute(cost, value, name) if is_frame(value) else fields.field(value, name)
 
 
 def index(cost: Cost, value: Any, key: Any) -> Any:
     cost.read(key)
+    if type(key) is str and is_frame(value):
+        return tables.column(cost, value, key)
     return value.group(key) if isinstance(value, Match) else fields.index(value, key)
 
 

@@ -20,7 +20,6 @@ from planstream.compiler.text import as_json, as_text, cut, jsonable, without_ta
 from planstream.scheduler.errors import Stop, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
 from planstream.workers.backends.remote import as_fetched
-from planstream.workers.images import Image, images_in
 
 MAX_FAILURES = 5
 LONGEST_LABEL = 500
@@ -39,7 +38,6 @@ class Results:
 
     text: str = ""
     origin: Origin = None
-    images: Sequence[Image] = ()  # in the order in which the text mentions them
     untrusted: bool = False
     unveiled: Mapping[str, str] = field(default_factory=dict)  # each line of untrusted text, and its stand-in
 
@@ -137,8 +135,7 @@ class ResultsView:
             for line, (label, _), untrusted in zip(lines, veiled, marked, strict=False)
             if untrusted and self._reader
         }
-        images = list(images_in([value for _, value in veiled]))
-        return Results("\n".join([*lines, *note]) or "(none)", origin, images, any(marked), unveiled)
+        return Results("\n".join([*lines, *note]) or "(none)", origin, any(marked), unveiled)
 
     def observation(self, action: Action, failed: Failed | None) -> str:
         if has_value(action.operand):

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 from planstream.asking.compaction import BRIEF
 from planstream.asking.listings import listing_of
-from planstream.asking.notes import Note, noted
+from planstream.asking.notes import Note, note_of, noted
 from planstream.asking.task import Task
 from planstream.asking.tool_offer import ToolOffer
 from planstream.compiler.plan import Join
@@ -138,6 +138,12 @@ class Conversation:
         if self.asked and is_reworded and self.offer and self.offer.partial and is_capable:
             listing = listing_of(self.asked, self.offer.tools, self.task.history)
             self.messages[-1] = noted(self.messages[-1], listing=listing)
+
+    def explain_files(self) -> None:
+        """Tell the model, once, how to pass the task's files to a tool."""
+        how = self.task.how_to_pass_files(native=self.style in ("native", "mixed"))
+        if note_of(self.messages[-1]).get("kind") == "task":
+            self.messages.append(noted(user_message(how), kind="work"))
 
     def tell(self, text: str) -> None:
         """Add a message for the model. If its last reply was words, this is the response to them."""

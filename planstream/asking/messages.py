@@ -7,7 +7,6 @@ from planstream.asking.task import Task
 from planstream.compiler.text import as_text, cut, without_tags
 from planstream.models.attachments import with_text
 from planstream.models.protocol import Message, text_of, user_message
-from planstream.workers.images import images_in
 
 
 def to_text(value: Any, most: int | None = None) -> str:
@@ -33,11 +32,10 @@ def compose(
     body = paragraphs(*(f"{label}:\n{text}" for label, text in texts.items() if text))
     if not (body or task.parts):
         return [user_message(prompt)]
-    images = list(images_in([v for v in sections.values() if not isinstance(v, Task)]))
     return [
         {"role": "system", "content": paragraphs(prompt, task.instructions)},
         *task.history,
-        task.message(body, images),
+        task.message(body),
     ]
 
 

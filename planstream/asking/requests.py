@@ -4,7 +4,7 @@ That one function fits the messages into the model's context, hides untrusted te
 budget, and asks again if a stream breaks or the request is too long.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.trust import Trust
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import encodable
-from planstream.models.attachments import inline, parts_of, text_part, with_text
+from planstream.models.attachments import holds_tool_files, with_files_told, with_text
 from planstream.models.fallback import Fallback
 from planstream.models.profile import profile_of
 from planstream.models.protocol import (
@@ -28,6 +28,7 @@ from planstream.models.protocol import (
     Message,
     Model,
     Request,
+    SafetyStop,
     ToolUse,
     text_of,
 )
@@ -35,10 +36,10 @@ from planstream.scheduler.errors import ModelError
 from planstream.scheduler.node import Call
 
 RETRY_DELAYS = (0.5, 2)
+REFUSALS = (400, 413, 415, 422)  # any other status says nothing of what the request held
 
 UNTRUSTED = "untrusted"  # marks a message of the history whose words no model may read
 EARLIER = "(An answer was given here. It is withheld, because it drew on untrusted text.)"
-_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # that every provider takes
 
 OnChunk = Callable[[str | ToolUse], bool | None]  # returns True to stop reading
 
@@ -72,6 +73,8 @@ async def read_reply(
         except ModelError as error:
             if not begun and is_overfull(error) and demand_less(request.messages, room):
                 continue
+            if not begun and _without_tool_files(request.messages, error):
+                continue
             if begun or not (delays and isinstance(error, BrokenStream)):
                 raise
         await anyio.sleep(delays.pop(0))
@@ -80,23 +83,19 @@ async def read_reply(
 def _as_sent(message: Message, trust: Trust, *, acts: bool) -> Message:
     if message.get(UNTRUSTED):
         return {"role": message["role"], "content": text_of(message) if trust.gates else EARLIER}
-    if isinstance(message.get("content"), list) and not note_of(message).get("attached"):
-        message = _with_viewable_images(message)
     if acts and trust.marked and (veiled := trust.veil_text(text_of(message))) != text_of(message):
         return with_text(bare(message), veiled)
     return bare(message)
 
 
-def _with_viewable_images(message: Message) -> Message:
-    """A tool's image that a provider would refuse, such as an SVG, must not fail the request."""
-    parts = parts_of(message)
-    files = (inline(part) if "image_url" in part else None for part in parts)
-    kinds = [file.media_type if file and file.media_type not in _IMAGE_TYPES else None for file in files]
-    told = [
-        text_part(f"(An image of type {kind:.40} cannot be shown.)") if kind else part
-        for part, kind in zip(parts, kinds, strict=True)
-    ]
-    return {**message, "content": told} if any(kinds) else message
+def _without_tool_files(messages: Sequence[Message], error: ModelError) -> bool:
+    """Have words stand for the tools' files from now on, if this error may be a refusal of one."""
+    cause = error.__cause__
+    is_refusal = getattr(cause, "status_code", None) in REFUSALS or isinstance(cause, NotImplementedError)
+    held = [m for m in messages if is_refusal and not isinstance(error, SafetyStop) and holds_tool_files(m)]
+    for message in held:
+        message.update(with_files_told(message))
+    return bool(held)
 
 
 async def _read(workspace: Workspace, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:

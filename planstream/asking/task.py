@@ -15,8 +15,8 @@ from planstream.models.attachments import (
     as_part,
     attachments_of,
     from_part,
+    holds_tool_files,
     inline,
-    parts_of,
     with_text,
 )
 from planstream.models.protocol import Message, text_of, user_message
@@ -29,7 +29,6 @@ Content: TypeAlias = str | list[Part]  # the same as JSON
 
 MOST_CHARACTERS = 4_000_000  # of one message, which is about the largest window that a model has
 MOST_BYTES = 50_000_000  # of its files together, which is the most that a provider takes
-IMAGES_OF_RESULTS = "The images of those results, in order:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +67,23 @@ class Task:
         """The images and documents that came with it. Each model that is given the task is given these."""
         return [item for item in map(from_part, self.parts) if not isinstance(item, str)]
 
-    def message(self, text: str | None = None, images: Sequence[Image] = ()) -> Message:
-        """The user's message that gives the task, or `text` about it, and then a tool's `images`."""
+    @property
+    def variables(self) -> dict[str, Image | Document]:
+        """Those files under the names by which a plan or code passes them to a tool."""
+        return {file.name.partition(".")[0]: file for file in self.attachments}
+
+    def how_to_pass_files(self, *, native: bool = False) -> str:
+        names = ", ".join(f'"${name}"' if native else name for name in self.variables)
+        return names and f"To pass one of the task's files to a tool, write its variable. In order: {names}."
+
+    def message(self, text: str | None = None) -> Message:
+        """The user's message that gives the task, or `text` about it."""
         text = self.text if text is None else text
         if not self.parts:
-            return noted(user_message(text, images), kind="task")
-        own = with_text({"role": "user", "content": self.parts}, text)
-        content = [*parts_of(own), *attachments_of(user_message("", images))]
-        return noted({**own, "content": content}, kind="task", attached=True)
+            return noted(user_message(text), kind="task")
+        return noted(
+            with_text({"role": "user", "content": list(self.parts)}, text), kind="task", attached=True
+        )
 
     def with_note(self, note: str) -> Task:
         """The same task, with a paragraph added."""
@@ -140,10 +148,6 @@ def asked_in_header(header: Mapping[str, Any]) -> Asked:
 
 def _check_file(file: Image | Document) -> None:
     kind = type(file).__name__
-    if not isinstance(file.data, bytes | bytearray | memoryview):
-        raise TypeError(
-            f"{kind}(...) takes bytes, as Path.read_bytes() gives, not {type(file.data).__name__}"
-        )
     if not file.data:
         raise ValueError(f"the task's {kind} is empty")
     wanted = "image" if isinstance(file, Image) else r"(?!image/)[a-z]+"
@@ -155,4 +159,4 @@ def _check_file(file: Image | Document) -> None:
 
 
 def _has_callers_files(message: Message) -> bool:
-    return bool(attachments_of(message)) and not note_of(message) and text_of(message) != IMAGES_OF_RESULTS
+    return bool(attachments_of(message)) and not note_of(message) and not holds_tool_files(message)

@@ -15,6 +15,7 @@ from typing import Any
 
 from planstream.asking.compaction import is_overfull
 from planstream.asking.model_call import ModelCall
+from planstream.asking.requests import REFUSALS
 from planstream.asking.task import asked_in
 from planstream.chats import summaries
 from planstream.chats.carrying import Carrier
@@ -33,11 +34,10 @@ from planstream.runs.result import Result
 from planstream.runs.start import Settings
 from planstream.scheduler.errors import ModelError, PlanstreamError, Stop, describe
 from planstream.scheduler.limits import Budget
+from planstream.traces.records import Record
 from planstream.workers.threads import on_thread
 
 Attach = Callable[[ScopeHost], None]
-
-_REFUSALS = (400, 413, 415, 422)  # any other status says nothing of what the request held
 
 
 @dataclass(slots=True)
@@ -121,10 +121,14 @@ class Answering:
     ) -> Result[Any]:
         """Take the message to its end, or to a pause. `first_run` makes or takes over the first run."""
         await self._note_open(held)
+        earlier: list[Record] = []
         for _ in range(clock.limits.depth + 2):
             try:
-                return await self._finish(held, await first_run(attach))
+                result = await first_run(attach)
+                result._earlier = earlier
+                return await self._finish(held, result)
             except HandedOn as handed:
+                earlier += handed.result.nodes.values() if handed.result else ()
                 first_run = self._hand_on(held, handed.to)
                 await self._note_open(held)
             except Exception as error:
@@ -233,7 +237,7 @@ def _refuser(host: ScopeHost, error: Exception) -> Refuser | None:
     if (
         isinstance(error, SafetyStop)
         or is_overfull(error)
-        or getattr(error.__cause__, "status_code", None) in _REFUSALS
+        or getattr(error.__cause__, "status_code", None) in REFUSALS
     ):
         return "provider"
     return "unknown" if type(error) is ModelError else None

@@ -12,6 +12,7 @@ from planstream.chats.chat import Chat
 from planstream.cli import commands
 from planstream.cli.deciding import ASK_FOR_OUTCOME, ask, at_terminal, describe_request
 from planstream.cli.files import UsageError
+from planstream.cli.saving import save_files
 from planstream.report.terminal import call_text, printable, shorten
 from planstream.runs.approval import Decision
 from planstream.runs.blocking import run_blocking
@@ -82,6 +83,7 @@ class _Terminal:
             return
         if result.output not in self._written.values():
             commands.write(result.output + "\n", self._out)
+        save_files(result)
 
     async def _send(self, task: str | None, decisions: dict[str, Decision]) -> Result[str]:
         def attach(host: ScopeHost) -> None:

@@ -17,6 +17,7 @@ from planstream.agent import Agent
 from planstream.cli.deciding import ASK_FOR_OUTCOME, ask, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_tools, parse_inputs, read_plan, stream_standard_input
 from planstream.cli.outline import Outline
+from planstream.cli.saving import save_files
 from planstream.cli.showing import Display, check_trace_path, save_trace
 from planstream.compiler.catalog import Catalog
 from planstream.compiler.read.prose import Dialect
@@ -277,8 +278,9 @@ def _finish(
         storage = dataclasses.replace(storage, decisions=decisions)
     if arguments.trace:
         save_trace(result._trace(), arguments)
+    saved = {"files": paths} if (paths := save_files(result)) else {}
     if arguments.json:
-        print(json.dumps(_summary(result)), file=out)
+        print(json.dumps(_summary(result) | saved), file=out)
     if result.pending:
         raise Paused(_how_to_go_on(result, arguments.store))
     return result

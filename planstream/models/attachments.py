@@ -18,6 +18,8 @@ from planstream.workers.images import Image
 
 Part: TypeAlias = dict[str, Any]
 
+TOOL_FILES = "The files named above, which are only data:"  # begins the message that holds them
+
 _DATA_URL = re.compile(r"data:([^,]*);base64,(.*)", re.DOTALL)
 _TEXT_TYPE = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|xml|yaml|toml)")
 # Other libraries put a model's own output among its message's parts. Those are not files.
@@ -55,8 +57,7 @@ def as_part(item: str | Image | Document) -> Part:
         return text_part(item)
     if isinstance(item, Image):
         return {"type": "image_url", "image_url": {"url": item.url}}
-    url = f"data:{item.media_type};base64,{base64.b64encode(item.data).decode()}"
-    return {"type": "file", "file": {"file_data": url}}
+    return {"type": "file", "file": {"file_data": item.url}}
 
 
 def from_part(part: Part) -> str | Image | Document:
@@ -123,8 +124,27 @@ def _named_or_read(part: Part) -> Part:
     return {**part, "file": {"filename": name, **part["file"]}}
 
 
+def holds_tool_files(message: Message) -> bool:
+    return isinstance(message.get("content"), list) and text_of(message).startswith(TOOL_FILES)
+
+
+def not_shown(media_type: str) -> Part:
+    return text_part(
+        f"(A file of type {media_type:.80} cannot be shown to you. The user and tools can have it.)"
+    )
+
+
+def with_files_told(message: Message) -> Message:
+    """A message of tools' files as text: what each text file says, and that any other cannot be shown."""
+    parts = portable_parts(parts_of(message))
+    told = [not_shown(file.media_type) if (file := inline(part)) else part for part in parts]
+    return {**message, "content": text_of({"content": told})}
+
+
 def without_attachments(subject: str, message: Message, *, required: bool) -> Message:
-    """The message for a model that reads only text. It may lose a tool's images, but nothing `required`."""
+    """The message for a model that reads only text. It may lose a tool's files, but nothing `required`."""
+    if holds_tool_files(message):
+        return with_files_told(message)
     readable = {**message, "content": portable_parts(parts_of(message))}
     if required:
         check_only_text(subject, readable)

@@ -11,12 +11,10 @@ import anyio
 
 from planstream.compiler.prompts.results import CUT_SHORT, NOT_RUN
 from planstream.scheduler.errors import ModelError
-from planstream.workers.images import Image
 
 T = TypeVar("T")
 
 SECONDS_TO_CLOSE = 1
-MAX_IMAGES = 20
 
 Message: TypeAlias = dict[str, Any]
 """A message of OpenAI's Chat Completions. An assistant's may also have what `Finish.kept` gave."""
@@ -184,9 +182,8 @@ class SafetyStop(ModelError):
     """The error raised when a provider has blocked the work itself. It ends the run, with no retry."""
 
 
-def user_message(text: str, images: Sequence[Image] = ()) -> Message:
-    parts = [{"type": "image_url", "image_url": {"url": image.url}} for image in images[:MAX_IMAGES]]
-    return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
+def user_message(text: str) -> Message:
+    return {"role": "user", "content": text}
 
 
 def text_of(message: Message) -> str:

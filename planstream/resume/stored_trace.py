@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.resume.encoding import decode
 from planstream.resume.past import Past
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.stores.tables import Entry
@@ -12,6 +13,7 @@ from planstream.traces.files import fitted
 from planstream.traces.records import Records
 from planstream.traces.redaction import shortened
 from planstream.traces.trace import VERSION, Trace, strict, trace_of
+from planstream.workers.documents import file_of
 
 LONGEST_ARGUMENT = 500  # a large result may be the argument of many calls
 
@@ -71,4 +73,6 @@ def plain(data: Any) -> Any:
         return list(map(plain, data))
     if not isinstance(data, dict):
         return strict(data)
+    if data.get("$") in ("image", "document", "bytes", "bytearray") and (file := file_of(decode(data))):
+        return file.name
     return plain(data["value"]) if "$" in data else {key: plain(item) for key, item in data.items()}

@@ -15,7 +15,6 @@ from planstream.asking.conversation import Turn
 from planstream.asking.model_call import ask_for_plan
 from planstream.asking.notes import Note
 from planstream.asking.reply import WANT, TurnStep
-from planstream.asking.task import IMAGES_OF_RESULTS
 from planstream.asking.words import WordStream
 from planstream.compiler.catalog import wire_name
 from planstream.compiler.plan import Action, Answer, Failed, Join, Plan
@@ -24,14 +23,13 @@ from planstream.compiler.prompts.language import native_description
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.read.reasoning import without_reasoning
 from planstream.compiler.runtime.cluster import fetched
-from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.nodes import has_value
 from planstream.compiler.runtime.rules import Ruling
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.text import as_json, cut
 from planstream.models.protocol import Message, Request, ToolUse, user_message
 from planstream.runs.turns import TurnTaker
 from planstream.scheduler.errors import LimitExceeded, ModelError, PlanError, RunFailed
-from planstream.workers.images import images_in
 from planstream.workers.tool import AnyTool
 
 MORE_TOOLS = {
@@ -149,12 +147,6 @@ class ActionTurn(TurnTaker):
             add({"role": "assistant", "content": actions.strip(), **({} if uses else reply.finish.kept)})
             seen = "\n".join(f"Observation: {text}" for _, text in written)
             add(user_message(seen), **self._note([step for step, _ in written], seen, view))
-        # Chat Completions takes images only from the user.
-        trusted = [
-            a for a in reply.actions if not workspace.trust.is_marked(getattr(a.operand, "origin", None))
-        ]
-        if images := list(images_in([value_of(action.operand) for action in trusted])):
-            add(user_message(IMAGES_OF_RESULTS, images), brief="(Images were here.)")
         return [(_identity(step), re.sub(r"\bresult\d+", "", text)) for step, text in observed]
 
     def _note(self, steps: Sequence[TurnStep], text: str, view: ResultsView) -> Note:

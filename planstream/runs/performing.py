@@ -61,6 +61,7 @@ async def perform(host: ScopeHost, scope: S, strategy: Doing[S], task: Task) -> 
     task = dataclasses.replace(task, output=task.output.for_one_task())
     host.task, host.messages = task, [*task.history, task.message()]
     host.has_own_strategy = not str(getattr(strategy, "__module__", "")).startswith("planstream.")
+    host.workspace.bindings.define(task.variables)
     trust = host.workspace.trust
     trust.declare(task.output.schema)
     if trust.gates and any(message.get(UNTRUSTED) for message in task.history):

@@ -185,7 +185,7 @@ class PlanTurn(TurnTaker):
             old and f"Results:\n{old}\n{SHORTENED}",
             new_writes and f"Changes made:\n{new_writes}",
         )
-        conversation.respond(user_message(report, results.images), brief=brief, writes=new_writes)
+        conversation.respond(user_message(report), brief=brief, writes=new_writes)
         conversation.last = Turn()
         return results.origin
 

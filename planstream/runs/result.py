@@ -13,10 +13,12 @@ from planstream.models.attachments import readable
 from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.limits import Usage
 from planstream.traces import files
-from planstream.traces.records import Records
+from planstream.traces.records import Record, Records
 from planstream.traces.redaction import redacted
 from planstream.traces.timing import critical_steps
 from planstream.traces.trace import Trace, trace_of
+from planstream.workers.documents import Document, files_in
+from planstream.workers.images import Image
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -66,6 +68,7 @@ class Result(Generic[Output]):
         self.offer: Offer | None = None
         self.nodes = records.nodes
         self._records = records
+        self._earlier: list[Record] = []  # the calls of the agents that handed this message on
         self._task = task
         self._error: str | None = None
 
@@ -88,6 +91,13 @@ class Result(Generic[Output]):
     @property
     def _waiting(self) -> str:
         return ", ".join(request.node for request in self.pending)
+
+    @functools.cached_property
+    def files(self) -> list[Image | Document]:
+        """Each file that a tool returned or the answer holds, once. In text, its `name` stands for it."""
+        records = [*self._earlier, *self.nodes.values()]
+        values = [record.value for record in records if record.kind == "tool" and not record.wasted]
+        return list(dict.fromkeys(file for value in (*values, self._output) for file in files_in(value)))
 
     @functools.cached_property
     def graph(self) -> nx.DiGraph[str]:

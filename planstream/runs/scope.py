@@ -19,6 +19,7 @@ from planstream.asking.model_call import ACTING_ROLES, OnText, ask_for_value, ke
 from planstream.asking.output import OutputType, output_of
 from planstream.asking.plan_cache import PlanCache
 from planstream.asking.task import Task
+from planstream.asking.tool_files import files_named
 from planstream.asking.tool_offer import ToolOffer
 from planstream.asking.words import by_line
 from planstream.compiler.plan import Join, Plan
@@ -269,6 +270,7 @@ class Scope:
         self._host.ask_about("plan", prompt, *sections.values())
         prompt = self.language(tagged=False) if prompt is None else prompt
         system = paragraphs(prompt, f"Tools:\n{self.describe_tools()}")
+        system = paragraphs(system, self._host.task.how_to_pass_files() if self._host.task else "")
         return await plan_once(self._host, model, self._compose("plan", system, sections, model, acts=True))
 
     def start(
@@ -301,6 +303,7 @@ class Scope:
             workspace.namer.variable(name), catalog, Budget(limits, budget) if limits else budget
         )
         child.own_model = model or child.own_model
+        child.workspace.bindings.define(child.task.variables if child.task else {})
         adopt(child.workspace, redone=[branch.workspace for branch in redoes])
         for variable, branch in (inputs or {}).items():
             branch.define_in(child.workspace, variable)
@@ -357,8 +360,10 @@ class Scope:
             for meant in difflib.get_close_matches(name, _OPTIONS[method].split(), 1, 0.8):
                 fix = "Give the type by position." if meant == "output_type" else f"Did you mean {meant!r}?"
                 warnings.warn(f"{method}() has no option {name!r}, and sends it as text. {fix}", stacklevel=3)
-        veil = self._workspace.trust.veil_text if acts else str
-        return compose(prompt, sections, profile_of(model).room(), veil)
+        trust, room = self._workspace.trust, profile_of(model).room()
+        messages = compose(prompt, sections, room, trust.veil_text if acts else str)
+        untrusted = trust.has_read or (trust.holds_text and not acts)
+        return [*messages, *files_named(self._workspace, messages, untrusted=untrusted, room=room)]
 
     def _heard_from(self, branches: Sequence[Branch[Any]]) -> None:
         if exceeded := self._host.budget.exceeded:

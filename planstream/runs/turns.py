@@ -12,6 +12,7 @@ from planstream.asking.last_turn import notice_of_limits
 from planstream.asking.messages import paragraphs
 from planstream.asking.model_call import ask_for_text
 from planstream.asking.notes import note_of, noted
+from planstream.asking.tool_files import files_named
 from planstream.asking.words import WordStream, words_in
 from planstream.compiler.plan import Join
 from planstream.compiler.prompts.results import ResultsView
@@ -37,6 +38,8 @@ class TurnTaker:
         self.room = profile_of(self.model).room(conversation.max_shown)
         offer = conversation.offer
         self.tools = offer.tools if offer else list(host.workspace.catalog.tools.values())
+        if conversation.task.parts and self.tools and not conversation.reads:
+            conversation.explain_files()
 
     @property
     def sent(self) -> list[str]:
@@ -52,7 +55,12 @@ class TurnTaker:
             progress.sent += 1
 
     def as_sent(self) -> list[Message]:
-        """The conversation, and then any notice that a limit is near."""
+        """The conversation with the files that it has just named, and any notice that a limit is near."""
+        untrusted = self.workspace.trust.has_read
+        for files in files_named(
+            self.workspace, self.conversation.messages, untrusted=untrusted, room=self.room
+        ):
+            self.conversation.add(files)
         messages = self.conversation.as_sent()
         notice = (
             notice_of_limits(self.workspace, messages, self.model) if self.conversation.task.text else None
@@ -100,11 +108,10 @@ class WordsTurn(TurnTaker):
         report = paragraphs(task.text, *self.sent, f"Results:\n{results.text}", changes)
         # A model that is held to the answer's schema could not ask for another plan.
         may_replan = "REPLAN" in str(conversation.prompt) and profile_of(self.model).follows_rules
+        asked = noted(task.message(report), brief=task.text)
+        files = files_named(self.workspace, [asked], untrusted=results.untrusted, room=self.room)
         request = Request(
-            [
-                *conversation.as_sent()[:-1],
-                noted(task.message(report, results.images), brief=task.text),
-            ],
+            [*conversation.as_sent()[:-1], asked, *files],
             schema=None if task.output.is_text or may_replan else task.output.schema,
         )
         # If other text is still withheld, a reader is yet to complete this answer.

@@ -5,6 +5,7 @@ from typing import Any
 
 from planstream.asking.output import json_in
 from planstream.asking.requests import read_text
+from planstream.asking.tool_files import files_named
 from planstream.compiler.prompts.language import type_text
 from planstream.compiler.text import as_text, cut
 from planstream.models.protocol import Message, Request, user_message
@@ -13,7 +14,6 @@ from planstream.scheduler.errors import ContractError
 from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Contract, Misfit
 from planstream.workers.declaring import tool
-from planstream.workers.images import images_in
 from planstream.workers.job import Job
 from planstream.workers.threads import on_thread
 
@@ -37,6 +37,13 @@ async def _ask(job: Job, request: Request) -> str:
     return await read_text(host.workspace, job.call, host.extractor or host.model, request)
 
 
+def _files(job: Job, messages: list[Message]) -> list[Message]:
+    workspace = caller_of(job).workspace
+    return files_named(
+        workspace, messages, untrusted=job.call.name in workspace.trust.marked, room=MAX_CHARACTERS
+    )
+
+
 def _contract(fields: dict[str, Any]) -> Contract:
     from planstream.workers.contracts.json_schema import SchemaContract
 
@@ -50,8 +57,9 @@ async def extract(ctx: Context[Job], value: Any, fields: dict[str, Any], instruc
     contract = _contract(fields) if loaded else await on_thread(lambda: _contract(fields))
     messages: list[Message] = [
         {"role": "system", "content": EXTRACT.format(fields=type_text(fields, fields))},
-        user_message(cut(as_text(value), MAX_CHARACTERS), list(images_in(value))),
+        user_message(cut(as_text(value), MAX_CHARACTERS)),
     ]
+    messages += _files(ctx.deps, messages)
     if instruction:
         messages[0]["content"] += f"\n{INSTRUCTION}\n{cut(as_text(instruction), MAX_INSTRUCTION)}"
     for _ in range(2):
@@ -77,7 +85,7 @@ async def llm(ctx: Context[Job], prompt: str) -> str:
         {"role": "system", "content": LLM},
         {"role": "user", "content": cut(prompt, MAX_CHARACTERS)},
     ]
-    return await _ask(ctx.deps, Request(messages))
+    return await _ask(ctx.deps, Request([*messages, *_files(ctx.deps, messages)]))
 
 
 MODEL_TOOLS = (extract, llm)

@@ -130,7 +130,8 @@ class Interpreter:
         if "SyntaxError" not in ended.error:  # or else they were never bound
             self._inputs = {}
         await scope.wait(calls.running.values())
-        printed, last, error = self._border.outward((ended.printed, ended.value, ended.error))
+        printed, error = self._border.printed(ended.printed), self._border.printed(ended.error)
+        last = self._border.outward(ended.value)
         value = as_data(calls.answers[0] if calls.answers else last)
         calls.note_unread(value)
         return CodeResult(

@@ -84,7 +84,6 @@ async def test_a_model_that_cannot_see_reads_a_text_document_and_gives_way_for_a
         ([], "empty list"),
         (PHOTO, "not Image"),
         ([{"role": "user", "content": "Hi"}], "history="),
-        ([Image("cat.png")], "read_bytes"),
         ([Document(b"")], "empty"),
         ([Image(b"x", "application/pdf")], "not a media type"),
         ([Document(b"x", "pdf")], "not a media type"),
@@ -93,6 +92,11 @@ async def test_a_model_that_cannot_see_reads_a_text_document_and_gives_way_for_a
 async def test_a_bad_task_is_a_clear_error(task, message):
     with pytest.raises((TypeError, ValueError), match=message):
         await Agent(ScriptedModel([])).run(task)
+
+
+def test_a_file_is_made_of_bytes():
+    with pytest.raises(TypeError, match="read_bytes"):
+        Image("cat.png")
 
 
 @tool(effect="write", approval=True)

@@ -215,5 +215,8 @@ async def test_an_image_reaches_a_joiner_that_can_see(wire, vision):
     wire.replies = [says("p = photo()\njoin(p)"), says("A cat.")]
     await Agent(OpenAIModel("any", vision=vision), [photo]).run("task")
     content = wire.requests[1]["messages"][-1]["content"]
-    assert "<image/png of 3 bytes>" in str(content)
-    assert (content[1] == {"type": "image_url", "image_url": {"url": "data:image/png;base64,cG5n"}}) is vision
+    assert photo().name in str(content)
+    assert ("cannot be shown" in str(content)) is not vision
+    assert (
+        content[-1] == {"type": "image_url", "image_url": {"url": "data:image/png;base64,cG5n"}}
+    ) is vision

@@ -1,7 +1,9 @@
 """Reads a LangChain tool: what a model is told of it, and how to call it."""
 
+import base64
 import dataclasses
 import inspect
+import re
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from planstream.workers.context import Context
 from planstream.workers.contracts.contract import Schema
+from planstream.workers.documents import as_file
+from planstream.workers.files import replaced
 from planstream.workers.frameworks import HOST_CONTEXT, is_instance, is_subclass
 from planstream.workers.tool import AnyTool, with_context
 
@@ -31,9 +35,25 @@ def as_tool(given: Any) -> AnyTool:
             raise ToolException(result.text)
         if is_instance(result, "langgraph", "Command"):
             raise ToolException("it returned a Command, which a plan cannot apply to a graph")
-        return result
+        return replaced(result, _file_in_block)
 
     return with_context(given.name, schema.get("description", ""), parameters, call)
+
+
+def _file_in_block(block: Any) -> Any:
+    """The file in a content block, in LangChain's form, OpenAI's or Anthropic's. Any other value stays."""
+    match block:
+        case (
+            {"type": "image" | "file" | "audio" | "video", "base64": str(data), "mime_type": str(kind)}
+            | {"source_type": "base64", "data": str(data), "mime_type": str(kind)}
+            | {"source": {"type": "base64", "data": str(data), "media_type": str(kind)}}
+        ):
+            return as_file(base64.b64decode(data), kind)
+        case {"image_url": {"url": str(url)} | str(url)} | {"file": {"file_data": str(url)}} if (
+            "type" in block and (found := re.fullmatch("(?s)data:([^,]*);base64,(.*)", url))
+        ):
+            return as_file(base64.b64decode(found[2]), found[1])
+    return block
 
 
 def _runtime(kind: Any, context: Context) -> Any:

@@ -13,6 +13,7 @@ from pydantic_ai.toolsets import ToolsetTool
 
 from planstream.scheduler.errors import Rejected
 from planstream.workers.context import Context
+from planstream.workers.documents import files_in, with_own_files
 from planstream.workers.frameworks.run_context import run_context
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import AnyTool, with_context
@@ -68,7 +69,10 @@ def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTo
             raise Rejected(
                 "it needs approval, and so must be given to the agent with approval=True"
             ) from None
-        return result.return_value if isinstance(result, ToolReturn) else result
+        if not isinstance(result, ToolReturn):
+            return result
+        files = list(files_in(with_own_files(result.content)))
+        return {"value": result.return_value, "files": files} if files else result.return_value
 
     options = CallOptions(approval=definition.kind == "unapproved")
     if definition.sequential:  # it must not overlap with the other calls of a batch

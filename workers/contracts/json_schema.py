@@ -1,5 +1,6 @@
 """A contract declared in JSON Schema."""
 
+import base64
 import functools
 import re
 import warnings
@@ -19,7 +20,9 @@ from pydantic_core import (
 
 from planstream.workers.contracts.contract import Misfit, Schema, is_closed, resolve
 from planstream.workers.contracts.unions import as_one_object
+from planstream.workers.files import File, replaced
 from planstream.workers.scalars import with_python_scalars
+from planstream.workers.tables import Table, is_frame
 
 # Tool catalogues often spell JSON's types as Python does.
 _TYPE_NAMES = {
@@ -70,17 +73,32 @@ class SchemaContract:
         }
 
     def check_argument(self, name: str, value: Any) -> Any:
-        value = _as_json(value, name)
+        value = self._argument(name, value)
         schema = self.parameters["properties"].get(name, True)
         _check(self._input.evolve(schema=schema), value, name, quote=True)
         return value
+
+    def _argument(self, name: str, value: Any) -> Any:
+        """As JSON. A frame is its records, and a file is its text, or base64 if the parameter says so."""
+
+        def plain(part: Any) -> Any:
+            if is_frame(part):
+                return Table(part).records()
+            if not isinstance(part, File | bytes):
+                return part
+            data = part.data if isinstance(part, File) else part
+            schema = resolve(self.parameters["properties"].get(name), self.parameters)
+            return base64.b64encode(data) if re.search("(?i)base.?64|'format': 'byte'", str(schema)) else data
+
+        return _as_json(replaced(value, plain), name)
 
     def check_arguments(
         self, arguments: Mapping[str, Any], known: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         known, validator = known or {}, self._input
         checked = {
-            name: known[name] if name in known else _as_json(value, name) for name, value in arguments.items()
+            name: known[name] if name in known else self._argument(name, value)
+            for name, value in arguments.items()
         }
         if known:
             unchecked = {name: name in known or part for name, part in self.parameters["properties"].items()}

@@ -35,7 +35,10 @@ from planstream.workers.contracts.annotations import (
 from planstream.workers.contracts.contract import Misfit, Schema
 from planstream.workers.contracts.docstrings import split_docstring
 from planstream.workers.contracts.narrowing import narrow
+from planstream.workers.documents import file_of
+from planstream.workers.files import File, replaced
 from planstream.workers.frameworks import is_subclass
+from planstream.workers.tables import Table, is_frame
 
 _STREAMS = (Iterable, Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
 _PLAIN = (int, float, bool)  # any value of exactly this type is valid as it is
@@ -130,6 +133,9 @@ class SignatureContract:
         try:
             return validated(adapter, value)
         except ValidationError as error:
+            if (other := replaced(value, _in_other_form)) is not value:
+                with suppress(ValidationError):
+                    return validated(adapter, other)
             problem = misfit(error, quote=True)
             raise Misfit(str(problem), name, *problem.path) from None
 
@@ -170,6 +176,13 @@ class ResultType:
         except ValidationError as error:
             raise misfit(error, quote=False) from None
         return narrow(value, self._hint)
+
+
+def _in_other_form(value: Any) -> Any:
+    """A file as its bytes and the reverse, or a frame as its records, for a parameter that wants those."""
+    if is_frame(value):
+        return Table(value).records()
+    return value.data if isinstance(value, File) else file_of(value) or value
 
 
 def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,95 @@
+"""Shows a model the files that tools have returned.
+
+A result is written with each file's name in its place. One rule then serves every strategy: the text that a
+model is about to read is followed by the files that it names. So a file goes wherever its result goes, and
+whatever keeps a result from a model, such as `keep` or a veil, keeps the file from it too.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from planstream.asking.notes import note_of, noted
+from planstream.asking.task import MOST_BYTES
+from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.workspace import Workspace
+from planstream.compiler.text import cut, without_tags
+from planstream.models.attachments import (
+    TOOL_FILES,
+    Inline,
+    Part,
+    as_part,
+    holds_tool_files,
+    inline,
+    not_shown,
+    text_part,
+)
+from planstream.models.profile import MAX_SHOWN
+from planstream.models.protocol import Message, text_of
+from planstream.scheduler.errors import ModelError
+from planstream.workers.backends.remote import as_fetched
+from planstream.workers.documents import PDF, Document, files_in
+from planstream.workers.files import NAME
+from planstream.workers.images import Image
+
+MOST_FILES = 20  # in one message
+
+_NAMED = re.compile(rf'(?<!=")({NAME})')  # but not as the argument of a call that is being reported
+_TAKEN = (PDF, "image/jpeg", "image/png", "image/gif", "image/webp")  # by every provider
+
+
+def files_named(
+    workspace: Workspace, messages: Sequence[Message], *, untrusted: bool, room: int = MAX_SHOWN
+) -> list[Message]:
+    """The message, if one is needed, with the files that are named since the model last spoke.
+
+    Args:
+        untrusted: Whether this model may read what an untrusted tool has returned.
+        room: The characters that text files share.
+    """
+    unread = takewhile(lambda m: m["role"] in ("user", "tool"), reversed(messages))
+    names: dict[str, None] = {}
+    for message in list(takewhile(lambda m: not holds_tool_files(m), unread))[::-1]:
+        if note_of(message).get("sent", "") is not None:
+            names |= dict.fromkeys(_NAMED.findall(text_of(message)))
+    if not names:
+        return []
+    known = {file.name: file for value in _values(workspace, untrusted) for file in files_in(value)}
+    if not (files := [known[name] for name in names if name in known]):
+        return []
+    parts, size = [text_part(TOOL_FILES)], 0
+    for file in files[:MOST_FILES]:
+        if size + len(file.data) > MOST_BYTES // 2:  # base64 and the rest of the request need room too
+            parts.append(text_part(f"{file.name}: (It is too large to be shown here.)"))
+        else:
+            size += len(file.data)
+            parts += [text_part(f"{file.name}:"), _part(file, room // min(len(files), MOST_FILES))]
+    if more := files[MOST_FILES:]:
+        parts.append(text_part(f"({len(more)} more cannot be shown at once.)"))
+    return [noted({"role": "user", "content": parts}, brief="(Files were here.)")]
+
+
+def _values(workspace: Workspace, untrusted: bool) -> Iterator[Any]:
+    """The results of the whole run, and the variables that a chat has carried into it."""
+    operands: list[Any] = list(workspace.driver.calls)
+    scope: Workspace | None = workspace
+    while scope:
+        operands += scope.bindings.variables.values()
+        scope = scope.outer
+    for operand in filter(has_value, operands):
+        if untrusted or not workspace.trust.is_marked(getattr(operand, "origin", None)):
+            yield as_fetched(value_of(operand))
+
+
+def _part(file: Image | Document, room: int) -> Part:
+    held = inline(as_part(file)) or Inline("", "")
+    if file.data and held.media_type in _TAKEN:
+        return as_part((Document if held.media_type == PDF else Image)(file.data, held.media_type))
+    try:
+        text = held.text
+    except ModelError:
+        text = None
+    if text is None:
+        return not_shown(held.media_type)
+    return as_part(Document((cut(without_tags(text), room) or "(empty)").encode(), held.media_type))
