@@ -17,6 +17,7 @@ from planstream.compiler.lower.speculation import Speculating
 from planstream.compiler.lower.statements import Blocks
 from planstream.compiler.read.prose import Dialect
 from planstream.compiler.runtime.bindings import Bindings
+from planstream.compiler.runtime.files import files_of
 from planstream.compiler.runtime.frames import Frame
 from planstream.compiler.runtime.nodes import has_value, pending, value_of
 from planstream.compiler.runtime.order import Order
@@ -32,6 +33,7 @@ from planstream.compiler.source import Line, Where, suggest
 from planstream.compiler.streamed_answer import CutShort, StreamedAnswer
 from planstream.scheduler.errors import ContractError, PlanError, RunFailed, describe
 from planstream.scheduler.node import DONE, Call, Node, Origin, call_names
+from planstream.workers.files import STEM
 
 UNSENT = "The answer, not yet sent"
 
@@ -201,6 +203,11 @@ class Plan:
             raise self.refuse(Where(line).error(problem))
         if not isinstance(arguments, dict):
             raise self.refuse(Where(line).error(f"the arguments of {name}() are not a JSON object."))
+        if refers:
+            arguments = {
+                key: self._with_files(value, tool.parameters["properties"].get(key))
+                for key, value in arguments.items()
+            }
         keywords = [ast.keyword(key, self._argument(value, refers)) for key, value in arguments.items()]
         node = ast.Call(ast.Name(tool.name), [], keywords)
         if wanted and catalog.result_shape(tool).kind == "string":
@@ -208,6 +215,21 @@ class Plan:
         elif wanted:
             node = ast.Call(ast.Name("keep"), [node, *map(ast.Constant, wanted)], [])
         return self.add_action(line, node)
+
+    def _with_files(self, value: Any, schema: Any) -> Any:
+        """A file for each "$name" of one, and for its bare name unless the parameter takes plain text."""
+        takes_text = "'string'" in str(schema) and not re.search("binary|base.?64", str(schema))
+
+        def meant(part: Any) -> Any:
+            if isinstance(part, list):
+                return list(map(meant, part))
+            if not (isinstance(part, str) and (found := re.fullmatch(rf"(\$?)({STEM})(\.\w+)?", part))):
+                return part
+            files = files_of(self._workspace, untrusted=self._workspace.trust.has_read)
+            named = (file for name, file in files.items() if name.startswith(found[2]))
+            return part if takes_text and not found[1] else next(named, part)
+
+        return meant(value)
 
     def _argument(self, value: Any, refers: bool) -> ast.expr:
         path = value[1:].split(".") if refers and isinstance(value, str) and value.startswith("$") else [""]

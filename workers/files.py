@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pydantic_core import core_schema
 
 MAX_DEPTH = 8  # at which a file is still found
-NAME = r"file_[0-9a-f]{12}\.\w+"
+STEM = "file_[0-9a-f]{12}"  # of a name
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 

@@ -90,12 +90,18 @@ def _as_sent(message: Message, trust: Trust, *, acts: bool) -> Message:
 
 def _without_tool_files(messages: Sequence[Message], error: ModelError) -> bool:
     """Have words stand for the tools' files from now on, if this error may be a refusal of one."""
-    cause = error.__cause__
-    is_refusal = getattr(cause, "status_code", None) in REFUSALS or isinstance(cause, NotImplementedError)
-    held = [m for m in messages if is_refusal and not isinstance(error, SafetyStop) and holds_tool_files(m)]
+    held = list(filter(holds_tool_files, messages)) if _may_be_refusal(error) else []
     for message in held:
         message.update(with_files_told(message))
     return bool(held)
+
+
+def _may_be_refusal(error: BaseException | None) -> bool:
+    """Whether the request was turned away for what it held. An adapter's error hides its SDK's as context."""
+    if error is None or isinstance(error, SafetyStop):
+        return False
+    is_one = getattr(error, "status_code", None) in REFUSALS or isinstance(error, NotImplementedError)
+    return is_one or _may_be_refusal(error.__cause__ or error.__context__)
 
 
 async def _read(workspace: Workspace, call: Call, model: Model, request: Request, hear: OnChunk) -> Finish:

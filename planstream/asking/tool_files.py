@@ -6,13 +6,12 @@ whatever keeps a result from a model, such as `keep` or a veil, keeps the file f
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
 
 from planstream.asking.notes import note_of, noted
 from planstream.asking.task import MOST_BYTES
-from planstream.compiler.runtime.nodes import has_value, value_of
+from planstream.compiler.runtime.files import files_of
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.compiler.text import cut, without_tags
 from planstream.models.attachments import (
@@ -28,14 +27,13 @@ from planstream.models.attachments import (
 from planstream.models.profile import MAX_SHOWN
 from planstream.models.protocol import Message, text_of
 from planstream.scheduler.errors import ModelError
-from planstream.workers.backends.remote import as_fetched
-from planstream.workers.documents import PDF, Document, files_in
-from planstream.workers.files import NAME
+from planstream.workers.documents import PDF, Document
+from planstream.workers.files import STEM
 from planstream.workers.images import Image
 
 MOST_FILES = 20  # in one message
 
-_NAMED = re.compile(rf'(?<!=")({NAME})')  # but not as the argument of a call that is being reported
+_NAMED = re.compile(rf'(?<!=")({STEM}\.\w+)')  # but not as the argument of a call that is being reported
 _TAKEN = (PDF, "image/jpeg", "image/png", "image/gif", "image/webp")  # by every provider
 
 
@@ -55,7 +53,7 @@ def files_named(
             names |= dict.fromkeys(_NAMED.findall(text_of(message)))
     if not names:
         return []
-    known = {file.name: file for value in _values(workspace, untrusted) for file in files_in(value)}
+    known = files_of(workspace, untrusted=untrusted)
     if not (files := [known[name] for name in names if name in known]):
         return []
     parts, size = [text_part(TOOL_FILES)], 0
@@ -68,18 +66,6 @@ def files_named(
     if more := files[MOST_FILES:]:
         parts.append(text_part(f"({len(more)} more cannot be shown at once.)"))
     return [noted({"role": "user", "content": parts}, brief="(Files were here.)")]
-
-
-def _values(workspace: Workspace, untrusted: bool) -> Iterator[Any]:
-    """The results of the whole run, and the variables that a chat has carried into it."""
-    operands: list[Any] = list(workspace.driver.calls)
-    scope: Workspace | None = workspace
-    while scope:
-        operands += scope.bindings.variables.values()
-        scope = scope.outer
-    for operand in filter(has_value, operands):
-        if untrusted or not workspace.trust.is_marked(getattr(operand, "origin", None)):
-            yield as_fetched(value_of(operand))
 
 
 def _part(file: Image | Document, room: int) -> Part:

@@ -68,4 +68,4 @@ class Fallback:
                 name, problem = name_of(model), describe(error)
                 problems.append(problem if problem.startswith(f"{name}: ") else f"{name}: {problem}")
         kinds = (kind for kind in (BrokenStream, Unavailable) if any(isinstance(e, kind) for e in errors))
-        raise next(kinds, ModelError)("\n".join(["every model failed.", *problems]))
+        raise next(kinds, ModelError)("\n".join(["every model failed.", *problems])) from errors[-1]

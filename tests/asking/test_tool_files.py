@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +23,10 @@ from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel
 from tests.models.rules import enforce, reply_to
 from tests.models.test_attachments import MODELS
+from tests.models.test_replies import SEARCHERS, searcher
 from tests.strategies.conformance import WITH_TOOLS
+from tests.wire import says
+from tests.workers.test_mcp import SCRIPT
 
 CHART, INVOICE = Image(b"\x89PNG\r\n\x1a\n chart"), Document(b"%PDF-1.4 \xff invoice")
 JOIN = "<plan>x = get(); join(x)</plan>"
@@ -61,7 +66,9 @@ def beside() -> pydantic_ai.ToolReturn:
 
 
 def blocks(block):
-    return StructuredTool.from_function(lambda: [{"type": "text", "text": "Here."}, block], name="get", description="Gets.")
+    return StructuredTool.from_function(
+        lambda: [{"type": "text", "text": "Here."}, block], name="get", description="Gets."
+    )
 
 
 FORMS = {
@@ -123,13 +130,13 @@ async def test_each_provider_gets_what_it_takes_and_is_told_of_the_rest(wire, mo
     assert [sent.count(text) for text in (encoded(CHART), encoded(INVOICE), "a,b", "////")] == [1, 1, 1, 0]
 
 
-@pytest.mark.parametrize("vision", [True, False])
-async def test_a_model_that_refuses_a_file_is_told_and_goes_on(wire, vision):
+@pytest.mark.parametrize("model", [*MODELS, MODELS[:1], None], ids=str)
+async def test_a_model_that_refuses_a_file_is_told_and_goes_on(wire, model):
     replies = [JOIN, "<plan>join(1)</plan>", "Done."]
-    wire.replies = lambda r: (400, "no images") if "image_url" in str(r) else reply_to(r, replies.pop(0))
-    agent = Agent(OpenAIModel("any", vision=vision), [giving(CHART)])
+    wire.replies = lambda r: (400, "no images") if encoded(CHART) in str(r) else reply_to(r, replies.pop(0))
+    agent = Agent(model or OpenAIModel("any", vision=False), [giving(CHART)])
     result = await agent.run(["Look.", Document(b"a,b", "text/csv")])
-    assert (result.output, result.files, len(wire.requests)) == ("Done.", [CHART], 3 + vision)
+    assert (result.output, result.files, len(wire.requests)) == ("Done.", [CHART], 3 + bool(model))
     assert "image/png cannot be shown" in str(wire.requests[-1])
 
 
@@ -157,11 +164,9 @@ async def test_an_untrusted_file_reaches_no_model_that_acts_even_if_its_name_doe
 
 @pytest.mark.parametrize("untrusted", ["withhold", "gate"])
 async def test_an_untrusted_file_from_mcp_is_read_by_the_joiner_or_gates_the_writes(untrusted, tmp_path):
-    import sys
-
     pay = tool(lambda: None, name="pay", effect="write")
     server = MCPServer(
-        sys.executable, [str(Path(__file__).parents[1] / "workers/mcp_server.py")], untrusted=True
+        command=sys.executable, args=[SCRIPT], options={"*": {"untrusted": True, "effect": "read"}}
     )
     model = ScriptedModel(
         ["<plan>x = files_photo(); join(x)</plan>", "<plan>pay()</plan>" if untrusted == "gate" else "A cat."]
@@ -208,6 +213,20 @@ async def test_a_file_outlasts_a_pause_and_a_finished_run_still_has_it(tmp_path,
     assert files_in(model.requests[1]) == [CHART]
 
 
+@SEARCHERS
+async def test_a_file_follows_a_providers_search_and_an_approval_in_a_chat(wire, tmp_path, api):
+    model, replies = searcher(api, "<plan>x = get(); p = pay(); join(x)</plan>")
+    refusals = enforce(wire, lambda request: replies.pop(0) if replies else reply_to(request, "Paid."))
+    agent = Agent(
+        model, [giving(INVOICE), tool(lambda: None, name="pay", effect="write")], store=tmp_path / "db"
+    )
+    assert (await agent.chat("c").run("Pay it.")).pending
+    result = await agent.chat("c").resume({"p": True})
+    assert (result.output, result.files, len(result.sources)) == ("Paid.", [INVOICE], 1)
+    await agent.chat("c").run("Thanks.")
+    assert (refusals, [str(sent).count(encoded(INVOICE)) for sent in wire.requests[-2:]]) == ([], [1, 1])
+
+
 async def test_a_chat_keeps_a_file_through_a_handoff_and_loses_it_at_a_rewind(tmp_path):
     other = ScriptedModel(["<plan>join(x)</plan>", "A chart.", "Yes.", "<plan>join(x)</plan>", "Again."])
     first = ScriptedModel(['<plan>x = get(); handoff("other")</plan>'])
@@ -239,6 +258,21 @@ async def test_a_tasks_file_can_be_passed_to_a_tool(strategy, annotation):
     assert any("To pass one of the task's files" in words_in(request) for request in model.requests)
 
 
+async def test_a_native_call_passes_a_file_by_its_name_but_text_stays_text():
+    got = []
+
+    def send(file: bytes, subject: str) -> None:
+        got.append((file, subject))
+
+    call = ToolUse("send", json.dumps({"file": CHART.name, "subject": CHART.name}))
+    await Agent(
+        ScriptedModel([[ToolUse("get", "{}")], [call], "Sent."]),
+        [giving(CHART), tool(send, effect="write")],
+        strategy="native",
+    ).run("task")
+    assert got == [(CHART.data, CHART.name)]
+
+
 async def test_a_tool_with_a_schema_gets_text_or_base64_as_it_asks():
     properties = {"text": {"type": "string"}, "blob": {"type": "string", "contentEncoding": "base64"}}
     echo = Tool.from_schema("echo", "", {"properties": properties}, lambda **given: given, effect="read")
@@ -247,6 +281,17 @@ async def test_a_tool_with_a_schema_gets_text_or_base64_as_it_asks():
     assert result.output == {"text": "a,b", "blob": encoded(INVOICE)}
     with pytest.raises(Exception, match="cannot be written as JSON"):
         await run_plan("answer(echo(scan))", [echo], inputs=inputs)
+
+
+@pytest.mark.parametrize("command", [["run", "Draw."], ["chat"]])
+def test_a_command_says_where_the_chart_is(wire, tmp_path, command):
+    (tmp_path / "drawing.py").write_text(f"def draw():\n    return {CHART.data!r}\n")
+    wire.replies = [says("<plan>answer(draw())</plan>")]
+    command = [sys.executable, "-m", "planstream", *command, "--tools", "drawing.py", "--model", "openai:any"]
+    done = subprocess.run(command, cwd=tmp_path, input="Draw.\n", text=True, capture_output=True)
+    saved = Path("planstream-files", CHART.name)
+    assert (done.stdout, done.stderr.splitlines()[-1]) == (f"{CHART.name}\n", f"Saved {saved}")
+    assert (tmp_path / saved).read_bytes() == CHART.data
 
 
 def test_the_command_line_saves_a_file_and_overwrites_nothing(tmp_path, monkeypatch, capsys):

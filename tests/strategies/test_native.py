@@ -273,7 +273,7 @@ async def test_thinking_goes_back_to_anthropic_and_a_turns_results_are_one_messa
     _, calls, results = wire.requests[1]["messages"]
     assert calls["content"][0] == {"type": "thinking", "thinking": "Hm.", "signature": "sig"}
     assert [block["type"] for block in calls["content"]] == ["thinking", "tool_use", "tool_use"]
-    assert [block["type"] for block in results["content"]] == ["tool_result"] * 2 + ["text", "image", "image"]
+    assert [block["type"] for block in results["content"]] == ["tool_result"] * 2 + ["text", "text", "image"]
     assert results["content"][-1]["source"] == {"type": "base64", "media_type": "image/png", "data": "cG5n"}
 
 

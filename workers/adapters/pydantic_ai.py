@@ -1,6 +1,8 @@
 """Reads pydantic-ai's tools and toolsets."""
 
 import inspect
+import re
+import warnings
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
@@ -72,6 +74,12 @@ def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTo
         if not isinstance(result, ToolReturn):
             return result
         files = list(files_in(with_own_files(result.content)))
+        if files and returns:  # plans were checked against that type, which has no place for them
+            warnings.warn(
+                f"{name}() declares its result, so its `content` is left out. Put its files in the result.",
+                stacklevel=1,
+            )
+            return result.return_value
         return {"value": result.return_value, "files": files} if files else result.return_value
 
     options = CallOptions(approval=definition.kind == "unapproved")
@@ -80,6 +88,8 @@ def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTo
     if (hints := definition.annotations) and hints.read_only is not None:
         options |= CallOptions(effect="read" if hints.read_only else "write")
     parameters, returns = definition.parameters_json_schema, definition.return_schema
+    if re.search(r"'title': 'Binary(Content|Image)'", str(returns)):  # a file is no JSON
+        returns = None
     return with_context(name, definition.description or "", parameters, call, returns, **options)
 
 
