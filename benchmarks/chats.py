@@ -16,7 +16,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.measure import table
-from planstream import Agent, PlanstreamError, Store, tool
+from planstream import Agent, PlanstreamError, Store, Words, tool
 from planstream.models import Request
 from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel
@@ -24,6 +24,7 @@ from tests.postgres import programs, running_postgres
 
 PLACES = (20, 200, 1_000)
 WINDOW = 150  # messages round each place, which is more than lie between two summaries
+YESES = 100
 CHATS, ACTIVE, PROCESSES = 10_000, 2_000, 2
 DESCRIPTORS, CONNECTIONS = 1_024, 20
 
@@ -73,6 +74,25 @@ async def growth(store: str) -> list[list[str]]:
         ]
         for place in PLACES
     ]
+
+
+async def plain_yes(store: str | None) -> str:
+    """Milliseconds from a yes to the first word, for an offer whose write takes no time."""
+
+    @tool(effect="write")
+    async def cancel(number: int) -> None: ...
+
+    ask = 'Shall I cancel it?\n<on_yes>\ncancel(7)\nanswer(f"""It is cancelled.""")\n</on_yes>'
+    silences = []
+    async with Agent(ScriptedModel(lambda request: ask), [get_order, cancel], store=store) as agent:
+        for _ in range(YESES):
+            await (chat := agent.chat()).run("I do not want order 7")
+            sent = time.perf_counter()
+            async with chat.stream("yes") as run:
+                heard = [time.perf_counter() - sent async for event in run if isinstance(event, Words)]
+            assert run.result.usage.model_calls == 0
+            silences.append(heard[0] * 1e3)
+    return f"{statistics.median(silences):.1f}"
 
 
 def share_of_crowd(store: str, part: int, barrier: object) -> Counter[str]:
@@ -132,6 +152,8 @@ def crowd(store: str) -> list[str]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rows = asyncio.run(growth(f"{folder}/chats.db"))
+        yeses = [asyncio.run(plain_yes(store)) for store in (None, f"{folder}/chats.db")]
+    table("Milliseconds of silence after a plain yes", ["In memory", "SQLite"], [yeses])
     table("One message of a chat in SQLite", ["Message", "Processor, ms", "Peak memory, MB"], rows)
     if programs():
         with running_postgres(f"-c max_connections={CONNECTIONS}") as url:

@@ -43,4 +43,4 @@ async def test_the_prompts_that_only_the_other_suites_see_are_those_that_were_re
     for message in ("Read 0", "And 39"):
         await chat.run(message)
     sent = json.dumps([request.messages for request in model.requests])
-    assert hashlib.sha256(sent.encode()).hexdigest()[:16] == "ba5a7839e8fd9c5c", STALE
+    assert hashlib.sha256(sent.encode()).hexdigest()[:16] == "5d1474ce52187e41", STALE
