@@ -13,7 +13,7 @@ READ_AS = 'x.shape, x.columns, x["column"] and x.records'
 
 
 def is_frame(value: Any) -> bool:
-    return isinstance(value, (_class_in("pandas"), _class_in("polars")))
+    return type(value) is not dict and isinstance(value, (_class_in("pandas"), _class_in("polars")))
 
 
 def _class_in(library: str) -> Any:
