@@ -110,13 +110,16 @@ async def test_a_fastapi_service_gives_typed_tools_with_bodies_forms_and_files()
 
     @app.post("/upload", operation_id="upload")
     def upload(file: UploadFile, note: Annotated[str, Form()]) -> str:
-        return f"{note} {file.file.read().decode()}"
+        return f"{note} {file.file.read().decode('latin-1')}"
 
     async with served(app) as url, OpenAPI(f"{url}/openapi.json").open_tools() as tools:
         assert [tool.effect for tool in tools] == ["read", "write", "write", "write"]
         plan = "p = get_part('a b?é%41')\nanswer([p.name, p.parts[0].name, count('x', p.parts), "
         result = await run_plan(plan + "form('a&b=c', [1, 2]), upload('text', 'n')])", tools)
         assert result.output == ["a b?é%41", "bolt", 1, "a&b=c [1, 2]", "n text"]
+        for file in (Document(b"%PDF-\xff\x00"), b"%PDF-\xff\x00"):
+            sent = await run_plan("answer(upload(file, 'n'))", tools, inputs={"file": file})
+            assert sent.output == "n %PDF-\xff\x00"
         with pytest.raises(PlanError, match="no field 'nam'"):
             await run_plan("get_part('a').parts[0].parts[0].nam", tools)
 

@@ -21,7 +21,7 @@ from planstream.workers.openapi.operations import (
     read_operation,
     server_of,
 )
-from planstream.workers.openapi.requests import request_for
+from planstream.workers.openapi.requests import UploadContract, request_for
 from planstream.workers.openapi.settings import ServiceSettings
 from planstream.workers.openapi.spec import Spec, is_url
 from planstream.workers.policies.http_errors import HTTPError, TurnedAway
@@ -178,7 +178,8 @@ def _read(service: ServiceSettings, fetch: Callable[[str], Coroutine[Any, Any, b
             service._warn_once(f"{service._title}: {name} is left out: {_problem(error)}.")
             continue
         about = (name, operation.description, operation.arguments, operation.returns)
-        operations[name] = operation, service._contract(SchemaContract, *about)
+        kind = SchemaContract if is_json(operation.body_type) else UploadContract
+        operations[name] = operation, service._contract(kind, *about)
     return _Reading(home, {name for place, name in keys if place == "header"}, operations)
 
 

@@ -10,6 +10,9 @@ import httpx2
 import uritemplate
 
 from planstream.scheduler.errors import Rejected
+from planstream.workers.contracts.json_schema import SchemaContract
+from planstream.workers.documents import file_of
+from planstream.workers.files import File, leaves_of, replaced
 from planstream.workers.openapi.operations import FORM, MULTIPART, Operation, Parameter, is_json, parameter_of
 
 _OPERATORS = {"simple": "", "label": ".", "matrix": ";", "form": "?"}  # of RFC 6570
@@ -65,7 +68,25 @@ def request_for(
         )
     else:
         text = json.dumps(body) if is_json(kind) else _text(body)
-    return httpx2.Request(operation.method, url, headers={**headers, "content-type": kind}, content=text)
+    return httpx2.Request(
+        operation.method, url, headers={**headers, "content-type": kind}, content=_bytes(text)
+    )
+
+
+class UploadContract(SchemaContract):
+    """The contract of an operation whose body is not JSON, and so can hold any file.
+
+    JSON Schema calls a file a string, so its bytes pass the check as text from which `_bytes` restores them.
+    """
+
+    def _argument(self, name: str, value: Any) -> Any:
+        def text(part: Any) -> Any:
+            data = part.data if isinstance(part, File) else part
+            return data.decode(errors="surrogateescape") if isinstance(data, bytes) else part
+
+        takes_files = re.search("'binary'|contentMediaType", str(self.parameters["properties"].get(name)))
+        is_file = takes_files and any(isinstance(leaf, File | bytes) for leaf in leaves_of(value))
+        return replaced(value, text) if is_file else super()._argument(name, value)
 
 
 def _path(operation: Operation, values: dict[Parameter, Any], slashes: Collection[str]) -> str:
@@ -125,7 +146,12 @@ def _deep(name: str, value: Any) -> Iterator[str]:
 def _parts(operation: Operation, body: dict[str, Any]) -> Iterator[tuple[str, tuple[str | None, bytes]]]:
     for name, value in body.items():
         for item in value if isinstance(value, list) else [value] * (value is not None):
-            yield name, (name if name in operation.files else None, _text(item).encode())
+            file = file_of(data := _bytes(_text(item)))
+            yield name, ((file.name if file else name) if name in operation.files else None, data)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _text(value: Any) -> str:
