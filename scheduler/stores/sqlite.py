@@ -57,6 +57,8 @@ class SQLite(Database):
         tables = self._tables()
         if create and not tables:
             self._use_write_ahead_log()
+        elif not tables:  # another may be making it just now
+            raise NotStored(f"the store {self.name} holds nothing yet.")
         elif "planstream_format" not in tables:
             raise JournalError(f"{self.name} is not a store of planstream's. Name a file of its own.")
 
