@@ -62,6 +62,7 @@ class Catalog:
         self.may_ask = self.has_writes or any(
             t.approval or t.external or t.may_be_untrusted or t.policy.nested for t in tools
         )
+        self.guests = frozenset[str]()  # the tools that `with_guests` added
         self._all = self.tools | self.supplied
         self.callables = frozenset((*self._all, *RESERVED))
         self._shapes: dict[str, Shape] = {}
@@ -97,6 +98,14 @@ class Catalog:
 
     def with_tool(self, tool: AnyTool) -> Catalog:
         return self._with_tools([*self.tools.values(), tool])
+
+    def with_guests(self, guests: Sequence[AnyTool]) -> Catalog:
+        """This catalog, and those of an outsider's tools that no plan could take for one of its own."""
+        taken = {_folded(form) for name in self.callables for form in (name, wire_name(name))}
+        guests = [tool for tool in guests if _folded(tool.name) not in taken]
+        other = self._with_tools([*self.tools.values(), *guests])
+        other.guests = frozenset(tool.name for tool in guests)
+        return other
 
     def _with_tools(self, tools: Tools) -> Catalog:
         other = Catalog(tools, self.supplied.values())

@@ -258,6 +258,7 @@ class Agent(Generic[Output]):
         decisions: Mapping[str, Decision] | None = None,
         storage: Storage | None = None,
         handoff: AnyTool | None = None,
+        guests: Sequence[AnyTool] = (),
         **settings: Unpack[Settings],
     ) -> Result[Output]:
         agent = self._with(settings)
@@ -274,10 +275,12 @@ class Agent(Generic[Output]):
             may_hand_over=name_of(self._strategy) in STRATEGIES,
         )
         async with agent._connected() as catalog:
+            catalog = catalog.with_tool(handoff) if handoff else catalog
+            catalog = catalog.with_guests(guests) if guests else catalog
             while True:
                 with suppress(HandedOver):
                     return await start_run(
-                        catalog.with_tool(handoff) if handoff else catalog,
+                        catalog,
                         lambda scope: agent._work(scope, task, turns),
                         limits=agent.limits,
                         agent=self.name,

@@ -58,7 +58,7 @@ class Busy(JournalError):
 
 
 class Replaced(JournalError):
-    """A chat's message has given way to a later one."""
+    """A chat's message has given way to a later one, or was cancelled."""
 
 
 class NotStored(JournalError):

@@ -191,13 +191,7 @@ class ResultsView:
 
     @functools.cached_property
     def _narrowed(self) -> set[str]:
-        """The calls whose results went into keep() or extract(), and all that are equal to those."""
-        names = call_names(self._workspace.bindings.narrowed, Narrowed)
-        calls = [call for call in self._workspace.calls if names and isinstance(call, ToolCall)]
-        identities = self._workspace.arguments.identities
-        written = {call: identities.of_call(call.callee.contract, call.args, "equal") for call in calls}
-        hidden = {(call.tool, written[call]) for call in calls if call.name in names}
-        return names | {call.name for call in calls if (call.tool, written[call]) in hidden}
+        return narrowed_calls([self._workspace])
 
     def _is_derived(self, origin: Origin) -> bool:
         return bool(self._narrowed and self._narrowed & call_names([origin], Narrowed))
@@ -281,6 +275,16 @@ class ResultsView:
             lines.append(without_tags(f"{cut(label, LONGEST_LABEL)} -> {text}"))
             used += len(lines[-1])
         return [*lines, NULLS] if writer.has_left_out_nulls else lines
+
+
+def narrowed_calls(workspaces: Sequence[Workspace]) -> set[str]:
+    """The calls whose results went into keep() or extract(), and all that are equal to those."""
+    names = call_names([origin for each in workspaces for origin in each.bindings.narrowed], Narrowed)
+    calls = [call for each in workspaces if names for call in each.calls if isinstance(call, ToolCall)]
+    identities = workspaces[0].arguments.identities
+    written = {call: identities.of_call(call.callee.contract, call.args, "equal") for call in calls}
+    hidden = {(call.tool, written[call]) for call in calls if call.name in names}
+    return names | {call.name for call in calls if (call.tool, written[call]) in hidden}
 
 
 def _origin(operand: Any) -> Origin:

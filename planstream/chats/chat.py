@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -194,6 +195,22 @@ class Chat(Generic[Output]):
             await held.commit(closed_entry(carrier.prepared(report)))
             return result
 
+    async def cancel(self, *, deps: Any = None, **settings: Unpack[Settings]) -> None:
+        """Stop the last message, in whichever process it runs, or withdraw it if it is paused.
+
+        It returns once a write that has started has had its grace. Options are as for `rewind`.
+        """
+        await self._cancel(None, deps, settings)
+
+    async def _cancel(self, message: str | None, deps: Any, settings: Settings) -> None:
+        """If `message` is given, only the one that was sent with that run_id."""
+        check_settings(settings)
+        signal = {"type": "cancel", "sent": time.time(), "message": message}
+        clock = Budget(settings.get("limits") or self._home.first.limits)
+        async with self._keeper.held(clock, waits=True, signal=signal) as held:
+            if message in (None, held.state.latest):
+                await self._give_up(held, deps, settings)
+
     async def rewind(self, n: int = 1, *, deps: Any = None, **settings: Unpack[Settings]) -> None:
         """Take back the user's last `n` messages and their replies, and withdraw what is pending.
 
@@ -202,8 +219,14 @@ class Chat(Generic[Output]):
         """
         if type(n) is not int or n < 1:
             raise ValueError(f"rewind() takes how many messages to take back, 1 or more, not {n!r:.60}")
+        await self._rewind(n, None, deps, settings)
+
+    async def _rewind(self, n: int, latest: str | None, deps: Any, settings: Settings) -> None:
+        """If `latest` is given, that must still be the run_id of the last message."""
         async with self._between_messages(settings) as held:
             state = held.state = await self._keeper.copy(whole=True) if self._keeper.store else held.state
+            if latest not in (None, state.latest):
+                raise self._keeper.busy()
             sent = sum(bool(turn.id) for turn in state.turns) + bool(state.open and not state.open.sent_as)
             if n > sent:
                 raise ValueError(

@@ -34,6 +34,7 @@ from planstream.runs.start import Settings
 from planstream.scheduler.errors import ModelError, PlanstreamError, Stop, describe
 from planstream.scheduler.limits import Budget
 from planstream.workers.threads import on_thread
+from planstream.workers.tool import AnyTool, Tool
 
 Attach = Callable[[ScopeHost], None]
 
@@ -95,6 +96,7 @@ class Answering:
             run_id=message.run_id,
             storage=dataclasses.replace(storage, about=about, doubts=state.doubts, label_for=state.label_for),
             handoff=handoff and handoff.tool,
+            guests=list(map(guest_tool, message.guests)),
             **self.settings,
         )
 
@@ -146,7 +148,7 @@ class Answering:
         held.log.add(entry)  # in one commit with the message that is then opened
         run_id = f"{old.id}>{held.state.answered}"
         self.state, self.message = held.state, OpenMessage(task=old.task, run_id=run_id, sent_as=old.id)
-        self.message.steered = list(entry.get("steered", ()))
+        self.message.steered, self.message.guests = list(entry.get("steered", ())), old.guests
         self.carrier = Carrier(self.state, self.message)
 
         def run(attach: Attach) -> Awaitable[Result[Any]]:
@@ -162,6 +164,9 @@ class Answering:
     async def _note_open(self, held: Held, pending: list[ApprovalRequest] | None = None) -> None:
         message = held.state.open = self.message
         message.paused, message.pending = bool(pending), list(map(_stored, pending or ()))
+        if pending and self.carrier.host:  # one that was left out must not pass for the agent's of that name
+            admitted = self.carrier.host.workspace.catalog.guests
+            message.guests = [guest for guest in message.guests if guest["name"] in admitted]
         await held.log.commit({"type": "open", **message.model_dump(exclude={"journal"})}, durable=True)
 
     async def _finish(self, held: Held, result: Result[Any]) -> Result[Any]:
@@ -198,6 +203,11 @@ class Answering:
                 return
             result.usage.add(written.usage)
             await held.commit(summaries.entry_of(state, written.output, old, room))
+
+
+def guest_tool(described: Mapping[str, Any]) -> AnyTool:
+    """A tool that a message's sender runs, and whose result is therefore an outsider's text."""
+    return Tool.from_schema(**described, effect="write", external=True, untrusted=True)
 
 
 def closed_entry(closed: Closed) -> dict[str, Any]:

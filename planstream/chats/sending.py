@@ -10,7 +10,7 @@ A call with `decisions`, or with the open message's `run_id`, goes on with that 
 
 import time
 import uuid
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, get_args
@@ -58,7 +58,12 @@ class HeadStart(Protocol):
 
 @dataclass(slots=True)
 class Sending:
-    """One call that sends a message, or goes on with one. Making it checks its options."""
+    """One call that sends a message, or goes on with one. Making it checks its options.
+
+    Attributes:
+        guests: As `OpenMessage` has them.
+        is_known: Says, once the chat is held, whether it has had this message under another run_id.
+    """
 
     home: Home
     task: Asked | None
@@ -69,6 +74,8 @@ class Sending:
     decisions: Mapping[str, Decision] | None = None
     if_busy: IfBusy = "refuse"
     accept: str | None = None
+    guests: Sequence[dict[str, Any]] = ()
+    is_known: Callable[[ChatState], bool] = field(default=lambda state: False)
     _id: str = field(default_factory=lambda: uuid.uuid4().hex)
     _sent: float = 0.0
     _was_busy: bool = False
@@ -156,7 +163,7 @@ class Sending:
 
     def _check_may_send(self, held: Held) -> None:
         state = held.state
-        if self.run_id is not None and self.run_id in state.runs:
+        if self.run_id in state.runs or self.is_known(state):
             raise JournalError(
                 f"chat {state.name!r} has already had the message {self.run_id!r}. Use another run_id."
             )
@@ -190,7 +197,9 @@ class Sending:
         assert self.task is not None
         content, settings = content_of(self.task), self.settings
         run_id = self.run_id or f"{state.name}/{uuid.uuid4().hex[:12]}"
-        message = OpenMessage(task=content, run_id=run_id, history=jsonable(self.history))
+        message = OpenMessage(
+            task=content, run_id=run_id, history=jsonable(self.history), guests=[*self.guests]
+        )
         if (offer := state.offer) and (self.accept or not self._was_busy):
             is_screened = any(
                 hasattr(hook, "wrap_model") for hook in agent_named(self.home.first, state.agent)._hooks
@@ -208,10 +217,14 @@ class Sending:
         self, held: Held, answering: Answering, run: Any, attach: Attach | None, clock: Budget
     ) -> Result[Any]:
         clock.limits = answering.settings.get("limits") or answering.agent.limits
+        stopped_by: set[str] = set()
 
         def hear(signal: Entry) -> None:
-            if signal["type"] == "replace" and signal["sent"] >= self._sent:
-                replaced.cancel()
+            if signal["type"] in ("replace", "cancel"):
+                named = signal.get("message")
+                if named == answering.message.id if named else signal["sent"] >= self._sent:
+                    stopped_by.add(signal["type"])
+                    replaced.cancel()
             elif (
                 signal["type"] == "steer"
                 and signal["id"] not in held.state.steered
@@ -228,7 +241,10 @@ class Sending:
 
         with anyio.CancelScope() as replaced:
             return await answering.answer(held, run, attach_all, clock)
-        raise Replaced(f"this message of chat {held.state.name!r} was replaced by a later one.")
+        if "cancel" in stopped_by and held.state.open:  # at once, or one who waits might resume it
+            await held.commit(closed_entry(await self.giving_up(held.state).given_up()))
+        how = "cancelled" if "cancel" in stopped_by else "replaced by a later one"
+        raise Replaced(f"this message of chat {held.state.name!r} was {how}.")
 
     def _outcome_of_steered(self, state: ChatState) -> Result[Any]:
         """Another call has finished the run that heard this message. That one has its calls and its usage."""

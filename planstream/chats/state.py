@@ -91,6 +91,7 @@ class OpenMessage(BaseModel):
         sent_as: The run_id that it was sent with, if it has since been handed on and has another.
         steered: The ids of the messages that were sent into it before then.
         history: Messages that the caller put before it.
+        guests: The name, description and parameters of each tool that its sender will run.
         offer: The plan that it may run, which it does at once if it `accepts`.
         pending: The requests at which it is paused, with their arguments as the journal encodes them.
         refused_by: Who would not take its last request to the model.
@@ -102,6 +103,7 @@ class OpenMessage(BaseModel):
     sent_as: str | None = None
     steered: list[str] = []
     history: list[StoredMessage] = []
+    guests: list[dict[str, Any]] = []
     offer: str = ""
     accepts: bool = False
     paused: bool = False
@@ -275,6 +277,11 @@ class ChatState(BaseModel):
     def recent(self) -> list[Message]:
         """The messages that no summary stands for."""
         return self.messages[self.summary.covers - self.skipped :]
+
+    @property
+    def latest(self) -> str | None:
+        """The run_id with which the user's last message was sent."""
+        return self.open.id if self.open else next((t.id for t in reversed(self.turns) if t.id), None)
 
     def label_for(self, node: str) -> str:
         """Each message names its calls afresh, and a decision on an earlier one's must not fit a new call."""

@@ -94,6 +94,9 @@ async def run_stored(
             journal.add({"type": "failed", "causes": causes})
             journal.add(trace_entry(host, error=describe(error)))
             raise
+        finally:
+            if host.told:
+                journal.add({"type": "told", "facts": host.told()})
         if result._output is _STUCK:
             if not may_hand_over:
                 journal.state = "failed"

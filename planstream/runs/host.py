@@ -67,6 +67,7 @@ class ScopeHost:
         self.messages: list[Message] = []
         self.progress = Progress()
         self.inbox = Inbox(self.workspace)
+        self.told: Callable[[], Any] | None = None  # what a front end was told, for the journal to keep
         self.spoken = 0  # messages that have been streamed as `Words`
         self.last_words: list[str] = []  # the pieces of a joiner's words, which may become the answer
         self.said: list[str] = []
