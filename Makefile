@@ -46,7 +46,7 @@ docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build --strict --quiet
 
 EXTRAS_demo := local,demo
-EXTRAS_dev := local,ag-ui,anthropic,pydantic-ai,mcp,sandbox,postgres,dask,otel,demo,bench,docs,dev
+EXTRAS_dev := local,web,anthropic,pydantic-ai,mcp,sandbox,postgres,dask,otel,demo,bench,docs,dev
 EXTRAS_bench := bench
 EXTRAS_docs := docs
 

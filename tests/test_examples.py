@@ -1,5 +1,6 @@
 """Each runs as a user would run it. All but the demo have their scripted model."""
 
+import http.client
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -45,29 +47,45 @@ def test_time_zones_come_from_a_real_mcp_server():
     )
 
 
-def test_the_official_ag_ui_client_has_a_chat_with_an_approval_at_the_service():
+def test_the_service_serves_the_official_ag_ui_client_and_keeps_its_tenants_apart():
     client = Path(__file__).parent / "ag_ui_client"
     if not (shutil.which("node") and (client / "node_modules").is_dir()):
         pytest.skip("the AG-UI client is not installed: run `npm ci` in tests/ag_ui_client")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+
+    def call(method, path, user):
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request(method, path, headers={"Authorization": f"Bearer {user}"})
+            response = connection.getresponse()
+            return json.load(response) if response.status == 200 else response.status
+
     command = [sys.executable, EXAMPLES / "service.py", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             assert any("Uvicorn running" in line for line in server.stderr)
             url = f"http://127.0.0.1:{port}/agent"
             seen = json.loads(subprocess.check_output(["node", client / "chat.mjs", url], timeout=120))
+            listed = [call("GET", "/chats", user) for user in ("root", "bo", "ann", "nobody")]
+            assert listed == [["acme/ann/t"], [], 403, 401]
+            assert (call("POST", "/threads/t/cancel", "ann"), call("DELETE", "/chats", "bo")) == (None, [])
+            assert (len(call("DELETE", "/chats", "root")), call("GET", "/chats", "root")) == (6, [])
         finally:
             server.terminate()
-    said = [m["content"] for m in seen["messages"] if m["role"] == "assistant" and m.get("content")]
-    assert said == ["Together they cost 54.", "I will order both.", "Ordered mug and cap for 54."]
-    calls = [call["id"] for message in seen["messages"] for call in message.get("toolCalls", ())]
-    results = [message["toolCallId"] for message in seen["messages"] if message["role"] == "tool"]
-    assert (len(set(calls)), sorted(results)) == (3, sorted(calls))
-    assert [(asked["toolCallId"], asked["metadata"]["args"]["total"]) for asked in seen["asked"]] == [
-        (calls[2], 54)
+    messages = seen["messages"]
+    said = [m["content"] for m in messages if m["role"] == "assistant" and m.get("content")]
+    assert said == ["It is held at the depot. Shall I send another?", "Sent.", "Refunded 54 for W7."]
+    calls = [call["id"] for message in messages for call in message.get("toolCalls", ())]
+    results = [message["toolCallId"] for message in messages if message["role"] == "tool"]
+    assert (len(set(calls)), sorted(results)) == (4, sorted(calls))
+    [asked] = seen["asked"]
+    assert (asked["toolCallId"], asked["metadata"]["args"]["amount"]) == (calls[3], 54)
+    assert (seen["state"]["planstream"]["agent"], seen["deltas"] > len(said)) == ("billing", True)
+    assert {m["id"] for m in seen["first"]} & {m["id"] for m in messages} == {messages[0]["id"]}
+    assert [m["content"]["text"] for m in messages if m.get("activityType") == "progress"] == [
+        "Asking the carrier"
     ]
-    assert seen["deltas"] > len(said)
+    assert seen["reloaded"] == [m for m in messages if m.get("activityType") != "progress"]
 
 
 def test_the_demo_takes_a_question_and_leaves_a_trace(local_model):

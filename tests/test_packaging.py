@@ -127,6 +127,7 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
         assert {name for name in archive.namelist() if ".dist-info" not in name} == {
             *modules,
             "planstream/py.typed",
+            *(f"planstream/cli/page/chat.{kind}" for kind in ("html", "css", "js")),
             "planstream/comparing/page.css",
             "planstream/traces/conversation.js",
             *(f"planstream/traces/page.{kind}" for kind in ("html", "css", "js")),

@@ -145,6 +145,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     talk.add_argument("--name", help="name the chat; with a store, one of this name goes on")
     talk.add_argument("--strategy", choices=STRATEGIES, default="compiler")
+    talk.add_argument("--agent", metavar="FILE.py[:NAME]", help="talk with an Agent of your own")
+    talk.add_argument("--web", action="store_true", help="talk in a page, which is served on loopback")
+    talk.add_argument("--port", type=int, help="the port of that page (default: a free one)")
     talk.set_defaults(command=chat.chat)
     subcommands.add_parser("exec", parents=[plan, tools, running, naming], help="run a plan").set_defaults(
         command=commands.exec_

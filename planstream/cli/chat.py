@@ -3,15 +3,19 @@
 import functools
 import shlex
 import sys
+import textwrap
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TextIO
+from typing import Any, TextIO
 
+from planstream.agent import Agent
 from planstream.chats.chat import Chat
 from planstream.cli import commands
 from planstream.cli.deciding import ASK_FOR_OUTCOME, ask, at_terminal, describe_request
-from planstream.cli.files import UsageError
+from planstream.cli.files import UsageError, load_agent
+from planstream.compiler.text import as_text
+from planstream.models.sdks import require
 from planstream.report.terminal import call_text, printable, shorten
 from planstream.runs.approval import Decision
 from planstream.runs.blocking import run_blocking
@@ -19,19 +23,32 @@ from planstream.runs.host import ScopeHost
 from planstream.runs.result import Result
 from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.events import CallStarted, Event, Progress, Words
+from planstream.scheduler.stores.store import Store
 from planstream.workers.threads import on_thread
 
 WIDTH = 100
 
 
 def chat(arguments: Namespace, out: TextIO) -> None:
-    if arguments.name and not arguments.store:
+    if arguments.port is not None and not arguments.web:
+        raise UsageError("--port is for the page. Add --web.")
+    if arguments.web:
+        with commands.setting_up():
+            require("web", "ag_ui", "starlette", "uvicorn")
+    own = _own_agent(arguments) if arguments.agent else None
+    if arguments.name and not (arguments.store or (own and own._store)):
         raise UsageError("--name is for a chat that is kept. Add --store runs.db, or set PLANSTREAM_STORE.")
-    agent = commands.agent_of(arguments, store=arguments.store)
+    agent = own or commands.agent_of(arguments, store=arguments.store)
+    if arguments.web:
+        from planstream.cli import web
+
+        agent._approve = own._approve if own else None  # the page asks, and not the terminal
+        web.serve(agent, arguments.name, arguments.port or 0, out)
+        return
     with commands.setting_up():
         conversation = agent.chat(arguments.name)
         unfinished = conversation.unfinished
-    if arguments.store and not arguments.name:
+    if agent._store and not arguments.name:
         print(f"Chat {conversation.name}", file=sys.stderr)
 
     async def main() -> None:
@@ -39,6 +56,16 @@ def chat(arguments: Namespace, out: TextIO) -> None:
             await _Terminal(conversation, arguments, out).talk(unfinished)
 
     run_blocking(main)
+
+
+def _own_agent(arguments: Namespace) -> Agent[Any]:
+    if arguments.tools or arguments.mcp or arguments.shapes or arguments.strategy != "compiler":
+        raise UsageError("--agent has its own tools, shapes and strategy. Give those in its file.")
+    with commands.setting_up():
+        model = commands.models_of(arguments) if arguments.model else None
+        agent = load_agent(arguments.agent)._with({"model": model})
+        agent._store = Store(arguments.store) if arguments.store else agent._store
+    return agent
 
 
 class _Terminal:
@@ -80,8 +107,13 @@ class _Terminal:
                 raise
             print(f"planstream: {printable(str(error))}", file=sys.stderr)
             return
-        if result.output not in self._written.values():
-            commands.write(result.output + "\n", self._out)
+        if (answer := as_text(result.output)) not in self._written.values():
+            commands.write(answer + "\n", self._out)
+        if result.offer and not self._arguments.quiet:
+            print(
+                f"  A yes would run:\n{textwrap.indent(printable(result.offer.plan), '    ')}",
+                file=sys.stderr,
+            )
 
     async def _send(self, task: str | None, decisions: dict[str, Decision]) -> Result[str]:
         def attach(host: ScopeHost) -> None:
@@ -100,7 +132,7 @@ class _Terminal:
         again = f"planstream chat --name {shlex.quote(self._chat.name)}, with the same options"
         how = (
             f"To go on, run at a terminal: {again}"
-            if self._arguments.store
+            if self._chat._keeper.store
             else "Run it at a terminal to be asked."
         )
         raise commands.Paused(

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import sys
 import traceback
 from collections.abc import AsyncIterator, Callable
@@ -13,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from planstream.agent import Agent
 from planstream.compiler.read.reader import MAX_PLAN_CHARACTERS
 from planstream.scheduler.errors import PlanError, describe
 from planstream.tools.recipes import MARK, Recipe
@@ -58,6 +60,20 @@ def _tools_of(module: ModuleType, path: str) -> list[Callable[..., Any]]:
     if not found:
         raise UsageError(f"{path} has no tools. Define functions in it, or a list named TOOLS.")
     return list(dict.fromkeys(found))
+
+
+def load_agent(given: str) -> Agent[Any]:
+    """From "FILE.py:NAME" or, with no name, the file's `agent` or else its only one."""
+    path, name = given.rsplit(":", 1) if re.search(r":\w+$", given) else (given, "")
+    found = vars(import_file(Path(path), "--agent"))
+    agents = {key: value for key, value in found.items() if isinstance(value, Agent)}
+    name = name or (next(iter(agents)) if len(agents) == 1 else "agent")
+    if name not in agents:
+        raise UsageError(
+            f"{path} has no Agent named {name!r}. It has: {', '.join(agents) or 'none'}. "
+            "Name one, as in --agent FILE.py:NAME."
+        )
+    return agents[name]
 
 
 def import_file(path: Path, option: str = "--tools") -> ModuleType:

@@ -1,20 +1,28 @@
-// Has two messages and an approval with the agent at a URL, and prints what the official client made of them.
+// Talks with examples/service.py at a URL, and prints what the official client made of it.
 import { HttpAgent } from "@ag-ui/client";
 
-const agent = new HttpAgent({ url: process.argv[2], threadId: "t" });
-let deltas = 0;
-let interrupts = [];
+const connect = () => new HttpAgent({ url: process.argv[2], threadId: "t", headers: { Authorization: "Bearer ann" } });
+const agent = connect();
+const say = (content) => agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
+const seen = { deltas: 0 };
 agent.subscribe({
-  onTextMessageContentEvent: () => void deltas++,
-  onRunFinishedEvent: ({ event }) => void (interrupts = event.outcome?.interrupts ?? []),
+  onTextMessageContentEvent: () => void seen.deltas++,
+  onRunFinishedEvent: ({ event }) => void (seen.asked = event.outcome?.interrupts ?? seen.asked),
 });
 
-for (const content of ["What do a mug and a cap cost?", "Order them"]) {
-  agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
-  await agent.runAgent();
-}
-const asked = interrupts;
+say("Where is my order?");
+await agent.runAgent({ context: [{ description: "page", value: "/orders" }] });
+seen.first = agent.messages;
+agent.setMessages(agent.messages.slice(0, 1)); // regenerate
+await agent.runAgent();
+say("Yes, do it");
+await agent.runAgent({ forwardedProps: { accept: agent.state.planstream.offer.id } });
+say("I want a refund");
+await agent.runAgent();
 await agent.runAgent({
-  resume: asked.map(({ id }) => ({ interruptId: id, status: "resolved", payload: { approved: true } })),
+  resume: seen.asked.map(({ id }) => ({ interruptId: id, status: "resolved", payload: { approved: true } })),
 });
-console.log(JSON.stringify({ messages: agent.messages, asked, deltas }));
+
+const reloaded = connect();
+await reloaded.runAgent();
+console.log(JSON.stringify({ ...seen, messages: agent.messages, state: agent.state, reloaded: reloaded.messages }));
