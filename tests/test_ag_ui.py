@@ -511,3 +511,11 @@ async def test_reasoning_is_a_message_of_its_own():
     thought = "".join(event["delta"] for event in events if event["type"] == "REASONING_MESSAGE_CONTENT")
     assert (thought, words(events)) == ("Let me see.", "Hello.")
     assert (kinds[0], kinds[-1]) == ("REASONING_START", "REASONING_END")
+
+
+@pytest.mark.parametrize(("has", "gets"), [("Hel", "lo."), ("Hello.", ""), ("Other", "Hello.")])
+async def test_a_client_is_sent_only_the_words_that_it_lacks(chat_of, has, gets):
+    chat = chat_of(ScriptedModel(["Hello."]))
+    [name] = {event["messageId"] for event in await post(chat, user("Hi")) if "messageId" in event}
+    events = await post(chat, user("Hi"), {"id": name, "role": "assistant", "content": has})
+    assert (words(events), name in [event.get("messageId") for event in events]) == (gets, has == "Hel")

@@ -12,10 +12,10 @@ from pydantic import BaseModel, Field, StrictBool, ValidationError
 from planstream.asking.task import Asked
 from planstream.chats.messages import guest_tool
 from planstream.compiler.text import as_json, cut, without_tags
-from planstream.models.attachments import Document
 from planstream.runs.approval import Decision, Done, Edited
 from planstream.scheduler.errors import PlanstreamError
 from planstream.scheduler.secrets import REDACTED
+from planstream.workers.documents import Document
 from planstream.workers.images import Image
 
 KEY = "planstream"  # in the client's state
