@@ -16,8 +16,11 @@ help:
 demo: $(VENV)/with-demo
 	@$(BIN)/python examples/demo.py "$$Q"
 
+# Hundreds of tests start a process, which would compile the source anew wherever Python is told to keep no
+# bytecode. Many also wait for one, so there is a worker to spare on two cores.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q planstream compiler scheduler workers tests benchmarks examples
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-lowest: $(VENV)/with-dev
 	$(BIN)/python -m venv --clear .venv-lowest

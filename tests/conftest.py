@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import os
 import threading
@@ -22,6 +23,12 @@ hypothesis.settings.load_profile("seeded")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_collection_finish():
+    """The tests import millions of objects, which each full collection would otherwise walk."""
+    gc.collect()
+    gc.freeze()
 
 
 def on_asyncio(main):

@@ -13,7 +13,7 @@ from planstream.compiler.check.parser import Parser
 from planstream.compiler.check.symbols import Namer, Symbols
 from planstream.compiler.prompts.grammar import next_line_grammar
 from planstream.models import LocalModel, Request
-from planstream.models.sdks import shared_client
+from planstream.models.connections import shared_client
 from planstream.tools.extract import MODEL_TOOLS
 
 
@@ -70,7 +70,7 @@ def book(
 async def test_even_random_text_under_the_grammar_compiles(local_model, shop, seed):
     """At this temperature the model is noise, so llama.cpp draws plans from the grammar itself."""
     server = local_model.load()
-    client = await shared_client(openai.AsyncOpenAI, server.url, server.key)
+    client = await shared_client(openai, server.url, server.key)
     tools = [*shop.tools, book, tool(lambda text="": 0, name="a.b-c")]
     parser = Parser(Symbols(Catalog(tools, MODEL_TOOLS), {}, Namer()))
     text = ["", "o = get_order(1)\n", "o = get_order(1)\nfor i in o.items:\n    if i.qty > 1:\n"][seed % 3]

@@ -157,13 +157,13 @@ async def test_nothing_is_stored_after_an_entry_that_cannot_be(store):
 async def test_a_chat_is_held_beside_its_run_and_is_not_listed_or_pruned(store):
     async with held(Store(store), "chat:ann", "Hello") as chat:
         await run_plan("answer(1)", store=store, run_id="r")
-        await chat.commit({"said": "Hello"}, durable=True)
+        await chat.commit({"type": "said"}, durable=True)
         assert [run.run_id for run in Store(store).runs()] == ["r"]
         with pytest.raises(JournalError, match="is going on"):
             Store(store).delete("chat:ann")
     assert Store(store).prune(0) == ["r"]
     assert sql(store, "SELECT run_id, state FROM planstream_runs") == [("chat:ann", "chat")]
-    assert Store(store).entries("chat:ann") == [{"said": "Hello"}]
+    assert Store(store).entries("chat:ann") == [{"type": "said"}]
     Store(store).delete("chat:ann")
     with pytest.raises(JournalError, match="has no run"):
         Store(store).entries("chat:ann")
