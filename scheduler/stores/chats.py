@@ -32,5 +32,5 @@ def delete_chat(tables: Tables, name: str) -> list[str]:
     named = dict.fromkeys(entry["run_id"] for entry in tables.entries(chat) if entry["type"] == "open")
     runs = [run_id for run_id in named if chat_of(tables, run_id) == name]
     if not tables.delete(chat, *runs, updated=seen):
-        raise JournalError(f"chat {name!r} is answering a message. Wait for that, or cancel it.")
+        raise JournalError(f"chat {name!r} is going on. Wait for its message to end, or cancel that.")
     return [chat, *runs]
