@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from planstream.comparing.silence import first_word
 from planstream.scheduler.events import Words
+from planstream.traces.timing import first_word
 
 TOOL_SECONDS = 0.3
 KINDS = ("only talks", "looks things up", "writes")

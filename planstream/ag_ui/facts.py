@@ -64,7 +64,9 @@ class Ending:
 
 def redactor_for(state: ChatState) -> Redactor:
     redactor = Redactor()
-    redactor.learn(state.messages, [plain(variable.value) for variable in state.variables.values()])
+    redactor.learn(
+        state.messages, state.quoted, [plain(variable.value) for variable in state.variables.values()]
+    )
     return redactor
 
 

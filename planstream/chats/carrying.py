@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from planstream.asking.compaction import BRIEF
@@ -9,11 +10,12 @@ from planstream.asking.messages import paragraphs
 from planstream.asking.notes import note_of, noted
 from planstream.asking.requests import EARLIER, UNTRUSTED
 from planstream.asking.task import Task, asked_in
-from planstream.chats.state import ChatState, Closed, OpenMessage, StoredOffer
+from planstream.chats.state import ChatState, Closed, OpenMessage, StoredOffer, quoting_text
 from planstream.chats.variables import Variables
 from planstream.compiler.prompts.results import ResultsView
 from planstream.compiler.runtime.repeats import Repeats
 from planstream.compiler.runtime.sameness import digests_of, variable_of, words_of
+from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.compiler.runtime.writes import (
     Carried,
     Writes,
@@ -28,9 +30,16 @@ from planstream.resume.doubts import Doubt
 from planstream.resume.driving import output_entry
 from planstream.resume.handover import Account
 from planstream.resume.recorder import Recorder
+from planstream.resume.stored_trace import LONGEST_ARGUMENT, plain
 from planstream.runs.host import ScopeHost
 from planstream.runs.offers import Offers
-from planstream.scheduler.node import DONE
+from planstream.runs.start import about, decisions_of
+from planstream.scheduler.node import DONE, Node
+from planstream.traces.files import fitted
+from planstream.traces.quotes import quoted_in
+from planstream.traces.story import note
+from planstream.traces.trace import strict
+from planstream.workers.backends.remote import as_fetched
 
 UNASKED_RESULTS = 24_000  # characters of the results that a plan used without showing them to its model
 UNFINISHED = "That message was not answered: its run stopped part way. No change was made but those listed."
@@ -65,6 +74,8 @@ class Carrier:
         self._variables = Variables(workspace, state.variables)
         if message := self._message:
             host.offers = Offers(message.offer, message.accepts)
+            if message.sent_as:
+                host.story.notes.append(note("handoff", f"It was passed on to {state.agent}."))
 
     @property
     def history(self) -> list[Message]:
@@ -135,8 +146,14 @@ class Carrier:
             f"{name}, which holds {what}" for name, what in self._variables.unkept.items()
         ):
             messages = [*messages, noted(user_message(f"{UNKEPT}\n{unkept:.2000}"), kind="work")]
+        recap = self._recap()
+        text = "\n".join(
+            [quoting_text(messages, variables.values()), *(each["text"] for each in recap["notes"])]
+        )
         return Closed(
             messages=jsonable(messages),
+            quoted=quoted_in(text, self._values(text)),
+            recap={key: value for key, value in recap.items() if value},
             variables=variables,
             definitions=workspace.bindings.definitions,
             safe_words=sorted(trust.words.difference(self._state.safe_words)) if trust.marked else [],
@@ -146,11 +163,45 @@ class Carrier:
             **rest,
         )
 
+    def _recap(self) -> dict[str, Any]:
+        assert self.host is not None
+        host, told = self.host, about(self.host)
+        decisions = [
+            {"node": name, "tool": call.tool, "args": _briefly(call.args), **each}
+            for name, on_call in decisions_of(host).items()
+            for each in on_call
+            if (call := host.driver.find(name))
+        ]
+        return {
+            "run_id": host.run_id,
+            "silence": told["silence"],
+            "notes": told["notes"],
+            "decisions": decisions,
+        }
+
+    def _values(self, text: str) -> Iterator[Any]:
+        """All that the run's messages can have quoted: its calls, and the variables that they name."""
+        assert self.host is not None
+        yield from self.host.story.quoted
+        yield from (each.get("before") for on_call in decisions_of(self.host).values() for each in on_call)
+        for call in self.host.driver.calls:
+            if isinstance(call, ToolCall):
+                yield strict(
+                    {name: value for name, value in call.args.items() if not isinstance(value, Node)}
+                )
+                yield strict(as_fetched(call.value))
+        for name in self._state.variables.keys() & set(re.findall(r"\w+", text)):
+            yield plain(self._state.variables[name].value)
+
     def _offer(self, host: ScopeHost) -> StoredOffer | None:
         if not (host.offers and host.offers.made):
             return None
         is_plain = not host.workspace.trust.holds_text
         return StoredOffer(id=uuid.uuid4().hex, plan=host.offers.made, is_plain=is_plain)
+
+
+def _briefly(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: fitted(value, LONGEST_ARGUMENT) for name, value in strict(arguments).items()}
 
 
 def _doubts(host: ScopeHost, doubts: list[Doubt]) -> list[Doubt]:

@@ -18,6 +18,7 @@ from planstream.chats.messages import Attach, Home, closed_entry
 from planstream.chats.preparing import prepare
 from planstream.chats.sending import MessageOptions, Sending, check_not_paused
 from planstream.chats.state import VERSION, ChatState
+from planstream.chats.tracing import in_chat
 from planstream.models.protocol import Message
 from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.stored_trace import plain
@@ -193,6 +194,7 @@ class Chat(Generic[Output]):
             )
             result._output, report = result.output
             await held.commit(closed_entry(carrier.prepared(report)))
+            result._in_chat = in_chat(held.state)
             return result
 
     async def cancel(self, *, deps: Any = None, **settings: Unpack[Settings]) -> None:

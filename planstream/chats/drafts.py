@@ -19,6 +19,7 @@ from planstream.chats.sending import Sending
 from planstream.chats.state import ChatState, OpenMessage
 from planstream.compiler.runtime.stages import Rank, Stage
 from planstream.compiler.runtime.tool_call import ToolCall
+from planstream.compiler.text import cut
 from planstream.resume.logs import ListLog, Log
 from planstream.resume.storage import Storage
 from planstream.runs.approval import why_of
@@ -31,6 +32,7 @@ from planstream.scheduler.events import Event
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.node import Node
 from planstream.scheduler.stores.tables import Entry, RunState
+from planstream.traces.story import note
 
 
 class Draft(Generic[Output]):
@@ -143,6 +145,9 @@ class _EarlyRun(Stage[ToolCall]):
         host, answering = self.host, self._answering
         assert host is not None
         assert answering is not None
+        host.story.sent = host.driver.now()
+        begun = ", ".join(call.name for call in host.driver.calls if call.started is not None) or "nothing"
+        host.story.notes.append(note("draft", f"Begun before the message was sent: {cut(begun, 500)}"))
         listeners = host.driver.listeners
         listeners.remove(self._events.append)
         known = len(listeners)

@@ -21,6 +21,7 @@ from planstream.chats.carrying import Carrier
 from planstream.chats.handoffs import ChatAgent, HandedOn, Handoff, agent_named
 from planstream.chats.keeping import Held, Keeper
 from planstream.chats.state import ChatState, Closed, OpenMessage, Refuser
+from planstream.chats.tracing import in_chat
 from planstream.compiler.text import jsonable
 from planstream.models.profile import profile_of
 from planstream.models.protocol import SafetyStop
@@ -33,6 +34,7 @@ from planstream.runs.result import Result
 from planstream.runs.start import Settings
 from planstream.scheduler.errors import ModelError, PlanstreamError, Stop, describe
 from planstream.scheduler.limits import Budget
+from planstream.traces.story import note
 from planstream.workers.threads import on_thread
 from planstream.workers.tool import AnyTool, Tool
 
@@ -113,9 +115,12 @@ class Answering:
         except Exception:  # the replay ends as the run did, or where its journal does
             if self.carrier.host is None:
                 raise
-            return self.carrier.closed(answered=False)
-        closed = self.carrier.closed(answered=True, output=result.output)
+            self.carrier.host.story.notes.append(note("unanswered", "It was given up."))
+            closed = self.carrier.closed(answered=False)
+        else:
+            closed = self.carrier.closed(answered=True, output=result.output)
         closed.offer = None  # nobody may have seen its question
+        closed.recap.pop("silence", None)  # which would be the replay's
         return closed
 
     async def answer(
@@ -130,6 +135,8 @@ class Answering:
                 first_run = self._hand_on(held, handed.to)
                 await self._note_open(held)
             except Exception as error:
+                if isinstance(error, PlanstreamError) and error.result:
+                    error.result._in_chat = in_chat(held.state)
                 refuser = self.carrier.host and _refuser(self.carrier.host, error)
                 if refuser in ("provider", "unknown") and held.state.doubtful_files:
                     first_run = await self._without_files(held)
@@ -155,7 +162,9 @@ class Answering:
     def _hand_on(self, held: Held, to: str) -> Callable[[Attach], Awaitable[Result[Any]]]:
         before, old = self.carrier.host, self.message
         assert before is not None
-        entry = closed_entry(self.carrier.closed(answered=False, handed_to=to))
+        closed = self.carrier.closed(answered=False, handed_to=to)
+        closed.recap.pop("silence", None)  # which goes on into the next run
+        entry = closed_entry(closed)
         held.state.apply(entry)
         held.log.add(entry)  # in one commit with the message that is then opened
         run_id = f"{old.id}>{held.state.answered}"
@@ -166,6 +175,7 @@ class Answering:
         def run(attach: Attach) -> Awaitable[Result[Any]]:
             def go_on(host: ScopeHost) -> None:
                 host.spoken = before.spoken
+                host.story.sent = before.story.sent - before.driver.now()
                 host.budget.count(before.budget.usage)
                 attach(host)
 
@@ -185,6 +195,7 @@ class Answering:
         held.mailbox.read_with(None)
         if result.pending:
             await self._note_open(held, result.pending)
+            result._in_chat = in_chat(held.state)
             return result
         closed = self.carrier.closed(answered=True, output=result.output)
         if closed.offer:
@@ -192,6 +203,7 @@ class Answering:
             result.offer = Offer(closed.offer.id, closed.offer.plan)
         self.state, self.home.settings = held.state, {closed.offer.id: self.settings} if closed.offer else {}
         await held.commit(closed_entry(closed))
+        result._in_chat = in_chat(held.state)
         await self._summarise(held, result)
         return result
 

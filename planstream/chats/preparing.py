@@ -14,6 +14,7 @@ from planstream.models.protocol import connect
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import PlanError
 from planstream.scheduler.node import Node
+from planstream.traces.story import note
 
 PREPARED = "This plan was run for you before the next message. Its variables have their values."
 CONNECT_SECONDS = 5
@@ -22,6 +23,7 @@ CONNECT_SECONDS = 5
 async def prepare(host: ScopeHost, text: str, inputs: Mapping[str, Any]) -> tuple[Any, str]:
     """Returns the plan's answer, if it has one, and what the model is to be told."""
     workspace = host.workspace
+    host.story.notes.append(note("prepare", text))
     before = Checkpoint.of(workspace)
     workspace.bindings.define(inputs)
     catalog = workspace.catalog

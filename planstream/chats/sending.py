@@ -23,6 +23,7 @@ from planstream.chats.handoffs import agent_named
 from planstream.chats.keeping import Held
 from planstream.chats.messages import Answering, Attach, Home, closed_entry
 from planstream.chats.state import ChatState, OpenMessage
+from planstream.chats.tracing import in_chat
 from planstream.compiler.text import jsonable
 from planstream.models.protocol import Message
 from planstream.resume.encoding import decode
@@ -253,6 +254,7 @@ class Sending:
             raise Replaced(f"the run that was given this message, {outcome['run_id']!r}, gave no answer.")
         output = decode(outcome["value"], agent_named(self.home.first, state.agent)._output_type)
         result = Result(output, Records([], {}), Usage(), for_caller(state.recent), outcome["run_id"])
+        result._in_chat = in_chat(state)
         if state.offer and not state.open and state.runs[-1:] == [result.run_id]:
             result.offer = Offer(state.offer.id, state.offer.plan)
         return result

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
@@ -26,17 +27,19 @@ from planstream.asking.messages import paragraphs
 from planstream.asking.notes import note_of, noted
 from planstream.compiler.check.symbols import Definition
 from planstream.compiler.runtime.writes import Carried
-from planstream.models.attachments import attachments_of
+from planstream.models.attachments import attachments_of, readable
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.resume.doubts import Doubt
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
+from planstream.traces.quotes import quoted_in
 
 VERSION = 2
 MOST_UNDONE = (
     1_000_000  # characters of overwritten values that are kept for a rewind, besides the last turn's
 )
 MOST_REWOUND = 50  # turns for which any are
+LARGEST_QUOTING = 2_000  # characters of a variable that may hold a field without its name
 MOST_STEERED = 20  # messages whose senders may still be waiting to hear what came of them
 TAKEN_BACK = "The user took back what they last said, and its replies."
 
@@ -135,6 +138,7 @@ class Turn(BaseModel):
         undo: The value that each variable had before it assigned that, or None for one that is not to be
             kept. All of it is None if that was never recorded.
         writes: Those of its task, which no rewind takes back.
+        recap: What a trace says of it beyond its messages: its decisions, its notes and its silence.
     """
 
     id: str | None = None
@@ -144,6 +148,7 @@ class Turn(BaseModel):
     definitions: dict[str, Definition] | None = None
     summary: Summary | None = None
     writes: list[Carried] = []
+    recap: dict[str, Any] = {}
 
 
 class Closed(BaseModel):
@@ -160,6 +165,7 @@ class Closed(BaseModel):
         steered: By id, the outcome for each message that was sent into its run.
         suspects: The places in `messages` of those that may be why its last request failed. If the next
             message fails so too, they are no longer sent.
+        quoted: The fields of its calls that its messages or variables quote, so that a trace can hide them.
     """
 
     messages: list[StoredMessage]
@@ -177,6 +183,8 @@ class Closed(BaseModel):
     agent: str | None = None
     steered: dict[str, dict[str, Any]] = {}
     suspects: list[int] = []
+    quoted: list[Any] = []
+    recap: dict[str, Any] = {}
 
 
 class ChatState(BaseModel):
@@ -209,6 +217,7 @@ class ChatState(BaseModel):
     turns: list[Turn] = []
     summary: Summary = Summary()
     suspects: list[int] = []
+    quoted: list[Any] = []
     skipped: int = 0
     changes: int = 0
 
@@ -270,6 +279,8 @@ class ChatState(BaseModel):
         covered = self.summary.covers
         turns = [turn for turn in self.turns[:-1] if turn.start >= covered] + self.turns[-1:]
         live = self.model_copy(update={"messages": self.recent, "skipped": covered, "turns": turns})
+        text = quoting_text(self.recent, self.variables.values())
+        live.quoted = quoted_in(paragraphs(self.summary.text, self.summary.writes, text), self.quoted)
         return {"type": "snapshot", "state": live.model_dump()}
 
     @property
@@ -321,6 +332,7 @@ class ChatState(BaseModel):
         self.definitions, self.carried, self.offer = closed.definitions, closed.carried, closed.offer
         self.has_read, self.agent = closed.has_read, closed.agent or self.agent
         self.safe_words += closed.safe_words
+        self.quoted += closed.quoted
         self.steered = dict([*self.steered.items(), *closed.steered.items()][-MOST_STEERED:])
         self.doubts, self.exposed, self.results = closed.doubts, closed.exposed, closed.results
         self._assign(closed.variables)
@@ -346,6 +358,7 @@ class ChatState(BaseModel):
             undo={name: self.variables.get(name) for name in closed.variables},
             definitions=self.definitions if closed.definitions != self.definitions else None,
             writes=closed.writes or closed.carried,
+            recap=closed.recap,
         )
         self.turns.append(turn)
 
@@ -376,6 +389,15 @@ class ChatState(BaseModel):
         )
         if told:
             self.messages.append(noted(user_message(f"{TAKEN_BACK}\n{told}"), kind="work", writes=writes))
+
+
+def quoting_text(messages: Iterable[Message], variables: Iterable[Variable | None]) -> str:
+    """All of these that a model may yet be sent."""
+    notes = (
+        [readable(m), *(text for text in note_of(m).values() if isinstance(text, str))] for m in messages
+    )
+    small = (str(each.value) for each in variables if each and each.size <= LARGEST_QUOTING)
+    return "\n".join(itertools.chain(*notes, small))
 
 
 def _without_floats(data: Any) -> Any:

@@ -180,8 +180,10 @@ def _parser() -> argparse.ArgumentParser:
     subcommands.add_parser(
         "shapes", parents=[store], help="print the shapes that undeclared results had in a store's runs"
     ).set_defaults(command=stored.shapes)
-    show = subcommands.add_parser("show", parents=[store, tracing], help="draw a trace or a stored run")
-    show.add_argument("source", metavar="TRACE_OR_RUN_ID")
+    show = subcommands.add_parser(
+        "show", parents=[store, tracing], help="draw a trace, a stored run or a chat"
+    )
+    show.add_argument("source", metavar="TRACE_OR_RUN_ID", help="a file, a run's id, or chat:NAME")
     show.add_argument("--json", action="store_true", help="print the trace")
     show.set_defaults(command=stored.show)
     _add_compare(

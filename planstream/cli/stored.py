@@ -10,6 +10,7 @@ from argparse import Namespace
 from typing import TextIO
 
 from planstream.asking.task import asked_in_header
+from planstream.chats.tracing import trace_in
 from planstream.cli import commands
 from planstream.cli.deciding import given_decisions
 from planstream.cli.files import UsageError
@@ -20,7 +21,6 @@ from planstream.report.timeline import timeline
 from planstream.resume.encoding import Unstorable, decode
 from planstream.resume.past import Past
 from planstream.resume.shapes import learn_shapes
-from planstream.resume.stored_trace import stored_trace
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.store import Store
 from planstream.strategies.names import STRATEGIES
@@ -76,7 +76,7 @@ def show(arguments: Namespace, out: TextIO) -> None:
         if os.path.exists(source) or source.lower().endswith((".json", ".html")):
             trace = files.load(source)
         else:
-            trace = stored_trace(source, store_of(arguments).entries(source))
+            trace = trace_in(store_of(arguments), source)
         trace = hidden(trace, arguments)
         if arguments.trace:
             files.save(trace, arguments.trace)

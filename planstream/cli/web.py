@@ -24,9 +24,9 @@ from starlette.types import Receive, Scope, Send
 from planstream import ag_ui
 from planstream.agent import Agent
 from planstream.chats.chat import Chat
+from planstream.chats.tracing import trace_in
 from planstream.cli.commands import setting_up
 from planstream.cli.files import UsageError
-from planstream.resume.stored_trace import stored_trace
 from planstream.runs.blocking import run_blocking
 from planstream.scheduler.errors import NotStored
 from planstream.scheduler.stores.store import Store
@@ -89,7 +89,7 @@ class Page:
         runs = [*state.runs, *([state.open.run_id] if state.open else [])]
         if not (store and (run := next((run for run in runs if part.startswith(f"{run}:")), None))):
             raise NotStored(part)
-        return files.page_of(redacted(stored_trace(run, store.entries(run)), False))
+        return files.page_of(redacted(trace_in(store, run), False))
 
 
 def serve(agent: Agent[Any], name: str | None, port: int, out: TextIO) -> None:

@@ -1,6 +1,6 @@
 """Draws a finished run's trace as rows of text."""
 
-from planstream.compiler.text import as_text
+from planstream.compiler.text import as_json, as_text
 from planstream.report.terminal import call_text, shorten
 from planstream.traces.trace import Trace
 
@@ -9,6 +9,9 @@ MAX_ROWS = 40
 
 
 def timeline(trace: Trace) -> str:
+    chat = [row for turn in trace.get("turns", ()) for row in (*_turn(turn), "")]
+    if chat and not (trace["nodes"] or trace.get("task")):  # a chat, and no run of it
+        return "\n".join(chat[:-1])
     critical, total = set(trace["critical_path"]), trace["seconds"]
     nodes = sorted(
         trace["nodes"].items(), key=lambda item: total if item[1]["started"] is None else item[1]["started"]
@@ -21,11 +24,41 @@ def timeline(trace: Trace) -> str:
         if trace.get(key)
     ]
     rows += [shorten(f"Paused at: {request['node']}", WIDTH) for request in trace.get("pending") or ()]
+    decided = ({"node": name, **each} for name, node in nodes for each in node.get("decisions", ()))
+    rows += _story({**trace, "decisions": decided})
     rows += [""] if rows else []
     rows += [_row(name, node, total, name in critical) for name, node in nodes if name in shown]
     if len(nodes) > len(shown):
         rows.append(f"  and {len(nodes) - len(shown):,} more calls")
-    return "\n".join([*rows, "", "= model   # tool   * critical path", summary(trace)])
+    return "\n".join([*chat, *rows, "", "= model   # tool   * critical path", summary(trace)])
+
+
+def _turn(turn: Trace) -> list[str]:
+    rows = []
+    for message in turn["messages"]:
+        if not message.get("work"):
+            rows.append(shorten(f"{message['role'].capitalize()}: {message['text']}", WIDTH))
+        elif message["role"] == "assistant":
+            rows += [f"  | {shorten(line, WIDTH - 4)}" for line in message["text"].splitlines()]
+    return rows + [f"  {row}" for row in _story(turn)]
+
+
+def _story(part: Trace) -> list[str]:
+    """The decisions, notes and silence of a run, or of one message of a chat."""
+    rows = [f"{each.get('node')}: {_verdict(each)}" for each in part.get("decisions", ())]
+    rows += [f"{note['kind'].capitalize()}: {note['text']}" for note in part.get("notes", ())]
+    rows += [f"Silence: {part['silence']:.2f} s"] if part.get("silence") else []
+    return [shorten(row, WIDTH - 2) for row in rows]
+
+
+def _verdict(decision: Trace) -> str:
+    before = decision.get("before", {})
+    edits = (
+        f"{k} from {as_json(before.get(k))} to {as_json(v)}" for k, v in decision.get("after", {}).items()
+    )
+    how = decision.get("reason") or ", ".join(edits)
+    settled = {"doubt": "in doubt, ", "external": "external, "}.get(str(decision.get("asked")), "")
+    return f"{settled}{decision['verdict']}{how and f': {how}'}"
 
 
 def summary(trace: Trace) -> str:

@@ -10,7 +10,7 @@ from planstream.compiler.text import jsonable
 from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.outcomes import decode_arguments
 from planstream.resume.past import RETIRED, Key, Past, approves
-from planstream.resume.stored_trace import plain
+from planstream.resume.stored_trace import decision_in, plain
 from planstream.runs.approval import (
     ApprovalRequest,
     Decision,
@@ -79,7 +79,21 @@ class Decisions:
         parts = ("node", "digest", "doubt", "shown")
         same = (label for label, old in asked.items() if all(old.get(p) == request.get(p) for p in parts))
         labels = itertools.chain([name], (f"{name}@{number}" for number in itertools.count(2)))
-        return request | {"label": next(same, None) or next(new for new in labels if new not in asked)}
+        label = next(same, None) or next(new for new in labels if new not in asked)
+        return request | {"label": label, "why": asked.get(label, {}).get("why")}
+
+    def on(self, calls: list[Call]) -> dict[str, list[Entry]]:
+        """The decisions on these calls, for a trace. One on a namesake with other arguments is left out."""
+        stored: dict[str, list[Entry]] = {}
+        for entry in self._past.decisions.values():
+            stored.setdefault(entry["node"], []).append(entry)
+        return {
+            call.name: [
+                decision_in(e) for e in stored[call.name] if e["digest"] == self._past.key_of(call)[1]
+            ]
+            for call in (calls if stored else ())
+            if call.name in stored and not any(isinstance(value, Node) for value in call.args.values())
+        }
 
     def on_doubt(self, call: ToolCall, doubt: str) -> Entry | None:
         return self._past.decisions.get((*self._past.key_of(call), doubt))
@@ -141,8 +155,8 @@ class Decisions:
     def has_doubts(self) -> bool:
         return any(doubt and not call.settled for call, (_, doubt) in self._waiting.items())
 
-    def note_verdict(self, call: ToolCall, verdict: Verdict) -> None:
-        request = self._request(self._past.key_of(call), None, self._shown(call))
+    def note_verdict(self, call: ToolCall, verdict: Verdict, why: Why) -> None:
+        request = self._request(self._past.key_of(call), None, self._shown(call)) | {"why": why}
         self._add(request | {"type": "decision", "verdict": _verdict(call.name, verdict, in_doubt=False)})
 
     def pause_for(self, call: ToolCall, why: Why, doubt: str | None = None) -> Node:
@@ -161,7 +175,7 @@ class Decisions:
             why, doubt = self._waiting.get(call) or (self._ahead_of_its_turn(call), None)
             if why:
                 request = self._request(self._past.key_of(call), doubt, None if doubt else self._shown(call))
-                request |= {"external": True} if why == "external" else {}
+                request |= {"why": why} | ({"external": True} if why == "external" else {})
                 self._add(request)
                 requests.append(request_of(call, why, request["label"]))
         return requests

@@ -22,6 +22,9 @@ from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import Rejected
 from planstream.scheduler.limits import Usage
 from planstream.scheduler.stores.tables import Entry
+from planstream.traces.quotes import quoted_in
+from planstream.traces.story import note
+from planstream.traces.trace import strict
 from planstream.workers.identity import Identities
 
 INTRODUCTION = """\
@@ -112,9 +115,19 @@ def handover_entry(host: ScopeHost, past: Past) -> Entry:
         "Decisions": "\n".join(account.decisions()),
         "The user has added": "\n".join(sent),
     }
+    told = paragraphs(*(f"{title}:\n{text}" for title, text in sections.items() if text))
+    values = [node["args"] for node in past.traced.values()] + [
+        strict(c.args) for c in host.driver.calls if c.settled
+    ]
+    values += [plain((trail.outcome or {}).get("value")) for trail in past.trails.values()]
+    values += [
+        plain([entry.get("args"), entry.get("verdict")])
+        for entry in (*past.requests.values(), *past.decisions.values())
+    ]
     return {
         "type": "handover",
-        "text": paragraphs(*(f"{title}:\n{text}" for title, text in sections.items() if text)),
+        "text": told,
+        "quoted": quoted_in(told, values),
         "writes": [made for _, made, _ in writes],
         "doubts": [doubt for _, _, doubt in writes if doubt],
         "exposed": account.may_be_untrusted,
@@ -126,6 +139,8 @@ def take_over(host: ScopeHost, handovers: Sequence[Entry]) -> list[Doubt]:
     """Begin a run with all that its handovers hold. Returns the writes that they left in doubt."""
     for handover in handovers:
         host.handover = paragraphs(host.handover or INTRODUCTION, handover["text"])
+        host.story.notes.append(note("handover", handover["text"]))
+        host.story.quoted += handover.get("quoted", ())
         host.workspace.part(Repeats).carried += handover["writes"]
         host.budget.count(Usage(**handover["usage"]))
         if handover["exposed"]:

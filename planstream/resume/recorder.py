@@ -67,6 +67,7 @@ class Recorder(RunJournal):
         self.doubts = [*doubts, *take_over(host, past.handovers)]
         self._journal = journal
         self.decisions = Decisions(past, self._write, label_for)
+        host.story.stored = lambda: self.decisions.on(self._driver.calls)
         self.divergence = Divergence(host, past, self._write)
         self.held: list[Call] = []  # until nothing more can be replayed
         self._live = Node()
@@ -82,7 +83,7 @@ class Recorder(RunJournal):
         self._inbox.is_replaying = not self._live.settled
         host.workspace.journal = self
         host.workspace.add_stage(
-            Approvals(host.inbox, self.decisions, may_ask=journal is not None), replaces=True
+            Approvals(host.inbox, host.story, self.decisions, may_ask=journal is not None), replaces=True
         )
         for rank, enter in reversed(
             [

@@ -7,10 +7,12 @@ from typing import Any
 from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.resume.past import Past
 from planstream.runs.host import ScopeHost
+from planstream.runs.start import about, decisions_of
 from planstream.scheduler.stores.tables import Entry
 from planstream.traces.files import fitted
 from planstream.traces.records import Records
 from planstream.traces.redaction import shortened
+from planstream.traces.story import decision, note
 from planstream.traces.trace import VERSION, Trace, strict, trace_of
 
 LONGEST_ARGUMENT = 500  # a large result may be the argument of many calls
@@ -18,15 +20,17 @@ LONGEST_ARGUMENT = 500  # a large result may be the argument of many calls
 _UNTIMED: Trace = {"args": {}, "value": None, "error": None, "started": None, "ended": None, "waits": {}}
 
 
-def trace_entry(host: ScopeHost, **about: Any) -> Entry:
-    records = Records(host.driver.calls, {})
+def trace_entry(host: ScopeHost, **ending: Any) -> Entry:
+    records = Records(host.driver.calls, {name: {"decisions": on} for name, on in decisions_of(host).items()})
     for record in records.nodes.values():
         record.value = None
     for told in records.told.values():  # the journal has each reply already, and keeps no request
         told.pop("sent", None)
         told.pop("reply", None)
-    trace = trace_of(records, host.searches, usage=dataclasses.asdict(host.budget.usage), **about)
-    trace = shortened(trace, lambda value: fitted(value, LONGEST_ARGUMENT))
+    trace = trace_of(
+        records, host.searches, usage=dataclasses.asdict(host.budget.usage), **about(host), **ending
+    )
+    trace = shortened(trace, lambda value: fitted(value, LONGEST_ARGUMENT)) | {"notes": trace["notes"]}
     called = {call.callee for call in host.driver.calls if isinstance(call, ToolCall) and call.kind == "tool"}
     for_shapes = {
         "undeclared": {tool.name: {"in_blocks": tool.in_blocks} for tool in called if tool.is_undeclared},
@@ -61,8 +65,26 @@ def stored_trace(run_id: str, entries: Sequence[Entry]) -> Trace:
     for node in trace["nodes"].values():  # what shared a result has no outcome of its own
         if node.get("reused") and node["value"] is None and node["held_by"]:
             node["value"] = trace["nodes"][node["held_by"][-1]]["value"]
+    # Its last trace lacks what was decided after it, and an older one has no decisions at all.
+    is_traced = (entry.get("trace", {}).get("version", 0) >= 3 for entry in entries)
+    untraced = entries[max((place for place, is_so in enumerate(is_traced) if is_so), default=0) :]
+    for entry in past.decisions.values():
+        if entry in untraced:
+            node = _UNTIMED | {"kind": "tool", "tool": entry.get("tool", ""), "state": "pending"}
+            node |= {"args": plain(entry.get("args", {})), "parents": [], "held_by": []}
+            node = trace["nodes"].setdefault(entry["node"], node)
+            node["decisions"] = [*node.get("decisions", ()), decision_in(entry)]
+    trace.setdefault("notes", [note("handover", handover["text"]) for handover in past.handovers])
+    trace.setdefault("quoted", [part for handover in past.handovers for part in handover.get("quoted", ())])
     output = plain((past.output or {}).get("value"))
-    return {"version": VERSION, **trace, "run_id": run_id, "task": header.get("task"), "output": output}
+    return {**trace, "version": VERSION, "run_id": run_id, "task": header.get("task"), "output": output}
+
+
+def decision_in(entry: Entry) -> Trace:
+    """A decision of the journal, as a trace has it."""
+    asked = entry.get("why") or ("external" if entry.get("external") else entry.get("doubt") and "doubt")
+    by = "stored" if entry.get("sent") else "callback"
+    return decision(plain(entry["verdict"]), asked, by, plain(entry.get("args", {})))
 
 
 def plain(data: Any) -> Any:

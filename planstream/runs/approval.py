@@ -16,6 +16,8 @@ from planstream.compiler.runtime.tool_call import ToolCall
 from planstream.runs.inbox import Inbox
 from planstream.scheduler.errors import ContractError, RunFailed
 from planstream.scheduler.node import Node
+from planstream.traces.story import Story, decision
+from planstream.traces.trace import strict
 from planstream.workers.frameworks.signals import raise_if_signal
 from planstream.workers.identity import Identities
 from planstream.workers.isolation import detach
@@ -77,7 +79,7 @@ class DecisionStore(Protocol):
     """A store that keeps requests for approval, and their verdicts, from one process to the next."""
 
     def verdict(self, call: ToolCall) -> bool | str | None: ...
-    def note_verdict(self, call: ToolCall, verdict: Verdict) -> None: ...
+    def note_verdict(self, call: ToolCall, verdict: Verdict, why: Why) -> None: ...
     def pause_for(self, call: ToolCall, why: Why) -> Node: ...
 
 
@@ -151,7 +153,10 @@ class Approvals(Stage[ToolCall]):
 
     rank = Rank.APPROVAL
 
-    def __init__(self, inbox: Inbox, decisions: DecisionStore | None = None, *, may_ask: bool = True) -> None:
+    def __init__(
+        self, inbox: Inbox, story: Story, decisions: DecisionStore | None = None, *, may_ask: bool = True
+    ) -> None:
+        self._story = story
         self._may_ask = may_ask  # a run that is only played back asks no callback
         self._inbox = inbox
         self._decisions = decisions
@@ -214,7 +219,11 @@ class Approvals(Stage[ToolCall]):
             except ContractError as error:
                 verdict = f"it was edited, and {error}"
         if self._decisions:
-            self._decisions.note_verdict(call, verdict)
+            self._decisions.note_verdict(call, verdict, why)
+        else:
+            said = {"edits": strict(dict(verdict.args))} if isinstance(verdict, Edited) else verdict
+            made = decision(said, why, "callback", strict(arguments_of(call)))
+            self._story.decided.setdefault(call.name, []).append(made)
         if isinstance(verdict, Edited):
             edit(call, verdict.args)
         else:

@@ -19,6 +19,7 @@ from planstream.scheduler.driver import Driver
 from planstream.scheduler.errors import ModelError
 from planstream.scheduler.events import AnswerText, Words
 from planstream.scheduler.limits import Budget
+from planstream.traces.story import Story
 from planstream.traces.trees import Found
 from planstream.workers.identity import Identities
 
@@ -40,6 +41,7 @@ class ScopeHost:
         said: The pieces of the answer that have been streamed as `AnswerText`.
         last_message: The pieces of the last that was streamed as `Words`.
         searches: What each tree search of the whole run found.
+        story: What the trace of the whole run says beyond its calls.
         room: Bounds the strategy's own functions, which take no slot of the pool.
     """
 
@@ -76,6 +78,7 @@ class ScopeHost:
         self.offers: Offers | None = None
         self.timer: anyio.CancelScope | None = None
         self.searches: list[Found[Any]] = []
+        self.story = Story()
         self.room = anyio.Semaphore(budget.limits.concurrency, fast_acquire=True)
 
     @property
@@ -88,6 +91,7 @@ class ScopeHost:
         child = ScopeHost(catalog, self.driver, budget, self.deps, self.run_id, self.workspace, f"{name}/")
         child.task, child.own_model, child.extractor = self.task, self.own_model, self.extractor
         child.searches, child.inbox, child.has_own_strategy = self.searches, self.inbox, self.has_own_strategy
+        child.story = self.story
         if budget is self.budget:
             child.room = self.room
         return child
@@ -104,6 +108,10 @@ class ScopeHost:
         self.said += [text] if text else []
         if text and not self.workspace.outer:
             self.driver.emit(AnswerText(self.driver.now(), text))
+
+    def announce(self, message: int, text: str) -> None:
+        self.story.words.append(words := Words(self.driver.now(), message, text))
+        self.driver.emit(words)
 
     def speaker(self) -> Speaker:
         """For one message of a model to the user. Only the outermost scope is heard."""
@@ -133,7 +141,7 @@ class _Announcer(Speaker):
             self._number = self._host.spoken = self._host.spoken + 1
             self._host.last_message = []
         self._host.last_message.append(text)
-        self._host.driver.emit(Words(self._host.driver.now(), self._number, text))
+        self._host.announce(self._number, text)
 
     def start_over(self) -> None:
         self._number = 0

@@ -13,6 +13,7 @@ from planstream.asking.words import plan_in
 from planstream.compiler.plan import check_only
 from planstream.compiler.runtime.workspace import Workspace
 from planstream.scheduler.errors import PlanError
+from planstream.traces.story import Data, note
 
 RUN_OFFER = "on_yes()"
 
@@ -59,6 +60,17 @@ class Offers:
     problem: str = ""
     written: str = ""
     question: object = None
+
+    @property
+    def notes(self) -> list[Data]:
+        """For the trace of a run that has ended."""
+        dropped = self.problem and f"{self.problem}{self.written}"
+        notes = (
+            note("offer not run", self.standing),
+            note("offer made", self.made),
+            note("offer dropped", dropped),
+        )
+        return [each for each in notes if each["text"]]
 
     def first_plan(self) -> str | None:
         is_accepted, self.is_accepted = self.is_accepted, False

@@ -17,7 +17,6 @@ from planstream.compiler.text import as_text
 from planstream.models.protocol import user_message
 from planstream.runs.host import ScopeHost
 from planstream.scheduler.errors import LimitExceeded, PlanError, RunFailed
-from planstream.scheduler.events import Words
 from planstream.workers.contracts.contract import Misfit
 
 
@@ -95,7 +94,7 @@ async def perform(host: ScopeHost, scope: S, strategy: Doing[S], task: Task) -> 
     heard = "".join(host.last_message)
     if task.output.is_text and text.strip() and text.strip() != heard.strip() and not host.workspace.outer:
         if said and heard == said and text.startswith(said):  # a strategy has said its start
-            host.driver.emit(Words(host.driver.now(), host.spoken, rest))
+            host.announce(host.spoken, rest)
         else:
             host.speaker().say(text)
     mark = {UNTRUSTED: True} if trust.holds_text else {}

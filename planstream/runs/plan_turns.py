@@ -24,6 +24,7 @@ from planstream.runs.turns import LAST_REPLY, TurnTaker
 from planstream.scheduler.errors import LimitExceeded, PlanError
 from planstream.scheduler.events import PlanText
 from planstream.scheduler.node import Origin
+from planstream.traces.story import note
 
 NOTHING_RAN = (
     f"Nothing in that reply ran, and the user has not been answered. If it was a plan, write it between "
@@ -116,6 +117,7 @@ class PlanTurn(TurnTaker):
             written = f"{OPENING}\n{reply.text}\n{CLOSING}" if is_tagged else reply.as_message()
             conversation.add({"role": "assistant", "content": written})
         if self._offers and reply.plan.parser.has_taken_offer and reply.plan.has_passed:
+            self.host.story.notes.append(note("offer run", self._offers.standing))
             self._offers.standing = ""
         try:
             outcome = await reply.plan.outcome()

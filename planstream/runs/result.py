@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
@@ -68,6 +68,8 @@ class Result(Generic[Output]):
         self._records = records
         self._task = task
         self._error: str | None = None
+        self._about: Trace = {}
+        self._in_chat: Callable[[Trace], Trace] = dict
 
     def __repr__(self) -> str:
         outcome = f"paused at {self._waiting}" if self.pending else f"output={self._output!r:.200}"
@@ -117,7 +119,7 @@ class Result(Generic[Output]):
         return files.frame_of(redacted(self._trace(), False))
 
     def _trace(self) -> Trace:
-        return trace_of(
+        trace = trace_of(
             self._records,
             self.searches,
             run_id=self.run_id,
@@ -127,4 +129,6 @@ class Result(Generic[Output]):
             pending=self.pending,
             usage=self.usage,
             chat=[{"role": message["role"], "text": readable(message)} for message in self.messages],
+            **self._about,
         )
+        return self._in_chat(trace)

@@ -21,6 +21,8 @@ from planstream.scheduler.limits import Budget, Limits
 from planstream.scheduler.node import DONE, Node, call_names
 from planstream.traces import logs, spans
 from planstream.traces.records import Records
+from planstream.traces.story import Data
+from planstream.traces.timing import first_word
 from planstream.workers.frameworks.signals import Interrupted
 from planstream.workers.toolsets import Tools
 
@@ -127,7 +129,7 @@ async def start_run(
     logs.attach(driver, run_id)
     host = ScopeHost(catalog or Catalog(()), driver, Budget(limits), deps, run_id)
     host.agent, host.own_model = agent, model
-    host.workspace.stages, host.workspace.approve = (Approvals(host.inbox), host.inbox), approve
+    host.workspace.stages, host.workspace.approve = (Approvals(host.inbox, host.story), host.inbox), approve
     if attach:
         attach(host)
     try:
@@ -146,12 +148,33 @@ def result_of(host: ScopeHost, output: Any, pending: Sequence[ApprovalRequest] =
     task = host.task.text if host.task else None
     usage, messages = host.budget.usage, for_caller(host.messages)
     result = Result(output, records, usage, messages, host.run_id, host.searches, pending, task)
+    result._about = about(host)
     result.sources = list(dict.fromkeys(source for call in host.driver.calls for source in call.cited or ()))
     return result
 
 
+def about(host: ScopeHost) -> Data:
+    """The fields that a run's story gives its trace. Only a run with a task keeps a user waiting."""
+    story, silence = host.story, None
+    if host.task:
+        ended = (
+            call.ended
+            for call in host.driver.calls
+            if call.kind == "tool" and call.started is not None and call.ended
+        )
+        silence = max(first_word(story.words, ended, host.driver.now()) - story.sent, 0)
+    notes = [*story.notes, *(host.offers.notes if host.offers else ())]
+    return {"silence": silence, "sent_at": story.sent, "notes": notes, "quoted": story.quoted}
+
+
+def decisions_of(host: ScopeHost) -> dict[str, list[Data]]:
+    return host.story.decided | host.story.stored()
+
+
 def _details(host: ScopeHost) -> dict[str, dict[str, Any]]:
     details = {name: dict(fields) for name, fields in (host.driver.details or {}).items()}
+    for name, decisions in decisions_of(host).items():
+        details.setdefault(name, {})["decisions"] = decisions
     for workspace in host.workspace.family():
         for kept, _ in workspace.bindings.kept.values():
             if (

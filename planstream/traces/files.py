@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from planstream.compiler.text import cut
 from planstream.scheduler.node import Kind, State
+from planstream.traces.dropped import dropped_from
 from planstream.traces.redaction import shortened
 from planstream.traces.trace import VERSION, Trace
 
@@ -46,14 +47,12 @@ def save(trace: Trace, path: str | os.PathLike[str]) -> None:
 
 
 def page_of(trace: Trace) -> str:
-    room = min(
-        max(PAGE_CHARACTERS // (len(trace["nodes"]) + len(trace.get("messages", ())) + 1), SHORTEST_CUT),
-        LONGEST_VALUE,
-    )
+    texts = sum(len(part.get("messages", ())) for part in (trace, *trace.get("turns", ())))
+    room = min(max(PAGE_CHARACTERS // (len(trace["nodes"]) + texts + 1), SHORTEST_CUT), LONGEST_VALUE)
     # JSON escapes all that is not ASCII. With no "<" either, no value can end the element.
     data = json.dumps(shortened(trace, lambda value: fitted(value, room))).replace("<", "\\u003c")
     folder = resources.files(__package__)
-    names = "page.html", "page.css", "conversation.js", "page.js"
+    names = "page.html", "page.css", "story.js", "conversation.js", "page.js"
     page, style, *scripts = (folder.joinpath(name).read_text("utf-8") for name in names)
     script = "\n".join(scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -92,6 +91,22 @@ def fitted(value: Any, room: int) -> Any:
     return fit(value) if isinstance(value, dict | list | str | int) else value
 
 
+# A decision on a call. In a turn of a chat it also names that call.
+class _Decision(BaseModel):
+    verdict: str
+    node: str = ""
+    tool: str = ""
+    args: dict[str, Any] = {}
+    before: dict[str, Any] = {}
+    after: dict[str, Any] = {}
+
+
+# Something that shaped a run and is no call, such as an offer.
+class _Note(BaseModel):
+    kind: str
+    text: str
+
+
 # The fields that each call must have in a trace that is loaded.
 class _Node(BaseModel, allow_inf_nan=False):
     kind: Kind
@@ -106,12 +121,21 @@ class _Node(BaseModel, allow_inf_nan=False):
     parents: list[str]
     held_by: list[str]
     sent: list[int] | None = None
+    decisions: list[_Decision] = []
 
 
 # A message that a model was sent, or that the user saw.
 class _Message(BaseModel):
     role: str
     text: str
+
+
+# One message of a chat, with all that came of it.
+class _Turn(BaseModel, allow_inf_nan=False):
+    messages: list[_Message]
+    decisions: list[_Decision] = []
+    notes: list[_Note] = []
+    silence: float | None = None
 
 
 # The fields that each pending request for approval must have.
@@ -146,6 +170,10 @@ class _Trace(BaseModel, allow_inf_nan=False):
     pending: list[_Request] = []
     messages: list[_Message] = []
     chat: list[_Message] = []
+    turns: list[_Turn] = []
+    notes: list[_Note] = []
+    silence: float | None = None
+    sent_at: float = 0
 
 
 def load(path: str | os.PathLike[str]) -> Trace:
@@ -158,6 +186,8 @@ def load(path: str | os.PathLike[str]) -> Trace:
         version = trace["version"]
         if version <= VERSION:
             _Trace.model_validate(trace, strict=True)
+            for node in trace["nodes"].values() if version < 3 else ():
+                node |= dropped_from(node, node["value"])
             return trace
     except ValidationError as error:
         first = error.errors()[0]

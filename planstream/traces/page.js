@@ -36,6 +36,10 @@ function element(tag, attributes, ...children) {
   return made;
 }
 
+// A name that is short of room loses letters, and never an index.
+const nameOf = (name) => element("span", { class: "name", title: visible(name) },
+  ...name.split(/(\[\d+\]|#\d+)/).map((part, i) => part && element("span", { class: i % 2 ? "index" : undefined }, part)));
+
 // Details
 
 const block = (title, value) => value === undefined ? [] : [element("h3", {}, title), element("pre", { tabindex: 0 }, written(value, 2))];
@@ -51,22 +55,10 @@ function buttons(names, most) {
 
 const links = (title, names) => names.length ? [element("h3", {}, title), buttons(names, MOST_LINKS)] : [];
 
-// The paths of the fields that `before` has and `after` lacks, such as "items[].card".
-function dropped(before, after, path = "") {
-  if (!before || !after || typeof before !== "object" || typeof after !== "object") return [];
-  if (Array.isArray(before)) return [...new Set(before.flatMap((item, i) => dropped(item, after[i], `${path}[]`)))];
-  const inside = (key) => path ? `${path}.${key}` : key;
-  return Object.keys(before).filter((key) => !key.startsWith("[cut: "))
-    .flatMap((key) => Object.hasOwn(after, key) ? dropped(before[key], after[key], inside(key)) : [inside(key)]);
-}
-
-function droppedBy(what, before, after) {
-  const paths = dropped(before, after);
-  return paths.length ? [element("p", { class: "dropped" }, `Dropped by ${what}: `, element("del", {}, paths.join(", ")))] : [];
-}
+const droppedBy = (what, paths) => paths?.length ? [element("p", { class: "dropped" }, `Dropped by ${what}: `, element("del", {}, [paths].flat().join(", ")))] : [];
 
 function showDetails(...parts) {
-  $("details").replaceChildren(...parts);
+  $("details").replaceChildren(...parts.filter(Boolean));
   $("details").scrollTop = 0;
 }
 
@@ -75,7 +67,7 @@ function describeNode(node) {
     node.state, node.effect && `a ${node.effect}`,
     node.started !== null && `${duration(node.started)} to ${duration(node.ended ?? node.started)}`,
     node.attempts > 1 && `${node.attempts} tries`, node.reused && "shared an equal call's result",
-    node.replayed && "from the journal", node.wasted && "a wasted guess",
+    isEarly(node) && "began before the message was sent", node.replayed && "from the journal", node.wasted && "a wasted guess",
     critical.has(node.name) && `on the critical path${trace.critical_seconds ? ` for ${duration(trace.critical_seconds[critical.get(node.name)])}` : ""}`,
     node.model, node.usage?.cost > 0 && dollars(node.usage.cost),
     node.usage && `${count(node.usage.input_tokens)} tokens in, ${count(node.usage.output_tokens)} out`,
@@ -86,23 +78,27 @@ function describeNode(node) {
   if (addedAt(node) >= 0.001) waits.unshift(element("p", {}, `${duration(addedAt(node))} to be asked for`));
   showDetails(
     element("h2", {}, node.name), element("p", { class: "soft" }, facts.filter(Boolean).join(" · ")),
+    ...(node.decisions?.length ? [element("h3", {}, "Decided"), ...node.decisions.map((each) => decisionOf(each))] : []),
     ...block("Why it was made", node.why ?? undefined),
     ...block(`Written on line ${node.line}`, node.source || undefined), ...links("Written by", node.author ? [node.author] : []),
     ...(waits.length ? [element("h3", {}, "Waited"), ...waits] : []),
     ...block(converted ? "Arguments, as given" : "Arguments", isReply ? undefined : node.args),
     ...block("Arguments, after the contract", converted ? node.checked_args : undefined),
     ...block("Result, before the contract", node.raw),
-    ...droppedBy("the contract", node.raw, node.value),
+    ...droppedBy("the contract", node.dropped),
     ...block(isReply ? "Reply" : "Result, after the contract", (isReply && node.reply) || (node.state === "done" ? node.value : undefined)),
-    ...block("Narrowed by keep() to", node.narrowed), ...droppedBy("keep()", node.value, node.narrowed), ...block("Error", node.error ?? undefined),
+    ...block("Narrowed by keep() to", node.narrowed), ...droppedBy("keep()", node.unkept), ...block("Error", node.error ?? undefined),
     ...Object.entries({ "Used": node.parents, "Waited behind": node.held_by, "Used by": node.children })
       .flatMap(([title, names]) => links(title, names.toSorted(inOrder))));
 }
 
+const runTitle = () => isOnlyChat ? trace.run_id : `Run ${trace.run_id}`;
+
 function describeRun() {
-  showDetails(element("h2", {}, `Run ${trace.run_id}`),
-    element("p", { class: "soft" }, "Choose a call to see its values, and why it waited."),
+  showDetails(element("h2", {}, runTitle()),
+    !isOnlyChat && element("p", { class: "soft" }, "Choose a call to see its values, and why it waited."),
     ...block("Task", trace.task ?? undefined), ...block("Answer", trace.output ?? undefined), ...block("Error", trace.error ?? undefined),
+    ...(trace.notes ?? []).flatMap(noteOf), ...links("Decided", [...nodes.values()].filter((node) => node.decisions?.length).map((node) => node.name)),
     ...links("Paused at", (trace.pending ?? []).map((request) => request.node)), ...links("Critical path", trace.critical_path));
 }
 
@@ -114,17 +110,20 @@ function treeList(title, roots, heading) {
   let rows = [], chosen = null;
 
   function layOut() {
-    const filtered = $("filter").value || $("critical").checked;
+    const filtered = isFiltered();
     const stack = roots.map((item) => [item, 0]).reverse();
+    let all = 0;
     rows = [];
     while (stack.length) {
       const [item, depth] = stack.pop();
+      all += item.isGroup ? 0 : 1;
       if (!filtered || item.keep()) rows.push({ item, depth: filtered ? 0 : depth, filtered });
       for (let i = item.folded && !filtered ? -1 : item.inside.length - 1; i >= 0; i--) {
         item.inside[i].outer = item;
         stack.push([item.inside[i], depth + 1]);
       }
     }
+    showCount(rows.length, all);
     sheet.replaceChildren(); // or what was drawn would hold the scroller beyond the end of a shorter list
     sheet.style.height = `${rows.length * ROW}px`;
     draw();
@@ -133,8 +132,8 @@ function treeList(title, roots, heading) {
     const first = Math.max(Math.floor(scroller.scrollTop / ROW) - 5, 0);
     const drawn = rows.slice(first, first + scroller.clientHeight / ROW + 12).map(({ item, depth, filtered }, i) => {
       const [label, ...cells] = item.cells(filtered), folds = item.inside.length && !filtered;
-      label.prepend(" ".repeat(2 * Math.min(depth, 20)), element("span",
-        { class: "fold", "aria-hidden": true, mousedown: () => fold(item, !item.folded) }, folds ? (item.folded ? "▸" : "▾") : ""));
+      label.prepend(element("span",
+        { class: "fold", style: `margin-left:${2 * Math.min(depth, 20)}ch`, "aria-hidden": true, mousedown: () => fold(item, !item.folded) }, folds ? (item.folded ? "▸" : "▾") : ""));
       return element("div", {
         class: `row ${item.marked ? "critical" : ""}`, role: "treeitem", id: item === chosen ? "chosen" : undefined,
         style: `top:${(first + i) * ROW}px`, "aria-level": depth + 1, "aria-selected": item === chosen,
@@ -170,24 +169,35 @@ function treeList(title, roots, heading) {
 }
 
 const matches = (text) => text.toLowerCase().includes($("filter").value.toLowerCase());
-const isKept = (node) => (!$("critical").checked || critical.has(node.name)) && matches(`${node.name} ${node.state} ${callText(node)} ${node.error ?? ""}`);
+const textOf = (node) => node.text ??= [node.name, node.state, `${node.tool}(${Object.values(node.args).map((v) => JSON.stringify(v)).join(", ")})`,
+  node.error, ...(node.decisions ?? []).map(verdictOf), ...(node.tool === "model" ? [] : wordsIn([node.args, node.value]))].join("\n");
+const wordsIn = (value) => value && typeof value === "object"
+  ? Object.entries(value).flatMap(([key, item]) => [Array.isArray(value) ? [] : key, wordsIn(item)].flat()) : [value];
+const isFiltered = () => Boolean($("filter").value || $("critical").checked);
+const isKept = (node) => (!$("critical").checked || critical.has(node.name)) && (!$("filter").value || matches(textOf(node)));
+const showCount = (kept, all) => { $("count").textContent = isFiltered() ? `${count(kept)} of ${count(all)}` : ""; };
 
 // The timeline
 
 function timeline() {
   const share = (seconds) => `${(100 * seconds) / (trace.seconds || 1)}%`;
   const bar = (kind, from, to) => element("div", { class: `bar ${kind}`, style: `left:${share(from)};width:${share(to - from)}` });
+  const moments = { sent: trace.sent_at > 0 && trace.sent_at, spoke: trace.silence > 0 && (trace.sent_at ?? 0) + trace.silence };
+  const marks = () => Object.entries(moments).map(([kind, at]) => at && element("div", { class: `mark ${kind}`, style: `left:${share(Math.min(at, trace.seconds))}` }));
+  for (const [kind, at] of Object.entries(moments)) document.querySelector(`.key.${kind}`).hidden = !at;
   const items = new Map(), roots = [];
 
   function cells(item, whole) {
     const node = nodes.get(item.name), name = whole ? item.name : item.name.slice(item.name.lastIndexOf("/") + 1);
+    const hidden = item.folded && !whole && item.failures > 0 && element("span", { class: "tag failed" }, `${count(item.failures)} failed inside`);
     if (!node) {
-      return [element("div", { class: "label" }, name), element("div", { class: "track" }, item.to > item.from && bar("group", item.from, item.to))];
+      return [element("div", { class: "label" }, nameOf(name), hidden), element("div", { class: "track" }, item.to > item.from && bar("group", item.from, item.to))];
     }
     const began = node.started ?? node.ended ?? trace.seconds;
     return [
-      element("div", { class: "label" }, name, node.tool !== "model" && element("span", { class: "soft" }, ` ${callText(node)}`)),
-      element("div", { class: "track" }, began > addedAt(node) && bar("waited", addedAt(node), began),
+      element("div", { class: "label" }, nameOf(name), hidden, ...(node.decisions ?? []).map(tagOf),
+        node.tool !== "model" && element("span", { class: "soft call" }, ` ${callText(node)}`)),
+      element("div", { class: "track" }, ...marks(), began > addedAt(node) && bar("waited", addedAt(node), began),
         node.started !== null && bar(`${node.kind} ${node.state}`, began, node.ended ?? began)),
       element("div", { class: `figure ${node.state}` },
         node.wasted ? "wasted" : node.state !== "done" ? node.state : node.reused ? "shared" : duration((node.ended ?? began) - began)),
@@ -196,7 +206,7 @@ function timeline() {
   function itemFor(name) {
     if (!items.has(name)) {
       const node = nodes.get(name), item = {
-        name, inside: [], from: Infinity, to: 0, marked: critical.has(name), cells: (whole) => cells(item, whole),
+        name, inside: [], isGroup: !node, failures: 0, from: Infinity, to: 0, marked: critical.has(name), cells: (whole) => cells(item, whole),
         keep: () => node && isKept(node),
         describe: () => node ? select(node) : showDetails(element("h2", {}, name), ...links("Its calls", item.inside.map((i) => i.name))),
       };
@@ -210,6 +220,9 @@ function timeline() {
     for (let item = itemFor(node.name); item && node.started !== null; item = item.outer) {
       [item.from, item.to] = [Math.min(item.from, node.started), Math.max(item.to, node.ended ?? 0)];
     }
+  }
+  for (const node of nodes.values()) {
+    for (let item = node.state === "failed" && items.get(node.name).outer; item; item = item.outer) item.failures++;
   }
   const ticks = [0, 1, 2, 3].map((i) => element("span", { style: `left:${25 * i}%` }, i ? duration((trace.seconds * i) / 4) : "0"));
   const list = treeList("Timeline", roots, element("div", { class: "axis", "aria-hidden": true }, element("div", {}), element("div", { class: "track" }, ...ticks)));
@@ -233,6 +246,7 @@ function graph() {
       columns.push(ready);
       ready = ready.flatMap((name) => kept.get(name).children).filter((c) => kept.has(c) && !missing.set(c, missing.get(c) - 1).get(c));
     }
+    showCount(kept.size, nodes.size);
     const tallest = columns.reduce((most, column) => Math.max(most, column.length), 0);
     sheet.replaceChildren(); // as in a list
     Object.assign(sheet.style, { width: `${columns.length * COLUMN}px`, height: `${tallest * BOX_PITCH + MARGIN}px` });
@@ -266,7 +280,7 @@ function graph() {
         class: `box label ${node.kind} ${node.state} ${critical.has(name) ? "critical" : ""}`, role: "option", title: name,
         id: node === selected ? "chosen" : undefined, "aria-selected": node === selected, style: `left:${x(name)}px;top:${y(name)}px`,
         mousedown: (event) => { event.preventDefault(); scroller.focus(); reveal(name); },
-      }, name.length > 18 ? `…${name.slice(-17)}` : name);
+      }, nameOf(name));
     }));
     if (!places.size) sheet.replaceChildren(element("p", { class: "empty" }, "Nothing to show."));
     scroller.setAttribute("aria-activedescendant", "chosen");
@@ -303,7 +317,7 @@ function searches() {
       inside: [], marked: node.kept, folded: i > 0 && !node.kept,
       keep: () => matches(written(node.state)) && (node.kept || !$("critical").checked),
       cells: () => [
-        element("div", { class: "label" }, i ? brief(node.action ?? node.state) : `Search ${number + 1}, ${ending}: ${brief(node.state)}`),
+        element("div", { class: "label" }, element("span", { class: "call" }, i ? brief(node.action ?? node.state) : `Search ${number + 1}, ${ending}: ${brief(node.state)}`)),
         element("div", { class: "track" }, typeof node.score === "number" &&
           element("div", { class: `bar ${node.kept ? "model" : "skipped"}`, style: `width:${(100 * (node.score - low)) / (high - low || 1)}%` })),
         element("div", { class: "figure" }, typeof node.score === "number" ? String(Number(node.score.toPrecision(3))) : ""),
@@ -320,9 +334,11 @@ function searches() {
 
 // The page
 
+const isOnlyChat = trace.turns?.length > 0 && !nodes.size && !trace.task;
 const makers = Object.entries({
-  Timeline: timeline, Graph: graph, ...(trace.searches.length && { "Search trees": searches }),
+  ...(!isOnlyChat && { Timeline: timeline, Graph: graph }), ...(trace.searches.length && { "Search trees": searches }),
   ...([...nodes.values()].some((node) => node.kind === "model") && { Conversation: conversation }),
+  ...(trace.turns?.length && { Chat: chat }),
 });
 const views = [];
 let view, selected = null;
@@ -335,30 +351,40 @@ function reveal(name) {
     view.layOut();
   }
   view.reveal(name);
-  view.scroller.focus();
+  if (!view.scroller.contains(document.activeElement)) view.scroller.focus({ preventScroll: true });
 }
 
+// What leaves the document loses its scroll positions and its focus, so a view notes them as it is left.
 function open(index) {
+  if (view) {
+    const scrolled = [view.scroller, ...view.scroller.querySelectorAll("pre")].map((part) => [part, part.scrollLeft, part.scrollTop]);
+    view.left = { scrolled, selected };
+  }
+  const isNew = !views[index];
   view = views[index] ??= makers[index][1]();
+  if (isNew) view.scroller.addEventListener("focusin", (event) => { views[index].focused = event.target; });
   [...$("tabs").children].forEach((tab, i) => tab.setAttribute("aria-selected", i === index));
   $("view").replaceChildren(...view.parts);
   view.layOut();
-  if (selected) view.reveal(selected.name);
-  view.scroller.focus({ preventScroll: true });
+  for (const [part, left, top] of view.left?.scrolled ?? []) part.scrollTo(left, top);
+  (view.focused?.isConnected ? view.focused : view.scroller).focus({ preventScroll: true });
+  if (selected && selected !== view.left?.selected) view.reveal(selected.name);
 }
 
 function showHeader() {
   const saved = trace.serial_seconds - trace.seconds, wasted = [...nodes.values()].filter((node) => node.wasted).length;
-  const figures = {
+  const figures = isOnlyChat ? {} : {
+    ...(typeof trace.silence === "number" && { "Silence": duration(trace.silence) }),
     "Took": duration(trace.seconds), "In series": duration(trace.serial_seconds),
     "Saved": saved > 0 ? `${duration(saved)} (${(trace.serial_seconds / trace.seconds).toFixed(1)}× as fast)` : "nothing",
     "Model calls": count(trace.usage.model_calls), "Tool calls": count(trace.usage.tool_calls) + (wasted ? ` (${count(wasted)} wasted)` : ""),
     "Tokens in, out": `${count(trace.usage.input_tokens)}, ${count(trace.usage.output_tokens)}`,
     ...(trace.usage.cost > 0 && {"Cost": dollars(trace.usage.cost)}),
   };
-  $("task").textContent = document.title = visible(brief(trace.task || `Run ${trace.run_id}`));
-  $("outcome").textContent = visible(trace.pending?.length ? "Paused, for a decision" : brief(trace.error ?? trace.output ?? "No answer"));
+  $("task").textContent = document.title = visible(brief(trace.task || runTitle()));
+  $("outcome").textContent = visible(isOnlyChat ? "" : trace.pending?.length ? "Paused, for a decision" : brief(trace.error ?? trace.output ?? "No answer"));
   $("outcome").classList.toggle("failed", Boolean(trace.error));
+  $("notes").append(...(trace.notes ?? []).map((note) => element("button", { class: "tag", click: describeRun }, note.kind)));
   $("figures").append(...Object.entries(figures).map(([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text))));
 }
 

@@ -8,9 +8,30 @@ from typing import Any
 from planstream.scheduler.secrets import REDACTED, Redactor
 from planstream.traces.trace import Trace
 
-_OF_RUN = ("task", "output", "pending")
-_SAID = ("messages", "chat")
-_OF_NODE = ("args", "checked_args", "raw", "value", "narrowed", "error", "reply", "source", "why")
+_OF_RUN = ("task", "output", "pending", "error", "quoted")
+_OF_ITEMS = {
+    "messages": ["text"],
+    "chat": ["text"],
+    "notes": ["text"],
+    "decisions": ["args", "reason", "before", "after"],
+    "turns": [],
+    "tree": ["state", "action"],
+    "searches": ["state"],
+}
+_BY_NAME = ("args", "checked_args", "before", "after")
+_OF_NODE = (
+    "args",
+    "checked_args",
+    "raw",
+    "value",
+    "narrowed",
+    "error",
+    "reply",
+    "source",
+    "why",
+    "dropped",
+    "unkept",
+)
 
 
 def redacted(trace: Trace, redact: bool | str | Collection[str]) -> Trace:
@@ -34,31 +55,31 @@ def learn_from(trace: Trace, redactor: Redactor) -> None:
 def _hide_all(field: str, value: Any) -> Any:
     if field == "pending":
         return [{**request, "args": _hide_all("args", request["args"])} for request in value]
+    if field in ("quoted", "dropped", "unkept"):
+        return []
     if field == "error":
         kind = re.match(r"[A-Z]\w+(?:: |$)", value)
         return (kind[0] if kind else "") + REDACTED
-    return dict.fromkeys(value, REDACTED) if field.endswith("args") else REDACTED
+    return dict.fromkeys(value, REDACTED) if field in _BY_NAME else REDACTED
 
 
 def _each_value(trace: Trace, change: Callable[[str, Any], Any]) -> Trace:
     def within(part: Trace, fields: Collection[str]) -> Trace:
-        return {k: change(k, v) if k in fields and v is not None else v for k, v in part.items()}
+        changed = {k: change(k, v) if k in fields and v is not None else v for k, v in part.items()}
+        lists = (key for key in _OF_ITEMS if key in part)
+        return changed | {key: [within(item, _OF_ITEMS[key]) for item in part[key]] for key in lists}
 
-    searches = [
-        within(search, ["state"]) | {"tree": [within(node, ("state", "action")) for node in search["tree"]]}
-        for search in trace["searches"]
-    ]
-    nodes = {name: within(node, _OF_NODE) for name, node in trace["nodes"].items()}
-    said = {key: [within(message, ["text"]) for message in trace[key]] for key in _SAID if key in trace}
-    return within(trace, (*_OF_RUN, "error")) | said | {"nodes": nodes, "searches": searches}
+    return within(trace, _OF_RUN) | {
+        "nodes": {k: within(node, _OF_NODE) for k, node in trace["nodes"].items()}
+    }
 
 
 def shortened(trace: Trace, shorten: Callable[[Any], Any]) -> Trace:
     """With each value, and each argument, passed through `shorten`."""
 
     def change(field: str, value: Any) -> Any:
-        if field.endswith("args"):
+        if field in _BY_NAME:
             return {name: shorten(item) for name, item in value.items()}
-        return value if field == "pending" else shorten(value)
+        return value if field in ("pending", "quoted") else shorten(value)
 
     return _each_value(trace, change)

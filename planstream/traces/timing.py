@@ -1,7 +1,9 @@
 """Where a run's time went: the chain of calls that set its length, and how long all would take in series."""
 
 import bisect
+from collections.abc import Iterable, Sequence
 
+from planstream.scheduler.events import Words
 from planstream.traces.records import Record, Records
 
 _QUEUES = ("slot", "concurrency")  # any call may end such a wait
@@ -32,6 +34,18 @@ def serial_seconds(records: Records) -> float:
     """The time spent in all the calls. A nested agent counts by its own."""
     callers = _callers(records)
     return sum(r.seconds for r in records.nodes.values() if not (r.reused or r.wasted or r.name in callers))
+
+
+def first_word(words: Sequence[Words], calls_ended: Iterable[float], end: float) -> float:
+    """When the silence after one message ended.
+
+    Words that are followed by more work, such as "Let me check", are filler. So a word counts only if it is
+    part of the last thing said, and comes once every tool call has ended. With no such word, the silence
+    lasts until `end`.
+    """
+    said = [word for word in words if word.text.strip()]
+    worked = max(calls_ended, default=float("-inf"))
+    return next((word.at for word in said if word.message == said[-1].message and word.at >= worked), end)
 
 
 def _callers(records: Records) -> set[str]:

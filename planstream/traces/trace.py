@@ -6,13 +6,14 @@ from typing import Any, TypeAlias
 
 from planstream.compiler.text import jsonable, strictly_json
 from planstream.scheduler.errors import describe
+from planstream.traces.dropped import dropped_from
 from planstream.traces.records import Record, Records
 from planstream.traces.timing import critical_steps, serial_seconds
 from planstream.traces.trees import Found
 
 Trace: TypeAlias = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 
 
 def trace_of(records: Records, searches: Sequence[Found[Any]] = (), **about: Any) -> Trace:
@@ -37,7 +38,7 @@ def strict(value: Any) -> Any:
 
 
 def _node(record: Record, records: Records) -> Trace:
-    return {
+    node = {
         "kind": record.kind,
         "tool": record.tool,
         "state": record.state,
@@ -60,6 +61,7 @@ def _node(record: Record, records: Records) -> Trace:
         **strict(records.told[record.name]),
         **{field: strict(value) for field, value in records.details.get(record.name, {}).items()},
     }
+    return node | dropped_from(node, record.value) if "raw" in node or "narrowed" in node else node
 
 
 def _search(found: Found[Any]) -> Trace:

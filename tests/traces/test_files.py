@@ -36,7 +36,7 @@ def test_a_trace_holds_values_on_both_sides_of_each_contract(result, tmp_path, n
     )
     assert (repr(added["args"]), repr(added["checked_args"])) == ("{'n': 1}", "{'n': 1.0}")
     assert (trace["version"], trace["output"], trace["nodes"]["note"]["value"]) == (
-        2,
+        3,
         "Zoë has 5.0",
         runs.HOSTILE,
     )
@@ -105,7 +105,7 @@ def test_a_wrong_path_is_named_and_leaves_nothing(result, tmp_path):
         (lambda text: text[:500], "not a whole trace"),
         (lambda text: text.replace('"started": ', '"started": NaN, "was": '), "finite number"),
         (lambda text: "[]", "not a whole trace"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "Upgrade"),
         (lambda text: text.replace('"kind": "tool"', '"kind": 3'), "damaged trace, at nodes.who.kind"),
     ],
 )

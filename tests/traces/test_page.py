@@ -1,5 +1,6 @@
 """In real Chromium."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
@@ -7,11 +8,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from planstream import Agent, Limits, run_plan
+from planstream.cli import main
 from planstream.strategies import beam_search
 from planstream.testing import ScriptedModel
 from planstream.traces import files
 from tests.conftest import on_asyncio
-from tests.traces import runs
+from tests.traces import runs, stories
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -37,6 +39,14 @@ def pages(tmp_path_factory):
     )
     on_asyncio(runs.repaired_chat).save(folder / "chat.html")
     files.save(files.load(Path(__file__).with_name("format-1.json")), folder / "old.html")
+    files.save(files.load(Path(__file__).with_name("format-2.json")), folder / "format-2.html")
+    for story in (stories.by_callback, stories.odd_values, stories.failure_inside):
+        on_asyncio(story).save(folder / f"{story.__name__}.html")
+    on_asyncio(lambda: stories.desk(None))["drafted"].save(folder / "drafted.html")
+    results = asyncio.run(stories.desk(folder / "db"))
+    results["resumed"].save(folder / "resumed.html")
+    for name, source in {"shown-run": results["resumed"].run_id, "shown-chat": "chat:ann"}.items():
+        main(["show", source, "--store", str(folder / "db"), "--trace", str(folder / f"{name}.html")])
     return folder
 
 
@@ -144,8 +154,8 @@ def test_the_conversation_says_why_a_turn_was_taken_what_was_sent_and_which_line
     expect(last.locator("pre").last).to_contain_text("Results:")
     repair.locator(".line").filter(has_text="add(n)").get_by_role("button", name="sums[1]").click()
     expect(page.locator("h3:text('Written on line 2') + pre")).to_contain_text("sums = [add(n)")
-    page.get_by_text("All 4 messages of the chat").click()
-    expect(page.locator("article").first.locator("pre")).to_have_count(4)
+    page.get_by_role("tab", name="Chat").click()
+    expect(page.locator("h3:text-matches('User|Assistant') + pre")).to_have_count(4)
 
 
 @pytest.mark.parametrize("view", "12")
@@ -189,3 +199,103 @@ def test_a_trace_of_format_1_opens_in_every_view(opened):
     page = opened("old.html")
     press(page, "2", "Home", "3")
     expect(page.locator(".reply").first).to_contain_text("customer(7)")
+
+
+def test_a_trace_of_format_2_keeps_its_chat_and_one_of_format_1_its_dropped_fields(opened):
+    page = opened("format-2.html")
+    press(page, "3")
+    page.get_by_text("All 4 messages of the chat").click()
+    expect(page.locator("article").first.locator("pre")).to_have_count(4)
+    opened("old.html").get_by_role("treeitem").filter(has_text="customer(7)").click()
+    expect(page.locator("del").first).to_have_text("card, api_key")
+
+
+def test_each_call_says_who_decided_and_why(opened):
+    page = opened("by_callback.html")
+    verdicts = ["approved", "denied: </script><img", "edited from 80 to 50"]
+    expect(page.locator(".row .tag")).to_contain_text(verdicts)
+    page.get_by_role("treeitem").filter(has_text="edited").click()
+    expect(page.locator("#details")).to_contain_text(
+        "approve callback, asked because its tool needs approval"
+    )
+    press(page, "3")
+    expect(page.locator("article .decided")).to_contain_text(verdicts)
+    assert page.locator("img").count() == 0
+
+
+def test_a_draft_shows_what_began_before_it_was_sent_its_offer_and_its_silence(opened):
+    page = opened("drafted.html")
+    expect(page.locator("#figures")).to_contain_text("Silence1.25 s")
+    expect(page.locator("h3:text('Draft') + pre")).to_have_text(
+        "Begun before the message was sent: planner#1, n"
+    )
+    expect(page.locator("h3:text('Offer made') + pre")).to_contain_text('refund("W7", 80)')
+    expect(page.locator(".key.sent")).to_be_visible()
+
+
+@pytest.mark.parametrize("name", ["resumed", "shown-run", "shown-chat"])
+def test_a_chat_shows_every_message_with_its_plans_and_decisions(opened, name):
+    page = opened(f"{name}.html")
+    page.get_by_role("tab", name="Chat").click()
+    turns = ["first = add(0)", "n = add(1)", "edited from 80 to 50"]
+    turns += [] if name == "resumed" else ["Offer dropped", "handoff('billing')", "given its result"]
+    expect(page.locator("article")).to_contain_text(turns)
+    expect(page.locator("article").nth(2)).to_contain_text("Offer run")
+    page.locator("#filter").fill("from 80")
+    expect(page.locator("#count")).to_have_text(f"1 of {len(turns)}")
+
+
+def test_an_alias_is_not_dropped_and_a_field_after_a_large_value_is(opened):
+    page = opened("odd_values.html")
+    page.get_by_role("treeitem").filter(has_text="fetch").click()
+    expect(page.locator("del")).to_have_text("card")
+
+
+@pytest.mark.parametrize("view", "12")
+def test_a_long_name_keeps_its_index(opened, view):
+    page = opened("odd_values.html")
+    press(page, view)
+    is_in_sight = """(label) => {
+        const range = new Range(), texts = document.createTreeWalker(label, NodeFilter.SHOW_TEXT);
+        while (!texts.nextNode().data.includes("[11]"));
+        const at = texts.currentNode.data.indexOf("[11]");
+        range.setStart(texts.currentNode, at), range.setEnd(texts.currentNode, at + 4);
+        const edge = label.getBoundingClientRect().right - parseFloat(getComputedStyle(label).paddingRight);
+        return range.getBoundingClientRect().right <= edge + 0.5;
+    }"""
+    assert page.locator(".label").filter(has_text="[11]").evaluate(is_in_sight)
+
+
+def test_the_filter_reads_whole_arguments_and_results_and_counts(opened):
+    page = opened("odd_values.html")
+    for word in ("needle", "haystack"):
+        page.locator("#filter").fill(word)
+        expect(page.get_by_role("treeitem")).to_contain_text(["echo#1"])
+        expect(page.locator("#count")).to_have_text("1 of 14")
+
+
+def test_the_conversation_keeps_its_place_focus_and_folds(opened):
+    page = opened("chat.html")
+    page.set_viewport_size({"width": 1000, "height": 450})
+    press(page, "3")
+    (fold := page.locator("[data-name='joiner#1'] summary").first).click()
+    top = page.locator(".talk").evaluate("(talk) => talk.scrollTop")
+    press(page, "1", "3")
+    page.set_viewport_size({"width": 1000, "height": 440})
+    page.evaluate("new Promise(requestAnimationFrame)")
+    expect(fold).to_be_focused()
+    assert fold.evaluate("(summary) => summary.parentNode.open")
+    assert page.locator(".talk").evaluate("(talk) => talk.scrollTop") == top > 0
+
+
+def test_the_arrow_keys_move_between_the_calls_of_the_conversation(opened):
+    page = opened("chat.html")
+    press(page, "3", "End", "ArrowUp")
+    expect(page.locator("#details h2")).to_have_text("planner#2")
+    expect(page.locator("[data-name='planner#2']")).to_be_in_viewport()
+
+
+def test_a_folded_agent_says_that_a_call_inside_it_failed(opened):
+    page = opened("failure_inside.html")
+    press(page, "Home", "ArrowLeft")
+    expect(page.get_by_role("treeitem")).to_contain_text(["1 failed inside"])
