@@ -14,6 +14,7 @@ from planstream.chats.chat import Chat
 from planstream.cli import commands
 from planstream.cli.deciding import ASK_FOR_OUTCOME, ask, at_terminal, describe_request
 from planstream.cli.files import UsageError, load_agent
+from planstream.cli.saving import save_files
 from planstream.compiler.text import as_text
 from planstream.models.sdks import require
 from planstream.report.terminal import call_text, printable, shorten
@@ -109,6 +110,7 @@ class _Terminal:
             return
         if (answer := as_text(result.output)) not in self._written.values():
             commands.write(answer + "\n", self._out)
+        save_files(result)
         if result.offer and not self._arguments.quiet:
             print(
                 f"  A yes would run:\n{textwrap.indent(printable(result.offer.plan), '    ')}",

@@ -1,6 +1,8 @@
 """Reads pydantic-ai's tools and toolsets."""
 
 import inspect
+import re
+import warnings
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
@@ -13,6 +15,7 @@ from pydantic_ai.toolsets import ToolsetTool
 
 from planstream.scheduler.errors import Rejected
 from planstream.workers.context import Context
+from planstream.workers.documents import files_in, with_own_files
 from planstream.workers.frameworks.run_context import run_context
 from planstream.workers.options import CallOptions
 from planstream.workers.tool import AnyTool, with_context
@@ -68,7 +71,16 @@ def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTo
             raise Rejected(
                 "it needs approval, and so must be given to the agent with approval=True"
             ) from None
-        return result.return_value if isinstance(result, ToolReturn) else result
+        if not isinstance(result, ToolReturn):
+            return result
+        files = list(files_in(with_own_files(result.content)))
+        if files and returns:  # plans were checked against that type, which has no place for them
+            warnings.warn(
+                f"{name}() declares its result, so its `content` is left out. Put its files in the result.",
+                stacklevel=1,
+            )
+            return result.return_value
+        return {"value": result.return_value, "files": files} if files else result.return_value
 
     options = CallOptions(approval=definition.kind == "unapproved")
     if definition.sequential:  # it must not overlap with the other calls of a batch
@@ -76,6 +88,8 @@ def _tool_in(toolset: AbstractToolset[Any], definition: ToolDefinition) -> AnyTo
     if (hints := definition.annotations) and hints.read_only is not None:
         options |= CallOptions(effect="read" if hints.read_only else "write")
     parameters, returns = definition.parameters_json_schema, definition.return_schema
+    if re.search(r"'title': 'Binary(Content|Image)'", str(returns)):  # a file is no JSON
+        returns = None
     return with_context(name, definition.description or "", parameters, call, returns, **options)
 
 
