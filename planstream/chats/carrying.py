@@ -1,5 +1,6 @@
 """Carries a chat's state into the run of one message, and what that run added back out of it."""
 
+import itertools
 import re
 import uuid
 from collections.abc import Iterator
@@ -184,12 +185,13 @@ class Carrier:
         assert self.host is not None
         yield from self.host.story.quoted
         yield from (each.get("before") for on_call in decisions_of(self.host).values() for each in on_call)
-        for call in self.host.driver.calls:
-            if isinstance(call, ToolCall):
-                yield strict(
-                    {name: value for name, value in call.args.items() if not isinstance(value, Node)}
-                )
-                yield strict(as_fetched(call.value))
+        calls = [call for call in self.host.driver.calls if isinstance(call, ToolCall)]
+        # By identity, since one large value may be the argument of many calls.
+        arguments = {(name, id(value)): value for call in calls for name, value in call.args.items()}
+        named = ({name: value} for (name, _), value in arguments.items() if not isinstance(value, Node))
+        results = (as_fetched(call.value) for call in calls if not (call.reused or call.value is None))
+        for value in itertools.chain(named, results):
+            yield jsonable(value)
         for name in self._state.variables.keys() & set(re.findall(r"\w+", text)):
             yield plain(self._state.variables[name].value)
 

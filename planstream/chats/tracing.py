@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from planstream.asking.notes import note_of
-from planstream.chats.state import ChatState, OpenMessage
+from planstream.chats.state import ChatState, OpenMessage, Turn
 from planstream.models.attachments import readable
 from planstream.models.protocol import Message
 from planstream.resume.stored_trace import plain, stored_trace
@@ -50,10 +50,12 @@ def _with_chat(state: ChatState, last: Trace | None, trace: Trace) -> Trace:
     if state.skipped:
         turns.append({"messages": [], "notes": [note("summary", state.summary.text)]})
     starts = [max(turn.start - state.skipped, 0) for turn in state.turns]
-    recaps = [{}, *({"run_id": turn.id, **turn.recap} for turn in state.turns)]
-    for recap, (start, end) in zip(recaps, itertools.pairwise([0, *starts, None]), strict=True):
-        if messages := state.messages[start:end]:
-            turns.append({"messages": list(map(_said, messages)), **recap})
+    for turn, (start, end) in zip(
+        [Turn(start=0), *state.turns], itertools.pairwise([0, *starts, None]), strict=True
+    ):
+        if messages := list(map(_said, state.messages[start:end])):
+            messages[0]["work"] &= not turn.id  # as the user's own words are noted, if they were handed on
+            turns.append({"messages": messages, "run_id": turn.id, **turn.recap})
     if state.open:
         turns.append(_unanswered(state.open, last))
     texts = [part["text"] for turn in turns for part in (*turn["messages"], *turn.get("notes", ()))]

@@ -39,7 +39,8 @@ def quoted_in(text: str, values: Iterable[Any]) -> list[Any]:
         if isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # a body that nobody parsed
             with suppress(ValueError, RecursionError):
                 return [kept for kept in (reduced(json.loads(value), is_named), leaf(value)) if kept]
-        return leaf(str(value)) if is_named and type(value) in (str, int, float) else None
+        is_text = type(value) in (str, float) or (type(value) is int and value.bit_length() < 10_000)
+        return leaf(str(value)) if is_named and is_text else None
 
     def leaf(part: str) -> str | None:
         if len(part) >= SHORTEST_SECRET and shows(part):

@@ -238,7 +238,11 @@ def test_a_chat_shows_every_message_with_its_plans_and_decisions(opened, name):
     page = opened(f"{name}.html")
     page.get_by_role("tab", name="Chat").click()
     turns = ["first = add(0)", "n = add(1)", "edited from 80 to 50"]
-    turns += [] if name == "resumed" else ["Offer dropped", "handoff('billing')", "given its result"]
+    turns += (
+        []
+        if name == "resumed"
+        else ["Offer dropped", "UserSign itPlan<plan> handoff('billing')", "given its result"]
+    )
     expect(page.locator("article")).to_contain_text(turns)
     expect(page.locator("article").nth(2)).to_contain_text("Offer run")
     page.locator("#filter").fill("from 80")
