@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from planstream.compiler.text import MAX_DEPTH
 from planstream.scheduler.secrets import PREFIX, SHORTEST_SECRET
 
 
@@ -31,14 +32,16 @@ def quoted_in(text: str, values: Iterable[Any]) -> list[Any]:
         escaped = json.dumps(part, ensure_ascii=False), json.dumps(part), repr(part)
         return has(part) or any(has(form[1:-1]) for form in escaped)
 
-    def reduced(value: Any, is_named: bool) -> Any:
+    def reduced(value: Any, is_named: bool, depth: int = 0) -> Any:
+        if depth > MAX_DEPTH:  # which a chat could not store
+            return None
         if isinstance(value, dict):
-            return {key: kept for key, item in value.items() if (kept := reduced(item, True))}
+            return {key: kept for key, item in value.items() if (kept := reduced(item, True, depth + 1))}
         if isinstance(value, list):
-            return [kept for item in value if (kept := reduced(item, is_named))]
+            return [kept for item in value if (kept := reduced(item, is_named, depth + 1))]
         if isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # a body that nobody parsed
             with suppress(ValueError, RecursionError):
-                return [kept for kept in (reduced(json.loads(value), is_named), leaf(value)) if kept]
+                return [kept for kept in (reduced(json.loads(value), is_named, depth + 1), leaf(value)) if kept]
         is_text = type(value) in (str, float) or (type(value) is int and value.bit_length() < 10_000)
         return leaf(str(value)) if is_named and is_text else None
 

@@ -103,6 +103,13 @@ async def test_a_paused_a_decided_and_a_rewound_write_are_redacted(tmp_path):
     assert_hidden((await chat.run("Hi"))._trace(), False)
 
 
+async def test_a_body_that_is_nested_without_end_does_not_stop_a_chat():
+    body = tool(lambda: '{"a": ' * 300 + '"word"' + "}" * 300, name="body", effect="read")
+    chat = Agent(ScriptedModel(["<plan>join(body())</plan>", "Read."]), [body]).chat()
+    assert (await chat.run("Go")).output == "Read."
+    assert json.loads(json.dumps(chat.state))["answered"] == 1
+
+
 async def test_a_page_can_be_redacted_after_it_was_saved(tmp_path):
     chat = Agent(ScriptedModel(["<plan>join(cards())</plan>", "Found.", "Bye."]), [cards]).chat()
     await chat.run("Go")

@@ -264,7 +264,8 @@ def test_a_long_name_keeps_its_index(opened, view):
         while (!texts.nextNode().data.includes("[11]"));
         const at = texts.currentNode.data.indexOf("[11]");
         range.setStart(texts.currentNode, at), range.setEnd(texts.currentNode, at + 4);
-        const edge = label.getBoundingClientRect().right - parseFloat(getComputedStyle(label).paddingRight);
+        const inner = label.getBoundingClientRect().left + label.clientLeft + label.clientWidth;
+        const edge = inner - parseFloat(getComputedStyle(label).paddingRight);
         return range.getBoundingClientRect().right <= edge + 0.5;
     }"""
     assert page.locator(".label").filter(has_text="[11]").evaluate(is_in_sight)
