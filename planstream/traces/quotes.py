@@ -41,7 +41,9 @@ def quoted_in(text: str, values: Iterable[Any]) -> list[Any]:
             return [kept for item in value if (kept := reduced(item, is_named, depth + 1))]
         if isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # a body that nobody parsed
             with suppress(ValueError, RecursionError):
-                return [kept for kept in (reduced(json.loads(value), is_named, depth + 1), leaf(value)) if kept]
+                return [
+                    kept for kept in (reduced(json.loads(value), is_named, depth + 1), leaf(value)) if kept
+                ]
         is_text = type(value) in (str, float) or (type(value) is int and value.bit_length() < 10_000)
         return leaf(str(value)) if is_named and is_text else None
 
