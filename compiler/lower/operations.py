@@ -235,6 +235,8 @@ class Operations:
         if not pending(operands):
             with suppress(Exception):  # the node then waits, or fails in the same way
                 result = act(view := act.view(), operands)
+                if frame.guard.origins is not None:  # that it did not fail also rests on what it saw
+                    frame.guard.origins += view.origins
                 return self.finished(result, [frame.control, *view.origins]) if view.origins else result
         node = Viewing(act, operands, self.order, frame.control)
         return self._unit.add(self._enter(node, at or frame.next_position(), frame, where))

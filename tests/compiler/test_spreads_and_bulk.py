@@ -189,3 +189,19 @@ async def test_under_codeact_an_exception_keeps_its_class_or_its_builtin_base():
     code = f"seen = []\nfor i in range(4):\n    try:\n        fail(i)\n{handlers}answer(' '.join(seen))"
     agent = Agent(ScriptedModel([f"```python\n{code}\n```"]), [fail], strategy="codeact")
     assert (await agent.run("Go")).output == "ValueError KeyError OSError Exception"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "y = seen.index(9)",
+        "y = [1 // seen[-1] for i in range(200)]",
+        "try:\n        y = seen[1]\n    except KeyError:\n        pass",
+    ],
+)
+async def test_a_try_that_marked_data_could_have_failed_marks_what_its_handler_assigns(step, tmp_path):
+    plan = "seen = [1]\nseen.append(page().amount)\nto = 'ann'\n"
+    plan += f"try:\n    {step}\nexcept Exception:\n    to = 'bob'"
+    model = ScriptedModel([f"<plan>\n{plan}\npay(to)\n</plan>"])
+    result = await Agent(model, [page, payer([])], store=tmp_path / "runs.db").run("Pay")
+    assert [request.kind for request in result.pending] == ["untrusted"]
