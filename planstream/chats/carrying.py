@@ -127,7 +127,7 @@ class Carrier:
         )
 
     def prepared(self, report: str) -> Closed:
-        """What a run of `prepare` has added. An offer lapses if a variable that it names has changed."""
+        """What a run of `prepare` has added. An offer lapses if a name that it may use has changed."""
         state = self._state
         brief = cut(report, BRIEF)
         closed = self._changes(
@@ -135,8 +135,10 @@ class Carrier:
             doubts=state.doubts,
             carried=state.carried,
         )
-        if state.offer and closed.variables.keys().isdisjoint(re.findall(r"\w+", state.offer.plan)):
-            closed.offer = state.offer
+        if state.offer:
+            code = " ".join([state.offer.plan, *(each.text for each in state.definitions.values())])
+            changed = {*closed.variables, *dict(closed.definitions.items() ^ state.definitions.items())}
+            closed.offer = state.offer if changed.isdisjoint(re.findall(r"\w+", code)) else None
         return closed
 
     def _changes(self, messages: list[Message], **rest: Any) -> Closed:

@@ -88,7 +88,7 @@ class PlanTurn(TurnTaker):
             stream=WordStream(self.host.speaker() if is_heard else Speaker()),
             speaker=self.host.speaker() if is_heard and conversation.task.output.is_text else Speaker(),
             is_answer=is_answer,
-            may_offer=self._offers is not None,
+            may_offer=self.host.offers is not None,  # an offer that cannot count must not run either
             after_join=after_join and conversation.tagged,
             only_plans=not conversation.tagged,
         )

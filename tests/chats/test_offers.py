@@ -241,3 +241,22 @@ async def test_only_a_chat_is_taught_offers():
     await agent.run("Hello")
     await agent.chat().run("Hello")
     assert ["on_yes" in request.messages[0]["content"] for request in model.requests] == [False, True]
+
+
+@pytest.mark.parametrize("change", ["amounts = [900]", "same.append(900)", "def last(): return 900"])
+async def test_it_lapses_if_a_prepare_changes_what_its_functions_use(change):
+    steps = "same = amounts = [5]", "def last(): return amounts[-1]", "answer('Shall I pay 5?')"
+    replies = [plan(*steps) + offer("pay(last())"), "Hm."]
+    chat = Agent(ScriptedModel(replies), (bank := Bank()).tools).chat()
+    await chat.run("Pay")
+    await chat.prepare("other = balance()")
+    assert chat.offer
+    await chat.prepare(change)
+    assert ((await chat.run("yes")).output, bank.paid) == ("Hm.", [])
+
+
+@pytest.mark.parametrize("strategy", ["rewoo", "llmcompiler"])
+async def test_a_planner_that_needs_no_tags_does_not_run_an_offer_that_it_imitates(strategy):
+    replies = ["balance()" + offer("pay(5)"), "Shall I pay 5?"]
+    chat = Agent(ScriptedModel(replies), (bank := Bank()).tools, strategy=strategy).chat()
+    assert ((await chat.run("Pay")).output, bank.paid, chat.offer) == ("Shall I pay 5?", [], None)
