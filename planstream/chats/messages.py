@@ -119,7 +119,8 @@ class Answering:
             closed = self.carrier.closed(answered=False)
         else:
             closed = self.carrier.closed(answered=True, output=result.output)
-        closed.offer = None  # nobody may have seen its question
+        # Even if the replay came to an answer, nobody may have seen that, or the question of its offer.
+        closed.carried, closed.offer = closed.writes, None
         closed.recap.pop("silence", None)  # which would be the replay's
         return closed
 

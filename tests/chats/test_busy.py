@@ -190,3 +190,15 @@ async def test_another_process_steers_and_replaces(store):
                 theirs,
                 [],
             )
+
+
+def test_a_message_that_was_cancelled_in_its_last_write_does_not_make_it_again(virtually):
+    async def main():
+        bank, reply = Bank(), plan("pay(5)", "answer('Paid.')")
+        bank.seconds = 1
+        chat = Agent(ScriptedModel([reply, reply, "It is paid."]), bank.tools).chat()
+        with anyio.move_on_after(0.5):
+            await chat.run("Pay")
+        assert ((await chat.run("Pay")).output, bank.paid) == ("It is paid.", [5])
+
+    virtually(main)
