@@ -242,13 +242,16 @@ class Chat(Generic[Output]):
     async def fork(
         self, name: str | None = None, *, deps: Any = None, **settings: Unpack[Settings]
     ) -> Chat[Output]:
-        """A copy, in the same store. Pending requests and offers stay here. Options are as for `rewind`."""
+        """A copy, in the same store. Pending requests and offers stay here. Options are as for `rewind`.
+
+        With no `name`, its own begins with this chat's, so that it is listed and forgotten with its tenant.
+        """
         _check_name(name)
         async with self._between_messages(settings):
             copy = Held(await self._keeper.copy(whole=True))
             await self._give_up(copy, deps, settings)
         state, store = copy.state, self._keeper.store
-        state.name, state.offer, state.steered = name or uuid.uuid4().hex[:12], None, {}
+        state.name, state.offer, state.steered = name or f"{self.name}/{uuid.uuid4().hex[:12]}", None, {}
         if store is None:
             return Chat(self._home.first, None, None, state.model_dump())
         fork: Chat[Output] = Chat(self._home.first, store, state.name, None)

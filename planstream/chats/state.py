@@ -379,6 +379,7 @@ class ChatState(BaseModel):
         if not count:
             return
         self.suspects = []
+        self.steered = {id: {"run_id": each["run_id"]} for id, each in self.steered.items()}  # and no reply
         self.carried, self.offer, self.last_run, self.changes = carried, None, None, self.changes + 1
         writes = "\n".join(filter(None, (note_of(message).get("writes") for message in removed)))
         earlier = {name for turn in self.turns for name in (before if turn.undo is None else turn.undo)}

@@ -307,3 +307,19 @@ async def test_an_error_that_may_be_an_outage_keeps_a_message_unless_the_next_fa
         with pytest.raises(ModelError):
             await chat.run(message)
     assert (await chat.run("Hello?")).output == "Hi."
+
+
+async def test_a_fork_with_no_name_is_forgotten_with_its_tenant(tmp_path):
+    chat = Agent(ScriptedModel(["Hello."]), store=(store := Store(tmp_path / "chats.db"))).chat("acme/7")
+    await chat.run("Secret")
+    await chat.fork()
+    store.forget("acme/")
+    assert store.chats("") == []
+
+
+async def test_a_rewind_takes_back_the_reply_to_a_message_that_steered(reopen):
+    tools = Bank(approval=True).tools
+    await reopen([PAY], tools).run("Pay")
+    await reopen(["Secret."], tools).run("Stop", if_busy="steer")
+    await (chat := reopen([], tools)).rewind()
+    assert "Secret" not in json.dumps(chat.state)
