@@ -28,27 +28,32 @@ plugins:
               - "!^(contract|check|refusal|resource_of|bind|accept|raise_if_fatal|define_in|may_be_untrusted|conversation|as_sent|respond|add|fail|find|learn|forget)$"
 nav:
   - index.md
-  - tutorial.md
-  - agents.md
-  - results.md
-  - chat.md
-  - silence.md
-  - front-ends.md
-  - tools.md
-  - hooks.md
-  - models.md
-  - migrating.md
-  - language.md
-  - tracing.md
-  - reuse.md
-  - durability.md
-  - untrusted.md
-  - strategies.md
-  - search.md
-  - mcp.md
-  - openapi.md
-  - compare.md
-  - cli.md
-  - api.md
+  - Reference:
+      - reference/agents.md
+      - reference/results.md
+      - reference/models.md
+      - reference/hooks.md
+      - reference/cli.md
+      - reference/tools.md
+      - reference/writes.md
+      - reference/values.md
+      - reference/mcp.md
+      - reference/openapi.md
+      - reference/frameworks.md
+      - reference/language.md
+      - reference/replies.md
+      - reference/reuse.md
+      - reference/chat.md
+      - reference/approval.md
+      - reference/stores.md
+      - reference/untrusted.md
+      - reference/front-ends.md
+      - reference/strategies.md
+      - reference/search.md
+      - reference/own-strategy.md
+      - tracing.md
+      - reference/compare.md
+      - reference/testing.md
+      - reference/api.md
   - benchmarks.md
   - architecture.md

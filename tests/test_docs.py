@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import importlib
 import inspect
 import os
 import re
@@ -11,6 +12,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 import planstream
 from planstream import MCPServer, Recipe, models, run_plan, strategies, testing
@@ -21,9 +23,10 @@ from tests.shop import Shop
 from tests.wire import delta, message_item, responds
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs" / "tutorial.md"  # test_packaging.py follows it, in a fresh install
-TOPICS = [page for page in PAGES if page != TUTORIAL]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+REFERENCE = ROOT / "docs" / "reference"
+GUIDE = ROOT / "docs" / "index.md"  # test_packaging.py follows it, in a fresh install
+TOPICS = [page for page in PAGES if page != GUIDE]
 
 
 def scripted_reply(request):
@@ -100,8 +103,10 @@ def test_the_python_of_a_page_runs(page, wire, capsys, tmp_path, monkeypatch, ba
     assert bad_habits == []
 
 
-@pytest.mark.parametrize("plan", blocks(ROOT / "docs" / "language.md", "(?:python|text) plan"))
-async def test_a_plan_of_the_language_reference_runs(plan):
+@pytest.mark.parametrize(
+    "plan", [plan for page in sorted(REFERENCE.glob("*.md")) for plan in blocks(page, "(?:python|text) plan")]
+)
+async def test_a_plan_of_the_reference_runs(plan):
     model = ScriptedModel(lambda request: '{"damaged": true}')
     result = await run_plan(plan, Shop().tools, model=model)
     assert result.usage.tool_calls > 0
@@ -109,8 +114,13 @@ async def test_a_plan_of_the_language_reference_runs(plan):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
+    for path, anchor in links:
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor and target.name != "api.md":  # the build makes that page's, and checks them
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 def test_every_kind_of_block_is_one_that_is_run():
@@ -135,17 +145,40 @@ def test_the_commands_of_a_page_run(page, wire, tmp_path, monkeypatch):
     subprocess.run(["bash", "-ec", tried], cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
 
 
-def test_one_line_switches_the_tutorial_to_a_hosted_model(wire, tmp_path):
+@pytest.fixture
+def guide(tmp_path, monkeypatch):
+    """The guide's files, in the current folder. Gives a function that imports one."""
+    names = []
+    for block in blocks(GUIDE, "python"):
+        if name := re.match(r"# (\w+)\.py\n", block):
+            names.append(name[1])
+            (tmp_path / f"{name[1]}.py").write_text(block)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module
+    for name in names:
+        sys.modules.pop(name, None)
+
+
+async def test_one_line_switches_the_guide_to_a_hosted_model(guide, wire):
     wire.replies = lambda request: responds(message_item("<plan>answer(get_status(7781))</plan>"))
-    *files, line = blocks(TUTORIAL, "python")
-    for file in files:
-        (tmp_path / file.split()[1]).write_text(file.replace("\nmodel = scripted_model\n", f"\n{line}"))
-    assert subprocess.check_output([sys.executable, "say.py", "My cap?"], cwd=tmp_path) == b"on its way\n"
+    desk, line = Path("desk.py"), blocks(GUIDE, "python")[-1]
+    desk.write_text(desk.read_text().replace("\nmodel = scripted_model\n", f"\n{line}"))
+    assert (await guide("desk").agent.chat("customer-7").run("My cap?")).output == "on its way"
+
+
+def test_the_front_end_of_the_guide_answers(guide, bad_habits):
+    """It needs extras, which the fresh install lacks."""
+    message = {"id": "m1", "role": "user", "content": "Where are my orders?"}
+    with TestClient(guide("app").app) as client:
+        events = client.post("/agent", json={"threadId": "t", "runId": "1", "messages": [message]}).text
+    assert events.endswith('"result":"Your mug was delivered, and your cap is on its way."}\n\n')
+    assert bad_habits == []
 
 
 def test_the_recipe_and_the_configuration_load(tmp_path):
-    assert Recipe(*blocks(ROOT / "docs" / "reuse.md", "python recipe")).name == "order_total"
-    (tmp_path / "mcp.json").write_text(*blocks(ROOT / "docs" / "mcp.md", "json"))
+    assert Recipe(*blocks(REFERENCE / "reuse.md", "python recipe")).name == "order_total"
+    (tmp_path / "mcp.json").write_text(*blocks(REFERENCE / "mcp.md", "json"))
     assert [server.name for server in MCPServer.from_config(tmp_path / "mcp.json")] == ["git"]
 
 
@@ -154,7 +187,7 @@ def test_the_manual_builds_and_teaches_every_public_name(tmp_path):
         [sys.executable, "-m", "mkdocs", "build", "--strict", "--quiet", "-d", tmp_path], cwd=ROOT, check=True
     )
     reference, manual = (
-        (tmp_path / "api.html").read_text("utf-8"),
+        (tmp_path / "reference" / "api.html").read_text("utf-8"),
         "".join(page.read_text("utf-8") for page in PAGES),
     )
     for module in (planstream, models, strategies, testing):

@@ -1,4 +1,4 @@
-"""Installed outside the checkout, planstream does its main job, and its tutorial works as typed."""
+"""Installed outside the checkout, planstream does its main job, and its guide works as typed."""
 
 import os
 import re
@@ -13,8 +13,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ("scheduler", "workers", "compiler")
-TUTORIAL = re.findall(
-    r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / "tutorial.md").read_text("utf-8"), re.DOTALL | re.MULTILINE
+GUIDE = re.findall(
+    r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / "index.md").read_text("utf-8"), re.DOTALL | re.MULTILINE
 )
 JOB = """
 import planstream.compiler.plan
@@ -96,23 +96,23 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def venv(wheel, tmp_path_factory):
-    """The tutorial's first block makes this in an empty folder, from the wheel in place of a clone."""
-    folder = tmp_path_factory.mktemp("tutorial")
-    _, install = TUTORIAL[0]
+    """The guide's first block makes this in an empty folder, from the wheel in place of a clone."""
+    folder = tmp_path_factory.mktemp("guide")
+    _, install = GUIDE[0]
     in_shell(install.replace("../planstream", shlex.quote(str(wheel))), folder)
     return folder / ".venv"
 
 
-def test_the_tutorial_works_as_typed(venv):
+def test_the_guide_works_as_typed(venv):
     """Its Python blocks are saved under the names that they give, and its text blocks are what is printed."""
     printed = []
-    for kind, block in TUTORIAL[1:]:
+    for kind, block in GUIDE[1:]:
         if kind == "sh":
             printed.append(in_shell(f". .venv/bin/activate\n{block}", venv.parent))
         elif name := re.match(r"# (\w+\.py)\n", block):
             (venv.parent / name[1]).write_text(block)
-    assert printed == [block for kind, block in TUTORIAL if kind == "text"]
-    assert (venv.parent / "refunds.txt").read_text() == "5120 40.0\n"
+    assert printed == [block for kind, block in GUIDE if kind == "text"]
+    assert (venv.parent / "refunds.txt").read_text() == "7781 14.0\n5120 40.0\n7781 3.0\n"
     assert (venv.parent / "run.html").exists()
 
 

@@ -86,7 +86,7 @@ class TestTheManualsHooks:
 
     @pytest.fixture
     def manual(self):
-        page = (Path(__file__).parents[2] / "docs" / "hooks.md").read_text("utf-8")
+        page = (Path(__file__).parents[2] / "docs" / "reference" / "hooks.md").read_text("utf-8")
         names = {"Stop": Stop, "re": re, "Counter": Counter}
         for source in re.findall(r"^class .*?\n\n\n", page, re.DOTALL | re.MULTILINE):
             assert len(source.strip().splitlines()) < 15

@@ -11,7 +11,7 @@ from planstream.strategies.names import STRATEGIES
 
 
 def loop_of_the_manual():
-    page = (Path(__file__).parents[2] / "docs" / "strategies.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "own-strategy.md").read_text("utf-8")
     (source,) = [
         block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "def my_react" in block
     ]
