@@ -43,7 +43,7 @@ test-suites: .venv-suites/ready
 	.venv-suites/bin/python -m pytest -c /dev/null --rootdir . --noconftest --disable-plugin-autoload benchmarks/suites/test_solutions.py
 
 docs: $(VENV)/with-docs
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 
 EXTRAS_demo := local,demo
 EXTRAS_dev := local,web,anthropic,pydantic-ai,mcp,openapi,sandbox,frames,postgres,dask,otel,demo,bench,docs,dev

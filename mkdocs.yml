@@ -7,7 +7,8 @@ validation:
   anchors: warn
   omitted_files: warn
 markdown_extensions:
-  - pymdownx.superfences
+  - pymdownx.superfences:
+      relaxed_headers: true  # so that ```python plan opens a block
 plugins:
   - mkdocstrings:
       handlers:

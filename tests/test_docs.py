@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -17,6 +18,7 @@ from fastapi.testclient import TestClient
 import planstream
 from planstream import MCPServer, Recipe, models, run_plan, strategies, testing
 from planstream.asking import split_reply, untagged
+from planstream.cli import main
 from planstream.compiler.catalog import Catalog
 from planstream.testing import ScriptedModel
 from tests.shop import Shop
@@ -141,8 +143,14 @@ def test_the_commands_of_a_page_run(page, wire, tmp_path, monkeypatch):
     script = "".join(blocks(page, "sh"))
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set(re.findall(r'pip install "\.\[(\w+)\]"', script)) <= extras.keys()
-    tried = f'make() {{ command make --dry-run -C "{ROOT}" "$@"; }}; pip() {{ :; }}\n{script}'
-    subprocess.run(["bash", "-ec", tried], cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
+    monkeypatch.chdir(tmp_path)
+    tried = f'make() {{ command make --dry-run -C "{ROOT}" "$@"; }}; pip() {{ :; }}'
+    for line in script.splitlines():
+        # A new process spends seconds on imports, so only a command that reads its input gets one.
+        if re.match(r"planstream (?!serve)", line):
+            assert main(shlex.split(line, comments=True)[1:]) == 0, line
+        else:
+            subprocess.run(["bash", "-ec", f"{tried}\n{line}"], stdin=subprocess.DEVNULL, check=True)
 
 
 @pytest.fixture
@@ -183,8 +191,9 @@ def test_the_recipe_and_the_configuration_load(tmp_path):
 
 
 def test_the_manual_builds_and_teaches_every_public_name(tmp_path):
+    """With --quiet, mkdocs counts no warnings, and so --strict would pass anything."""
     subprocess.run(
-        [sys.executable, "-m", "mkdocs", "build", "--strict", "--quiet", "-d", tmp_path], cwd=ROOT, check=True
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], cwd=ROOT, check=True
     )
     reference, manual = (
         (tmp_path / "reference" / "api.html").read_text("utf-8"),
