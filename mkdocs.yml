@@ -52,7 +52,7 @@ nav:
       - reference/strategies.md
       - reference/search.md
       - reference/own-strategy.md
-      - tracing.md
+      - reference/tracing.md
       - reference/compare.md
       - reference/testing.md
       - reference/api.md

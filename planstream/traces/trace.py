@@ -1,4 +1,4 @@
-"""Turns a run into its trace, which is JSON data. docs/tracing.md lists the fields."""
+"""Turns a run into its trace, which is JSON data. docs/reference/tracing.md lists the fields."""
 
 import dataclasses
 from collections.abc import Sequence
