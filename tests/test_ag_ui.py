@@ -10,7 +10,7 @@ from contextlib import aclosing
 import anyio
 import pytest
 
-from planstream import Agent, Context, JournalError, Stop, ag_ui, tool
+from planstream import Agent, Context, Document, JournalError, Stop, ag_ui, tool
 from planstream.ag_ui import jobs
 from planstream.models.protocol import text_of
 from planstream.testing import ScriptedModel
@@ -519,3 +519,13 @@ async def test_a_client_is_sent_only_the_words_that_it_lacks(chat_of, has, gets)
     [name] = {event["messageId"] for event in await post(chat, user("Hi")) if "messageId" in event}
     events = await post(chat, user("Hi"), {"id": name, "role": "assistant", "content": has})
     assert (words(events), name in [event.get("messageId") for event in events]) == (gets, has == "Hel")
+
+
+async def test_a_file_is_sent_unless_the_plan_left_it_out_or_it_is_a_secret():
+    @tool(effect="read")
+    def scan(n: int) -> dict:
+        return {"id": n, "page": Document(b"%PDF-" + bytes([n])), "password": Document(b"%PDF-key")}
+
+    chat = Agent(ScriptedModel([plan("scan(1)", "answer(keep(scan(2), 'id'))")]), [scan]).chat()
+    files = [e["content"] for e in await post(chat, user("Scan")) if e.get("activityType") == "file"]
+    assert files == [{"name": (page := Document(b"%PDF-\x01")).name, "url": page.url}]

@@ -72,6 +72,8 @@ class Client:
                 )
             case "progress" if fact.id in self._calls:
                 yield _activity(f"{fact.id}<progress>", "progress", toolCallId=fact.id, text=fact.text)
+            case "file":
+                yield _activity(fact.id, "file", name=fact.tool, url=fact.text)
             case "handoff":
                 self.agent = fact.text
                 yield _activity(fact.id, "handoff", agent=fact.text)
@@ -155,5 +157,5 @@ class Client:
         )
 
 
-def _activity(name: str, kind: str, **content: str) -> ag.BaseEvent:
+def _activity(name: str, kind: str, /, **content: str) -> ag.BaseEvent:
     return ag.ActivitySnapshotEvent(message_id=name, activity_type=kind, content=content)

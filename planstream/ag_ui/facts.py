@@ -28,14 +28,18 @@ from planstream.scheduler.events import CallEnded, CallStarted, Event, Progress,
 from planstream.scheduler.node import DONE
 from planstream.scheduler.secrets import REDACTED, Redactor
 from planstream.traces.trace import strict
+from planstream.workers.documents import files_in
 
 LONGEST_RESULT = 20_000  # characters
 
 
 class Fact(NamedTuple):
-    """More of some words or reasoning, a call with its arguments, its progress or result, or a handoff."""
+    """More of some words or reasoning, a call with its arguments, its progress or result, or a handoff.
 
-    kind: Literal["words", "reasoning", "call", "progress", "result", "handoff"]
+    A file's `text` is its data URL, and its `tool` is its name.
+    """
+
+    kind: Literal["words", "reasoning", "call", "progress", "result", "file", "handoff"]
     id: str
     text: str
     tool: str = ""
@@ -192,6 +196,9 @@ class Narrator:
                 as_text(self.shown(value)) if event.state == DONE else f"Error: {type(event.error).__name__}"
             )
             self._once(Fact("result", call_id(self._host.run_id, event.node), cut(text, LONGEST_RESULT)))
+            for file in files_in(value):
+                if file.name in text:  # or else it is under a secret's field
+                    self._once(Fact("file", f"{self._host.run_id}:<{file.name}>", file.url, file.name))
 
 
 def _kept(host: ScopeHost) -> dict[str, Any]:

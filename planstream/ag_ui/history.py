@@ -91,6 +91,9 @@ def _message(fact: Fact) -> Any:
             return ag.ToolMessage(id=result_id(fact.id), tool_call_id=fact.id, content=fact.text)
         case "reasoning":
             return ag.ReasoningMessage(id=fact.id, content=fact.text)
+        case "file":
+            content = {"name": fact.tool, "url": fact.text}
+            return ag.ActivityMessage(id=fact.id, activity_type="file", content=content)
         case "handoff":
             return ag.ActivityMessage(id=fact.id, activity_type="handoff", content={"agent": fact.text})
     return ag.AssistantMessage(id=fact.id, content=fact.text)

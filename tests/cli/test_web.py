@@ -19,7 +19,7 @@ HOSTILE = "<img src=x onerror=alert(1)></p><script>alert(1)</script>"
 AGENT = f"""
 import pathlib
 import anyio
-from planstream import Agent, Context, tool
+from planstream import Agent, Context, Image, tool
 from planstream.testing import ScriptedModel
 
 @tool(effect="write", fails_if=False)
@@ -46,7 +46,12 @@ def wire(amount: int) -> None:
 @tool(effect="read", external=True)
 def ask_user(question: str) -> str: ...
 
+@tool(effect="read")
+def draw() -> Image:
+    return Image(b'<svg xmlns="http://www.w3.org/2000/svg" width="33" height="9"/>', "image/svg+xml")
+
 REPLIES = {{
+    "Draw": "<plan>answer(f'See {{draw()}}')</plan>",
     "Ship": "One moment. <plan>answer(ship('first'))</plan>",
     "Last": "<plan>answer(ship('last'))</plan>",
     "Wait": "<plan>join(wait())</plan>",
@@ -61,7 +66,7 @@ def reply(request):
     last = request.messages[-1]["content"]
     return REPLIES.get(last.split()[-1]) or f"Reply {{next(count)}}."
 
-agent = Agent(ScriptedModel(reply), [ship, wait, pay, wire, ask_user], name="shop")
+agent = Agent(ScriptedModel(reply), [ship, wait, pay, wire, ask_user, draw], name="shop")
 """
 
 
@@ -125,6 +130,14 @@ def test_a_reload_attaches_to_a_running_message_and_all_text_stays_text(page, fo
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="Trace").last.click()
     expect(opened.value.get_by_role("treeitem").filter(has_text="ship")).to_be_visible()
+
+
+def test_a_file_is_shown_and_is_still_there_after_a_reload(page):
+    say(page, "Draw")
+    for _ in range(2):
+        expect(page.locator(".file img")).to_have_js_property("naturalWidth", 33)
+        expect(page.locator(".file a")).to_have_attribute("download", re.compile(r"file_\w+\.svg"))
+        page.reload()
 
 
 def test_stop_edit_and_regenerate_by_keyboard(page):

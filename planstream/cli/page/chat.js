@@ -182,6 +182,13 @@ function callView({ name, arguments: args }, result, state, progress) {
   return make("details", { className: `call ${state}` }, summary, make("pre", {}, args), result && make("pre", {}, `→ ${result}`));
 }
 
+// A file is only ever saved or drawn as a picture, so that no page or script in one runs.
+function fileView({ name, url }) {
+  const picture = url.startsWith("data:image/") && make("img", { src: url, alt: name });
+  const href = url.replace(/^data:[^,]*/, "data:application/octet-stream;base64");
+  return make("div", { className: "file" }, picture, make("a", { href, download: name }, name));
+}
+
 function linksView(part, asked) {
   const href = `trace?${new URLSearchParams({ of: part })}`;
   const trace = part && make("a", { href, target: "_blank", rel: "noopener" }, "Trace");
@@ -200,6 +207,8 @@ function logParts() {
       endReply();
       [asked, part] = [message, undefined];
       parts.push([id, [content, chat.editing === id], () => userView(message)]);
+    } else if (role === "activity" && content.url) {
+      parts.push([id, 0, () => fileView(content)]);
     } else if (role === "activity") {
       parts.push([id, 0, () => make("div", { className: "handoff" }, `Passed on to ${content.agent}`, linksView(id))]);
     } else if (role === "reasoning") {
