@@ -87,8 +87,8 @@ class Agent(Generic[Output]):
     It keeps nothing of a run, so one agent can serve many runs at once.
 
     Args:
-        model: "openai:NAME", "anthropic:NAME", "local", "local:SOURCE", a pydantic-ai model, or a `Model`.
-            Of a list of these, the first that can answer does.
+        model: A name such as "openai-responses:NAME", "anthropic:NAME" or "local", a pydantic-ai model, or a
+            `Model`. Of a list of these, the first that can answer does.
         tools: Tools, plain functions, LangChain tools, `MCPServer`s and `OpenAPI` services.
         strategy: A name such as "react", an object of `planstream.strategies`, or your own function.
         instructions: Added to the system prompt of each role. It may be a function of `deps`.
