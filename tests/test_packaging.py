@@ -1,5 +1,6 @@
 """Installed outside the checkout, planstream does its main job, and its guide works as typed."""
 
+import itertools
 import os
 import re
 import shlex
@@ -104,14 +105,14 @@ def venv(wheel, tmp_path_factory):
 
 
 def test_the_guide_works_as_typed(venv):
-    """Its Python blocks are saved under the names that they give, and its text blocks are what is printed."""
+    """Its Python blocks are saved under the names that they give, and the block after a command is its output."""
     printed = []
     for kind, block in GUIDE[1:]:
         if kind == "sh":
             printed.append(in_shell(f". .venv/bin/activate\n{block}", venv.parent))
         elif name := re.match(r"# (\w+\.py)\n", block):
             (venv.parent / name[1]).write_text(block)
-    assert printed == [block for kind, block in GUIDE if kind == "text"]
+    assert printed == [block for (before, _), (_, block) in itertools.pairwise(GUIDE[1:]) if before == "sh"]
     assert (venv.parent / "refunds.txt").read_text() == "7781 14.0\n5120 40.0\n7781 3.0\n"
     assert (venv.parent / "run.html").exists()
 
@@ -131,6 +132,7 @@ def test_the_wheel_holds_every_module_and_runs_with_the_core_dependencies_alone(
             "planstream/comparing/page.css",
             *(f"planstream/testing/folder/{name}" for name in ("README.md", "next.sh")),
             "planstream/traces/conversation.js",
+            "planstream/traces/story.js",
             *(f"planstream/traces/page.{kind}" for kind in ("html", "css", "js")),
         }
 
