@@ -108,9 +108,9 @@ class Carrier:
             suspects, refused = list(range(accepted, accepted + len(refused))), []
         messages = messages[: len(messages) - len(refused)]
         lines[:0] = filter(None, (note_of(each).get("writes") for each in refused))
-        if handed_to:  # the next agent is given the message itself
-            messages = [noted(each, kind="work") for each in messages]
         messages += (noted(user_message(text), kind="turn") for text in host.inbox.unheard)
+        if handed_to:  # the next agent is given the user's words itself
+            messages = [noted(each, kind="work") for each in messages]
         ending = HANDED_ON.format(handed_to) if handed_to else REFUSED if refused else UNFINISHED
         writes = [*_carried(host), *(made for _, made, _ in unreplayed)]
         outcome = {"run_id": message.run_id, **(output_entry(output) if answered else {})}

@@ -182,6 +182,8 @@ class Answering:
                 host.spoken = before.spoken
                 host.story.sent = before.story.sent - before.driver.now()
                 host.budget.count(before.budget.usage)
+                for text in before.inbox.texts:  # or the message would come last, and seem to overrule them
+                    host.inbox.send(text)
                 attach(host)
 
             return self.run(self.storage(), go_on)

@@ -76,6 +76,10 @@ class Inbox(Stage[ToolCall]):
         return [sent["id"] for sent in self._sent if "id" in sent]
 
     @property
+    def texts(self) -> list[str]:
+        return [sent["text"] for sent in self._sent]
+
+    @property
     def heard(self) -> list[str]:
         """The texts that add to the current task, and that its conversations are to be given."""
         return [sent["text"] for sent in self._sent[self._in_task : self._heard]]

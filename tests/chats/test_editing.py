@@ -323,3 +323,14 @@ async def test_a_rewind_takes_back_the_reply_to_a_message_that_steered(reopen):
     await reopen(["Secret."], tools).run("Stop", if_busy="steer")
     await (chat := reopen([], tools)).rewind()
     assert "Secret" not in json.dumps(chat.state)
+
+
+async def test_a_handoff_passes_on_the_words_that_steered_the_message(reopen):
+    bank, model = Bank(approval=True), ScriptedModel([plan("answer(pay(3))")])
+    handoffs = {"billing": Agent(model, bank.tools)}
+    await reopen([PAY], bank.tools, handoffs=handoffs).run("Pay 5")
+    chat = reopen([plan("handoff('billing')")], bank.tools, handoffs=handoffs)
+    (request,) = (await chat.run("No, 3", if_busy="steer")).pending
+    await (chat := reopen([], bank.tools, handoffs=handoffs)).resume({request.node: True})
+    assert seen(model).endswith("Pay 5\nNo, 3")
+    assert (said(chat), bank.paid) == (["Pay 5", "No, 3", "3"], [3])
