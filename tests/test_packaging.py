@@ -105,7 +105,7 @@ def venv(wheel, tmp_path_factory):
 
 
 def test_the_guide_works_as_typed(venv):
-    """Its Python blocks are saved under the names that they give, and the block after a command is its output."""
+    """Its Python blocks are saved under the names that they give. The block after a command is its output."""
     printed = []
     for kind, block in GUIDE[1:]:
         if kind == "sh":

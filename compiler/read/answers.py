@@ -24,7 +24,11 @@ _CLOSER = re.compile(r"\s*(?:,\s*)?(\)|\Z)")
 class Field(str):
     """The expression that an f-string has between braces. Its `form` is the rest, such as `:.2f`."""
 
-    form = ""
+    form: str
+
+    def __new__(cls, code: str, form: str) -> "Field":
+        (field := super().__new__(cls, code)).form = form
+        return field
 
 
 class AnswerReader:
@@ -53,6 +57,9 @@ class AnswerReader:
         while self._in_string and (found := self._next()):
             part, length = found
             self._take(length)
+            if isinstance(part, Field) and part.rstrip().endswith("="):  # {x=} shows its own text too
+                yield str(part)
+                part = Field(part.rstrip()[:-1], part.form or "!r")
             if part or isinstance(part, Field):
                 yield part
         if not self._in_string:
@@ -96,9 +103,7 @@ def _field_in(text: str) -> tuple[Field, int] | None:
             for brace in re.compile("[{}]").finditer(text, start):
                 depth += 1 if brace[0] == "{" else -1
                 if depth < 0:
-                    field = Field(text[1:start])
-                    field.form = text[start : brace.start()]
-                    return field, brace.end()
+                    return Field(text[1:start], text[start : brace.start()]), brace.end()
             return None
         depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
         if depth < 0:

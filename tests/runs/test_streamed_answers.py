@@ -41,7 +41,7 @@ def test_writes_start_and_words_come_while_the_answer_is_written(virtually):
 
 
 AS_PYTHON = [
-    'f"""{n} {n:>6.2f} {s!r} {s!r:>{n}} {{a}} }}"""',
+    'f"""{n} {n:>6.2f} {s!r} {s!r:>{n}} {{a}} }} {s = } {n=:3}"""',
     '"""a {n} "b" ""c"" \\n\\t\\x41\\u00e9\\101\\N{BULLET} \\\\ \\" \\\nend"""',
     "f'''it's {d['k']} {n != 2} {[x for x in range(n)][1:]} { {'a': n}['a'] }'''",
     'f"""\n  two\n\nlines </plan> <on_yes> # no comment\n"""',
