@@ -3,11 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export Q
 
-.PHONY: help demo test test-lowest lint bench suites test-suites docs
+.PHONY: help demo test pytest test-lowest lint bench suites test-suites docs
 
 help:
 	@echo 'make demo     watch a local model answer a question; or ask your own: make demo Q="..."'
-	@echo 'make test     lint, then run the tests'
+	@echo 'make test     lint, and run the tests'
 	@echo 'make lint     ruff, mypy and the layer check'
 	@echo 'make bench    latency and overhead beside other libraries'
 	@echo 'make suites   replay public tasks beside a tool loop and code mode; for retail, add TAU2=a-checkout'
@@ -16,11 +16,13 @@ help:
 demo: $(VENV)/with-demo
 	@$(BIN)/python examples/demo.py "$$Q"
 
-# Hundreds of tests start a process, which would compile the source anew wherever Python is told to keep no
-# bytecode. Many also wait for one, so there is a worker to spare on two cores.
-test: lint
-	$(BIN)/python -m compileall -q planstream compiler scheduler workers tests benchmarks examples
-	$(BIN)/pytest -n 3 --dist loadfile
+# Hundreds of tests start a process, so bytecode is kept whatever the environment says. Many also wait for
+# theirs, so there is a worker to spare on two cores. The static checks run beside them.
+test: $(VENV)/with-dev
+	@$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: $(VENV)/with-dev
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-lowest: $(VENV)/with-dev
 	$(BIN)/python -m venv --clear .venv-lowest
@@ -55,7 +57,7 @@ EXTRAS_docs := docs
 
 $(VENV)/with-%: pyproject.toml | $(BIN)/pip
 	@echo 'Installing planstream[$(EXTRAS_$*)] into $(VENV)'
-	@$(BIN)/pip install --editable '.[$(EXTRAS_$*)]' $(if $(filter demo,$*),,--quiet)
+	@$(BIN)/pip install --editable '.[$(EXTRAS_$*)]' $(if $(filter demo,$*),,--quiet) $(if $(filter dev,$*),--no-compile)
 	@touch $@
 
 $(BIN)/pip:

@@ -25,6 +25,22 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+SLOW = (
+    "test_packaging",
+    "test_examples",
+    "test_crashes",
+    "test_ledger",
+    "test_docs",
+    "test_temporal",
+    "cli/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not any(name in item.nodeid.partition("::")[0] for name in SLOW))
+
+
 def pytest_collection_finish():
     """The tests import millions of objects, which each full collection would otherwise walk."""
     gc.collect()
