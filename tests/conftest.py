@@ -45,6 +45,7 @@ def pytest_collection_finish():
     """The tests import millions of objects, which each full collection would otherwise walk."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def on_asyncio(main):

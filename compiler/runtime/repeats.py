@@ -269,9 +269,10 @@ class Repeats(Stage[ToolCall]):
         digests = {*digests_of(call), *self._workspace.journal.digests_of(call)}
         is_actor, variable = self._follows == "observation", "" if self._has_joined else variable_of(call)
         equal = [made for made in self.carried if digests.intersection(made["digests"])]
-        if any(made["result"] is None for made in equal):  # it is in doubt, which a person decides
+        finished = [made for made in equal if made["result"] is not None]
+        if equal and not finished:  # it is in doubt, which a person decides
             return
-        for made in equal or self.carried:
+        for made in finished or self.carried:
             is_named_alike = variable and (made["tool"], made["variable"]) == (call.tool, variable)
             is_alike = not is_actor and (is_named_alike or made["words"] == (words_of(call) or None))
             if (equal or is_alike) and not (is_actor and made["name"] in self._refused):

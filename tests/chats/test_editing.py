@@ -334,3 +334,18 @@ async def test_a_handoff_passes_on_the_words_that_steered_the_message(reopen):
     await (chat := reopen([], bank.tools, handoffs=handoffs)).resume({request.node: True})
     assert seen(model).endswith("Pay 5\nNo, 3")
     assert (said(chat), bank.paid) == (["Pay 5", "No, 3", "3"], [3])
+
+
+async def test_a_write_that_was_in_doubt_and_has_since_been_made_is_not_made_a_third_time():
+    shop = Orders()
+    shop.faults.append(TimeoutError())
+    cancel = plan("answer(cancel('A'))")
+    chat = Agent(
+        ScriptedModel([cancel, ModelError("down"), cancel, cancel, "It is done."]), shop.tools
+    ).chat()
+    with pytest.raises(ModelError):
+        await chat.run("Cancel")
+    (request,) = (await chat.run("Cancel")).pending
+    await chat.resume({request.node: True})
+    await chat.rewind()
+    assert ((await chat.run("Cancel")).output, shop.calls) == ("It is done.", ["A", "A"])

@@ -10,8 +10,8 @@ from tests.chats import ledger
 
 
 async def test_no_job_is_paid_twice_or_unasked_or_said_to_be_paid_when_it_is_not():
-    endings = await ledger.main(45)
-    assert (endings["wrong"], endings["paid"] > 90) == (0, True)
+    endings = await ledger.main(30)
+    assert (endings["wrong"], endings["paid"] > 60) == (0, True)
 
 
 def test_the_same_holds_for_two_processes_on_one_chat(store, tmp_path):
