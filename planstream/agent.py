@@ -15,6 +15,7 @@ from anyio.lowlevel import current_token
 from typing_extensions import TypeVar
 
 from planstream.asking.histories import paired
+from planstream.asking.metering import CHARACTERS_PER_TOKEN
 from planstream.asking.notes import noted
 from planstream.asking.output import OutputType
 from planstream.asking.task import Asked, Task, header_of
@@ -59,8 +60,6 @@ from planstream.workers.toolsets import Kept, Tools, split
 
 Output = TypeVar("Output", default=str)
 T = TypeVar("T")
-
-CHARACTERS_IN_A_TOKEN = 4
 
 
 @dataclass
@@ -141,7 +140,7 @@ class Agent(Generic[Output]):
                 f'handoffs must be agents by name, such as {{"billing": agent}}, not {handoffs!r:.60}'
             )
         self.handoffs = dict(handoffs or {})
-        self._context = context_tokens and context_tokens * CHARACTERS_IN_A_TOKEN
+        self._context = context_tokens and context_tokens * CHARACTERS_PER_TOKEN
         self._gates = untrusted == "gate"
         self.model = as_model(model)
         self.instructions = instructions

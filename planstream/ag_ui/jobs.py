@@ -23,7 +23,6 @@ from planstream.chats.chat import Chat
 from planstream.chats.sending import IfBusy, Sending
 from planstream.chats.state import ChatState
 from planstream.models.protocol import user_message
-from planstream.runs.offers import Offer
 from planstream.runs.start import Settings
 from planstream.scheduler.detached import Detached
 from planstream.scheduler.errors import JournalError, Replaced
@@ -194,6 +193,6 @@ class Job:
         if (answer := history.answer_in(messages)) is None:
             return Ending(is_cancelled=True)
         stands = state.offer and not state.open and state.latest == self.run_id
-        offer = Offer(state.offer.id, state.offer.plan) if state.offer and stands else None
+        offer = state.offer.for_caller if state.offer and stands else None
         last_run = (history.runs_of(state, self.run_id) or [self.run_id])[-1]
         return Narrator(redactor_for(state), self._tell).answered(last_run, answer, offer)

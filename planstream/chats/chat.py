@@ -100,7 +100,7 @@ class Chat(Generic[Output]):
     def offer(self) -> Offer | None:
         """What the last reply offers to do on a yes."""
         state = self._keeper.read()
-        return Offer(state.offer.id, state.offer.plan) if state.offer and not state.open else None
+        return state.offer.for_caller if state.offer and not state.open else None
 
     @property
     def agent(self) -> str:

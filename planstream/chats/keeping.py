@@ -49,9 +49,14 @@ class Held:
     mailbox: Mailbox = field(default_factory=Mailbox)
     was_busy: bool = False
 
-    async def commit(self, entry: Entry) -> None:
+    def add(self, entry: Entry) -> None:
+        """Change the chat. The entry is stored with the next commit, or sooner."""
         self.state.apply(entry)
-        await self.log.commit(entry, durable=True)
+        self.log.add(entry)
+
+    async def commit(self, entry: Entry) -> None:
+        self.add(entry)
+        await self.log.flush(durable=True)
 
 
 @dataclass(eq=False, slots=True)

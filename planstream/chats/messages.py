@@ -30,7 +30,6 @@ from planstream.resume.encoding import Unstorable, encode
 from planstream.resume.storage import Storage
 from planstream.runs.approval import ApprovalRequest, Decision
 from planstream.runs.host import ScopeHost
-from planstream.runs.offers import Offer
 from planstream.runs.result import Result
 from planstream.runs.start import Settings
 from planstream.scheduler.errors import ModelError, PlanstreamError, Stop, describe
@@ -158,8 +157,7 @@ class Answering:
 
     async def _without_files(self, held: Held) -> Callable[[Attach], Awaitable[Result[Any]]]:
         """An earlier message failed too, and a file of that one may be why. So the run goes on without."""
-        held.state.apply(entry := {"type": "unfiled"})
-        held.log.add(entry)
+        held.add({"type": "unfiled"})
         await self._note_open(held)
         self.state, self.carrier = held.state, Carrier(held.state, self.message)
         return lambda attach: self.run(self.storage(), attach)
@@ -169,12 +167,10 @@ class Answering:
         assert before is not None
         closed = self.carrier.closed(answered=False, handed_to=to)
         closed.recap.pop("silence", None)  # which goes on into the next run
-        entry = closed_entry(closed)
-        held.state.apply(entry)
-        held.log.add(entry)  # in one commit with the message that is then opened
+        held.add(closed_entry(closed))  # in one commit with the message that is then opened
         run_id = f"{old.id}>{held.state.answered}"
         self.state, self.message = held.state, OpenMessage(task=old.task, run_id=run_id, sent_as=old.id)
-        self.message.steered, self.message.guests = list(entry.get("steered", ())), old.guests
+        self.message.steered, self.message.guests = list(closed.steered), old.guests
         self.carrier = Carrier(self.state, self.message)
 
         def run(attach: Attach) -> Awaitable[Result[Any]]:
@@ -207,7 +203,7 @@ class Answering:
         closed = self.carrier.closed(answered=True, output=result.output)
         if closed.offer:
             closed.offer.own_tools = self.settings.get("tools") is not None
-            result.offer = Offer(closed.offer.id, closed.offer.plan)
+            result.offer = closed.offer.for_caller
         self.state, self.home.settings = held.state, {closed.offer.id: self.settings} if closed.offer else {}
         await held.commit(closed_entry(closed))
         result._in_chat = in_chat(held.state)
@@ -220,8 +216,7 @@ class Answering:
         assert host is not None
         room = host.workspace.context or profile_of(host.model).context
         while old := summaries.oldest(state, room):
-            carrier = Carrier(state, None)
-            earlier = carrier.history[: bool(state.summary.text)]
+            earlier = Carrier(state, None).history[: bool(state.summary.text)]
             try:
                 written = await self.agent._aside(
                     lambda aside: summaries.summarise(aside, earlier, old, room),  # noqa: B023

@@ -29,7 +29,7 @@ from planstream.models.protocol import Message
 from planstream.resume.encoding import decode
 from planstream.runs.approval import Decision
 from planstream.runs.host import ScopeHost
-from planstream.runs.offers import Offer, is_agreement
+from planstream.runs.offers import is_agreement
 from planstream.runs.result import Result
 from planstream.runs.start import RunOptions, Settings, check_settings, check_task
 from planstream.scheduler.errors import Busy, JournalError, Replaced
@@ -256,7 +256,7 @@ class Sending:
         result = Result(output, Records([], {}), Usage(), for_caller(state.recent), outcome["run_id"])
         result._in_chat = in_chat(state)
         if state.offer and not state.open and state.runs[-1:] == [result.run_id]:
-            result.offer = Offer(state.offer.id, state.offer.plan)
+            result.offer = state.offer.for_caller
         return result
 
 

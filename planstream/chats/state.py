@@ -30,14 +30,14 @@ from planstream.compiler.runtime.writes import Carried
 from planstream.models.attachments import attachments_of, readable
 from planstream.models.protocol import Message, text_of, user_message
 from planstream.resume.doubts import Doubt
+from planstream.runs.offers import Offer
 from planstream.scheduler.errors import JournalError
 from planstream.scheduler.stores.tables import Entry
 from planstream.traces.quotes import quoted_in
 
 VERSION = 2
-MOST_UNDONE = (
-    1_000_000  # characters of overwritten values that are kept for a rewind, besides the last turn's
-)
+# Characters of overwritten values that are kept for a rewind, besides the last turn's.
+MOST_UNDONE = 1_000_000
 MOST_REWOUND = 50  # turns for which any are
 LARGEST_QUOTING = 2_000  # characters of a variable that may hold a field without its name
 MOST_STEERED = 20  # messages whose senders may still be waiting to hear what came of them
@@ -86,6 +86,10 @@ class StoredOffer(BaseModel):
     plan: str
     own_tools: bool = False
     is_plain: bool = True
+
+    @property
+    def for_caller(self) -> Offer:
+        return Offer(self.id, self.plan)
 
 
 class OpenMessage(BaseModel):
